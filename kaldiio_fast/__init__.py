@@ -1,0 +1,69 @@
+"""Fast, exact reading and writing of Kaldi tables. `import kaldiio_fast as kaldiio` is enough."""
+
+import importlib as _importlib
+import typing as _typing
+
+from ._errors import CommandError, FormatError
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that a program pays only for the parts it calls.
+_MODULES = {
+    "compat._replace": ["replace_kaldiio"],
+    "compat.highlevel": ["ReadHelper", "WriteHelper"],
+    "compat.matio": [
+        *("load_ark", "load_mat", "load_scp", "load_scp_sequential", "load_wav_scp"),
+        *("save_ark", "save_mat"),
+    ],
+    "compat.utils": ["open_like_kaldi", "parse_specifier"],
+}
+_SUBMODULES = ["highlevel", "matio", "utils", "wavio"]
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+if _typing.TYPE_CHECKING:
+    from .compat import highlevel as highlevel
+    from .compat import matio as matio
+    from .compat import utils as utils
+    from .compat import wavio as wavio
+    from .compat._replace import replace_kaldiio
+    from .compat.highlevel import ReadHelper, WriteHelper
+    from .compat.matio import (
+        load_ark,
+        load_mat,
+        load_scp,
+        load_scp_sequential,
+        load_wav_scp,
+        save_ark,
+        save_mat,
+    )
+    from .compat.utils import open_like_kaldi, parse_specifier
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return _importlib.import_module(f".{name}", __name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(_importlib.import_module(f".{_HOMES[name]}", __name__), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES, *_SUBMODULES})
+
+
+__all__ = [
+    "CommandError",
+    "FormatError",
+    "ReadHelper",
+    "WriteHelper",
+    "load_ark",
+    "load_mat",
+    "load_scp",
+    "load_scp_sequential",
+    "load_wav_scp",
+    "open_like_kaldi",
+    "parse_specifier",
+    "replace_kaldiio",
+    "save_ark",
+    "save_mat",
+]

@@ -1,0 +1,143 @@
+"""Shell commands as sources and targets: started on request, checked, and never left behind."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+from typing import Any
+
+from ._errors import CommandError
+
+_GRACE_SECONDS = 0.3
+
+
+def command_in(target: object) -> str | None:
+    """Return the command that a string with a bar at one end names. A Path is never one."""
+    if not isinstance(target, str):
+        return None
+    text = target.strip()
+    if text.endswith("|"):
+        return text[:-1].strip()
+    return text[1:].strip() if text.startswith("|") else None
+
+
+class Command:
+    def __init__(self, text: str, *, reading: bool, folder: str | None = None) -> None:
+        import subprocess
+
+        self.text = text
+        if os.environ.get("KALDIIO_FAST_ALLOW_COMMANDS", "1") in ("0", "false", "no"):
+            raise CommandError(f"not running {text!r}, since KALDIIO_FAST_ALLOW_COMMANDS is 0")
+        # A reader gets a process group, so that stopping early reaches its whole pipeline.
+        self._process = subprocess.Popen(
+            text,
+            shell=True,
+            bufsize=0,
+            cwd=folder,
+            stdin=None if reading else subprocess.PIPE,
+            stdout=subprocess.PIPE if reading else None,
+            start_new_session=reading,
+        )
+        pipe = self._process.stdout if reading else self._process.stdin
+        assert isinstance(pipe, io.FileIO)
+        self.pipe = pipe
+        self._owner = os.getpid()
+
+    def check(self) -> None:
+        """Wait for the command, and raise if it failed."""
+        status = self._process.wait()
+        if status:
+            ending = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
+            error = CommandError(f"the command {self.text!r} {ending}")
+            error.returncode = status
+            raise error
+
+    def interrupt(self, signal: int = 9) -> None:
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal)
+
+    def stop(self) -> None:
+        """End a command whose output is no longer wanted. That is no failure."""
+        import signal
+        import subprocess
+
+        self.pipe.close()
+        if self._owner != os.getpid():
+            self._process.returncode = 0  # a forked child must leave its parent's command alone
+        if self._process.returncode is None:
+            self.interrupt(signal.SIGTERM)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_GRACE_SECONDS)
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
+
+class _CommandStream(io.RawIOBase):
+    _command: Command | None = None
+
+    def __init__(self, text: str, *, reading: bool) -> None:
+        self.name = f"{text} |" if reading else f"| {text}"
+        self._reading = reading
+        self._reported = False
+        self._command = Command(text, reading=reading)
+
+    def readable(self) -> bool:
+        return self._reading
+
+    def writable(self) -> bool:
+        return not self._reading
+
+    def fileno(self) -> int:
+        assert self._command
+        return self._command.pipe.fileno()
+
+    def _check(self) -> None:
+        assert self._command
+        self._reported = True
+        self._command.check()
+
+    def readinto(self, buffer: Any) -> int:
+        assert self._command
+        count = self._command.pipe.readinto(buffer) or 0
+        if not count and len(buffer):
+            self._check()
+        return count
+
+    def write(self, data: Any) -> int:
+        assert self._command
+        if self._reported:
+            return len(data)  # the buffer's last flush, after the failure was raised
+        try:
+            return self._command.pipe.write(data)
+        except BrokenPipeError:
+            self._check()
+            raise CommandError(f"the command {self._command.text!r} stopped reading") from None
+
+    def close(self) -> None:
+        if self.closed or self._command is None:
+            return
+        super().close()
+        if not self._reading:
+            self._command.pipe.close()
+            if not self._reported:
+                self._check()
+            return
+        try:
+            os.set_blocking(self.fileno(), False)
+            if not self._reported and self._command.pipe.read(1) == b"":
+                self._check()
+        finally:
+            self._command.stop()
+
+
+def read_from_command(text: str) -> io.BufferedReader:
+    """The stream raises CommandError at its end if the command failed."""
+    return io.BufferedReader(_CommandStream(text, reading=True), 1 << 16)
+
+
+def write_to_command(text: str) -> io.BufferedWriter:
+    """Closing the stream waits for the command, and raises CommandError if it failed."""
+    return io.BufferedWriter(_CommandStream(text, reading=False), 1 << 16)

@@ -1,0 +1,82 @@
+"""How records are read: the caller's choices, and the records that Python decodes."""
+
+from __future__ import annotations
+
+import io
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ._audio import decode_sound_file
+from ._core import Options, Source, Stored
+from ._errors import FormatError
+from ._npy import read_array, read_npy_header
+
+
+class _EndianError(ValueError, AssertionError):
+    """kaldiio raises AssertionError here."""
+
+
+def is_big_endian(endian: str) -> bool:
+    if endian not in ("<", ">"):
+        raise _EndianError(f"endian must be '<' or '>', not {endian!r}")
+    return endian == ">"
+
+
+class ReadOptions(Options):
+    """`extra` holds the options that only some formats know."""
+
+    def __init__(
+        self,
+        kind: str | None = None,
+        endian: str = "<",
+        dtype: DTypeLike | None = None,
+        allow_pickle: bool = False,
+        stored: bool = False,
+        extra: dict[str, Any] | None = None,
+    ) -> None:
+        float_type = None if dtype is None else np.dtype(dtype)
+        if float_type is not None and float_type not in (np.float32, np.float64):
+            raise ValueError(f"dtype must be float32 or float64, not {float_type}")
+        super().__init__(kind, is_big_endian(endian), float_type, stored)
+        self.allow_pickle, self.stored = allow_pickle, stored
+        self.extra = extra or {}
+        self._arguments = (kind, endian, dtype, allow_pickle, stored, extra)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+    def require_pickle_allowed(self) -> None:
+        if not self.allow_pickle and os.environ.get("KALDIIO_FAST_ALLOW_PICKLE") != "1":
+            raise FormatError(
+                "this is a pickle, and loading one can run any code; if you trust it, pass "
+                "allow_pickle=True or set KALDIIO_FAST_ALLOW_PICKLE=1"
+            )
+
+    def decode_extended(self, tag: str, data: NDArray[np.uint8], flac_samples: int) -> Any:
+        settings = self.extra.get("load_kwargs") or {}
+        if tag == "AUDIO":
+            return decode_sound_file(data.tobytes(), flac_samples, settings)
+        if tag == "NPY" and data[:2].tobytes() != b"PK":
+            source = Source(data, None)
+            return read_array(source, read_npy_header(source))
+        if tag == "PKL":
+            self.require_pickle_allowed()
+        try:
+            if tag == "NPY":
+                return np.load(io.BytesIO(data.data), allow_pickle=False)
+            import pickle
+
+            return pickle.loads(data.data, **settings)
+        except Exception as error:
+            raise FormatError(f"the {tag} record cannot be loaded: {error!r}") from error
+
+
+def decoded(value: Any, allow_pickle: bool = False) -> Any:
+    """Return the value that a stored record holds. Other values pass through."""
+    if not isinstance(value, Stored):
+        return value
+    options = ReadOptions(value.kind, allow_pickle=allow_pickle)
+    return Source(value.data, None).read_object(-1, None, options)

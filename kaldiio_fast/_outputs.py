@@ -1,0 +1,128 @@
+"""Opens whatever can be written: a path, standard output, a command or the caller's stream."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from ._commands import command_in, write_to_command
+from ._inputs import Target, binary_side, open_file, stream_name
+
+_BUFFER = 1 << 16
+
+
+class Output:
+    """A binary stream that knows its position, even where it cannot seek."""
+
+    def __init__(self, stream: Any, name: str, *, owned: bool, path: str | None = None) -> None:
+        self.stream, self.name, self.path = stream, name, path
+        self._owned = [stream] if owned else []
+        self.seekable = bool(getattr(stream, "seekable", bool)())
+        self.position: int = stream.tell() if self.seekable else 0
+        self.failed = False  # a write went wrong, so the contents are unknown
+
+    def write(self, parts: Iterable[Any]) -> None:
+        """Each part is bytes, or a flat view of bytes."""
+        self.failed = True
+        for part in parts:
+            rest = part
+            # An unbuffered stream may take less than it is given.
+            while (taken := self.stream.write(rest)) is not None and taken < len(rest):
+                rest = memoryview(rest)[taken:]
+            self.position += len(part)
+        self.failed = False
+
+    def resync(self) -> None:
+        """Learn the position anew, for a stream that its owner may have written to."""
+        if self.seekable:
+            self.position = self.stream.tell()
+
+    def compress_by_suffix(self) -> None:
+        if self.name.endswith(".gz"):
+            import gzip
+
+            self.stream = gzip.GzipFile("", "wb", 6, self.stream, mtime=0)
+        elif self.name.endswith(".bz2"):
+            import bz2
+
+            self.stream = bz2.BZ2File(self.stream, "wb")
+        else:
+            return
+        self._owned.append(self.stream)
+        self.seekable = False
+        if self.position and self.path:  # offsets count the bytes inside
+            with open_file(self.path).unpacked() as earlier:
+                self.position = sum(map(len, iter(lambda: earlier.read_some(1 << 20), b"")))
+
+    def close(self) -> None:
+        if not self._owned and hasattr(self.stream, "flush"):
+            if not getattr(self.stream, "closed", False):
+                self.stream.flush()
+            return
+        while self._owned:
+            try:
+                self._owned.pop().close()
+            except BaseException:
+                self.failed = True
+                self.close()
+                raise
+
+
+def is_path(target: object) -> bool:
+    return isinstance(target, (str, os.PathLike)) and target != "-" and command_in(target) is None
+
+
+def open_output(target: Target, *, append: bool = False) -> Output:
+    if target == "-":
+        sys.stdout.flush()
+        return Output(binary_side(sys.stdout), "-", owned=False)
+    if (command := command_in(target)) is not None:
+        return Output(write_to_command(command), f"| {command}", owned=True)
+    if isinstance(target, (str, os.PathLike)):
+        path = os.fspath(target)
+        stream = open(path, "ab" if append else "wb", _BUFFER)  # noqa: SIM115
+        output = Output(stream, path, owned=True, path=path)
+        output.compress_by_suffix()
+        return output
+    if not hasattr(target, "write"):
+        raise TypeError(f"expected a path or an open stream, not {type(target).__name__}")
+    if isinstance(target, io.TextIOBase):
+        target.flush()
+    return Output(binary_side(target), stream_name(target), owned=False)
+
+
+class LineOutput:
+    """A list of lines, such as an scp, written to any target."""
+
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self._wrapped = not isinstance(output.stream, io.TextIOBase)
+        self.stream: Any = output.stream
+        if self._wrapped:
+            self.stream = io.TextIOWrapper(
+                output.stream, "utf-8", "surrogateescape", "\n", write_through=True
+            )
+        if output.position and output.path and output.seekable:
+            with open(output.path, "rb") as earlier:
+                earlier.seek(-1, os.SEEK_END)
+                if earlier.read(1) != b"\n":
+                    self.stream.write("\n")
+
+    def close(self) -> None:
+        try:
+            if self._wrapped:
+                self._wrapped = False
+                self.stream.detach()
+        finally:
+            self._output.close()
+
+
+def open_lines(target: Target, *, append: bool = False) -> LineOutput:
+    if isinstance(target, io.TextIOBase):
+        output = Output(io.BytesIO(), stream_name(target), owned=False)
+        output.stream = target
+        return LineOutput(output)
+    return LineOutput(open_output(target, append=append))

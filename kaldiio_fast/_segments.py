@@ -1,0 +1,111 @@
+"""Utterances cut out of recordings by a Kaldi `segments` file."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import FormatError
+from ._inputs import Target, open_input, script_of
+from ._locator import Locator
+from ._sequential import UNREADABLE, warn_skipped
+
+Audio = tuple[int, NDArray[Any]]
+
+
+class _SegmentsError(FormatError, RuntimeError):
+    """kaldiio raises RuntimeError for these."""
+
+
+class _Segment(NamedTuple):
+    recording: int  # its position in the scp
+    start: float
+    end: float  # -1 for the recording's end
+    channel: int | None
+
+    def rows(self, rate: int) -> slice:
+        first, last = (int(min(time * rate, 2**62)) for time in (self.start, self.end))
+        return slice(first, None if self.end == -1 else last)
+
+
+def _parse(fields: list[str], recordings: Locator) -> _Segment:
+    if len(fields) not in (3, 4):
+        raise ValueError("expected 'utterance recording start end', and perhaps a channel")
+    recording = recordings._find(fields[0].strip())
+    if recording < 0:
+        raise ValueError(f"the recording {fields[0]!r} is not in the scp")
+    start, end = float(fields[1]), float(fields[2])
+    channel = int(fields[3]) if len(fields) == 4 else None
+    if not (0 <= start < math.inf and (start <= end or end == -1)) or (channel or 0) < 0:
+        raise ValueError(f"'{' '.join(fields[1:])}' is no span of a recording")
+    return _Segment(recording, start, end, channel)
+
+
+class Segments(Mapping[str, Audio]):
+    def __init__(self, recordings: Locator, target: Target, separator: str | None) -> None:
+        self._recordings = recordings
+        self._segments: dict[str, _Segment] = {}
+        script = script_of(open_input(target), separator)
+        try:
+            for key, rest in script:
+                try:
+                    self._segments[key] = _parse(rest.split(separator), recordings)
+                except ValueError as error:
+                    raise FormatError(str(error), key=key, line=script.line) from None
+        except FormatError as error:
+            where = script.source.name, error.key, None, error.line
+            raise _SegmentsError(error.reason, *where) from None
+        finally:
+            script.source.close()
+
+    def __len__(self) -> int:
+        return len(self._segments)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._segments)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._segments
+
+    def __getitem__(self, key: str) -> Audio:
+        return self._cut(key, self._segments[key], {})
+
+    def generator(self, permissive: bool = False) -> Generator[tuple[str, Audio], None, None]:
+        """Yield every pair in order, decoding no recording twice."""
+        remaining = Counter(segment.recording for segment in self._segments.values())
+        decoded: dict[int, Any] = {}
+        for key, segment in self._segments.items():
+            try:
+                yield key, self._cut(key, segment, decoded)
+            except UNREADABLE as error:
+                if not permissive:
+                    raise
+                warn_skipped(error)
+            remaining[segment.recording] -= 1
+            if not remaining[segment.recording]:
+                decoded.pop(segment.recording, None)
+
+    def _cut(self, key: str, segment: _Segment, decoded: dict[int, Any]) -> Audio:
+        recordings, position = self._recordings, segment.recording
+        rate = 0 if position in decoded else recordings._native_rate(position)
+        if rate:
+            samples = recordings._read_at(position, segment.rows(rate))[1]
+        else:
+            if position not in decoded:
+                decoded[position] = recordings._read_at(position)
+            audio = decoded[position]
+            if not (isinstance(audio, tuple) and isinstance(audio[-1], np.ndarray)):
+                raise _SegmentsError("this is not audio", recordings._location_at(position), key)
+            rate, samples = audio[0], audio[1][segment.rows(audio[0])].copy()
+        if segment.channel is None:
+            return rate, samples
+        channels = samples[:, None] if samples.ndim == 1 else samples
+        if segment.channel >= channels.shape[1]:
+            reason = f"there is no channel {segment.channel}"
+            raise _SegmentsError(reason, recordings._location_at(position), key)
+        return rate, channels[:, segment.channel].copy()

@@ -1,0 +1,76 @@
+"""Reads a table from start to end, holding one record at a time."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Generator
+
+from ._core import ScriptRecords, split_location
+from ._errors import CommandError, FormatError
+from ._inputs import Input, Target, open_file, open_input, script_of
+from ._locator import Locator
+from ._options import ReadOptions
+from .formats import open_reader
+from .formats.base import Record
+
+UNREADABLE = (FormatError, OSError)  # what Kaldi's "p" option forgives
+
+
+def open_archive(target: Target, *, take_over: bool = False) -> Input:
+    """Like `open_input`, but "path:offset" starts at that offset, as in Kaldi."""
+    if isinstance(target, str) and not os.path.exists(target):
+        path, offset, part = split_location(target)
+        if offset >= 0 and not part:
+            source = open_file(path)
+            if source.size is not None and offset > source.size:
+                raise FormatError("the offset is past the end of the file", path, offset=offset)
+            source.seek(offset)
+            return source
+    return open_input(target, take_over=take_over)
+
+
+def warn_skipped(error: Exception) -> None:
+    warnings.warn(f"skipping an unreadable entry: {error}", stacklevel=3)
+
+
+def warn_ended(error: Exception) -> None:
+    warnings.warn(f"ending the table early: {error}", stacklevel=3)
+
+
+def read_archive(
+    target: Input | Target, options: ReadOptions, permissive: bool = False
+) -> Generator[Record, None, None]:
+    source = target if isinstance(target, Input) else open_archive(target)
+    try:
+        reader = open_reader(source, options)
+        with reader.source:
+            yield from reader.records()
+    except (FormatError, CommandError) as error:
+        if not permissive:
+            raise error.locate(source.name) from error.__cause__
+        warn_ended(error)
+
+
+def read_script(
+    target: Target,
+    options: ReadOptions,
+    separator: str | None = None,
+    permissive: bool = False,
+    root: str | None = None,
+) -> Generator[Record, None, None]:
+    script = script_of(open_input(target), separator)
+    locator = Locator(options, root)
+    records = ScriptRecords(script, locator)
+    try:
+        while True:
+            try:
+                yield from records
+                return
+            except UNREADABLE as error:
+                if not (permissive and records.entry_failed):
+                    raise
+                warn_skipped(error)
+    finally:
+        locator._close_files()
+        script.source.close()

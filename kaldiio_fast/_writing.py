@@ -1,0 +1,143 @@
+"""Writes a table: an archive and perhaps its scp, or one file for each key."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from ._core import split_location
+from ._encoding import Encoder, encode_key
+from ._errors import CommandError, FormatError
+from ._inputs import Target, open_input, script_of
+from ._outputs import LineOutput, Output, is_path, open_lines, open_output
+from .formats import format_named_by
+from .formats.base import Format
+
+
+def format_for_writing(target: Target, append: bool) -> Format:
+    chosen = format_named_by(str(target) if is_path(target) else None)
+    if chosen.writer is None:
+        raise ValueError(f"{target}: the {chosen.name} format can be read but not written")
+    if append and not chosen.appendable:
+        raise ValueError(f"{target}: the {chosen.name} format cannot be appended to")
+    return chosen
+
+
+def check_listable(target: Target) -> None:
+    """Refuse an archive that an scp could not point into, before anything is opened."""
+    if is_path(target):
+        name = str(target)
+        if name != name.lstrip() or "\n" in name or "\r" in name:
+            raise ValueError(f"an scp line cannot hold the path {name!r}")
+    elif isinstance(target, str) or not getattr(target, "seekable", bool)():
+        raise TypeError("an scp needs offsets, so its archive must be a file or a seekable stream")
+
+
+class TableWriter:
+    def __init__(
+        self,
+        chosen: Format,
+        output: Output,
+        lines: LineOutput | None,
+        encoder: Encoder,
+        options: dict[str, Any],
+    ) -> None:
+        assert chosen.writer
+        self.output, self.lines, self.encoder = output, lines, encoder
+        try:
+            self._writer = chosen.writer(output, encoder, options)
+        except BaseException:
+            self._close_outputs()
+            raise
+
+    def write(self, key: str, value: Any) -> None:
+        try:
+            address = self._writer.write(encode_key(key), value)
+        except (FormatError, CommandError) as error:
+            raise error.locate(self.output.name, str(key), self.output.position) from None
+        if self.lines:
+            self.lines.stream.write(f"{key} {self.output.name}:{address}\n")
+
+    def flush(self) -> None:
+        self._writer.flush()
+        self.output.stream.flush()
+        if self.lines:
+            self.lines.stream.flush()
+
+    def close(self, *, complete: bool = True) -> None:
+        try:
+            if complete and not self.output.failed:
+                self._writer.finish()
+        finally:
+            self._writer.abandon()
+            self._close_outputs()
+
+    def _close_outputs(self) -> None:
+        try:
+            self.output.close()
+        finally:
+            if self.lines:
+                self.lines.close()
+
+
+def open_writer(ark: Target, scp: Target | None, encoder: Encoder, append: bool) -> TableWriter:
+    """Write in place, as Kaldi does, so that others can read the records as they come."""
+    chosen = format_for_writing(ark, append)
+    if scp is not None:
+        check_listable(ark)
+    with contextlib.ExitStack() as on_failure:
+        lines = None if scp is None else open_lines(scp, append=append)
+        if lines:
+            on_failure.callback(lines.close)
+        output = open_output(ark, append=append)
+        on_failure.pop_all()
+    return TableWriter(chosen, output, lines, encoder, {})
+
+
+def write_object(target: Target, value: Any, encoder: Encoder) -> int:
+    """Write one value without a key, and return its size in bytes."""
+    try:
+        parts, _ = encoder.encode(value)
+    except FormatError as error:
+        raise error.locate(str(target) if is_path(target) else None) from None
+    output = open_output(target)
+    try:
+        output.write(parts)
+    finally:
+        output.close()
+    return sum(map(len, parts))
+
+
+class ScatteredWriter:
+    """Kaldi's "scp:" for writing: an existing script says which file each key goes to."""
+
+    def __init__(self, scp: str, encoder: Encoder, permissive: bool) -> None:
+        self.encoder, self._scp, self._permissive = encoder, scp, permissive
+        try:
+            script = script_of(open_input(scp))
+        except FileNotFoundError:
+            raise ValueError(
+                f"'scp:{scp}' reads that script to learn where each key goes, and it does not "
+                f"exist; to write an archive and its scp, use 'ark,scp:FILE.ark,{scp}'"
+            ) from None
+        with contextlib.closing(script.source):
+            self._targets = dict(script)
+
+    def write(self, key: str, value: Any) -> None:
+        if key not in self._targets:
+            if self._permissive:
+                return
+            raise FormatError("the script does not say where this key goes", self._scp, key)
+        _, offset, part = split_location(self._targets[key])
+        if offset >= 0 or part or self._targets[key].endswith("|"):
+            raise FormatError(f"{self._targets[key]!r} cannot be written to", self._scp, key)
+        try:
+            write_object(self._targets[key], value, self.encoder)
+        except (FormatError, CommandError) as error:
+            raise error.locate(key=key) from None
+
+    def flush(self) -> None:
+        """Each file is closed as soon as it is written."""
+
+    def close(self) -> None:
+        """Nothing stays open."""

@@ -1,0 +1,1 @@
+"""Other libraries' names, as thin calls on the core."""

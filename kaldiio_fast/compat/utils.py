@@ -1,0 +1,108 @@
+"""The names of `kaldiio.utils`."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any
+
+from .. import _specifiers
+from .._commands import command_in, read_from_command, write_to_command
+from .._inputs import Target, binary_side
+
+default_encoding = "utf-8"
+string_types = (str,)
+
+
+class _StandardStream:
+    """Standard input or output, which closing only flushes."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._stream.readline, self._stream.read(0))
+
+    def __enter__(self) -> Any:
+        return self._stream
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._stream.writable():
+            self._stream.flush()
+
+
+def open_like_kaldi(name: Target, mode: str = "r") -> Any:
+    """Open a path, "-", a command with a bar at one end, or hand back an open stream.
+
+    A command that fails raises CommandError, at the end of its output or on closing.
+    """
+    if not isinstance(name, (str, os.PathLike)):
+        return binary_side(name) if "b" in mode else name
+    if name == "-":
+        standard = sys.stdin if "r" in mode else sys.stdout
+        return _StandardStream(binary_side(standard) if "b" in mode else standard)
+    command = command_in(name)
+    if command is None:
+        return open(name, mode, encoding=None if "b" in mode else default_encoding)
+    if mode not in ("r", "rb", "rt", "w", "wb", "wt"):
+        raise ValueError(f"a command is opened with r, rb, w or wb, not {mode!r}")
+    pipe = read_from_command(command) if "r" in mode else write_to_command(command)
+    return pipe if "b" in mode else io.TextIOWrapper(pipe, default_encoding)
+
+
+@contextlib.contextmanager
+def open_or_fd(fname: Target, mode: str) -> Iterator[Any]:
+    """Open a path for the length of a `with` block. A stream is passed through and left open."""
+    if isinstance(fname, (str, os.PathLike)):
+        with open(fname, mode, encoding=None if "b" in mode else default_encoding) as stream:
+            yield stream
+    else:
+        yield fname
+
+
+def parse_specifier(specifier: str) -> dict[str, Any]:
+    """Split "ark,scp,t:a.ark,a.scp" into its targets and switches."""
+    parsed = _specifiers.parse_specifier(specifier)
+    switches = {word: word in parsed.switches for word in ("t", "o", "p", "f", "s", "cs")}
+    return {"ark": parsed.ark, "scp": parsed.scp, **switches}
+
+
+class LazyLoader(MutableMapping[str, Any]):
+    """Stores location strings, and returns `loader(location)` for a lookup."""
+
+    def __init__(self, loader: Callable[[str], Any]) -> None:
+        self._dict: MutableMapping[str, str] = {}
+        self._loader = loader
+
+    def __repr__(self) -> str:
+        return f"LazyLoader [{len(self)} keys]"
+
+    def __getitem__(self, key: str) -> Any:
+        return self._loader(self._dict[key])
+
+    def __setitem__(self, key: str, location: str) -> None:
+        self._dict[key] = location
+
+    def __delitem__(self, key: str) -> None:
+        del self._dict[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._dict)
+
+    def __len__(self) -> int:
+        return len(self._dict)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._dict
+
+    def clear(self) -> None:
+        self._dict.clear()  # the inherited one would read every record on the way

@@ -1,0 +1,40 @@
+"""Builds the native core. Everything else about the package is in pyproject.toml."""
+
+from glob import glob
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+# Fusing a multiply with an add would change Kaldi's roundings. Ignoring floating-point traps
+# changes no value, and lets clamps vectorise.
+FLAGS = ["-O3", "-ffp-contract=off", "-fno-trapping-math", "-fvisibility=hidden", "-pthread"]
+
+core = Extension(
+    "kaldiio_fast._core",
+    sources=["src/_core.pyx", *sorted(glob("src/kernels/*.c"))],
+    depends=sorted(glob("src/**/*.h", recursive=True)),
+    include_dirs=["src", numpy.get_include()],
+    define_macros=[
+        ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
+        ("NPY_TARGET_VERSION", "NPY_1_22_API_VERSION"),
+    ],
+    extra_compile_args=FLAGS,
+    extra_link_args=["-pthread"],
+    libraries=["m"],
+)
+
+setup(
+    ext_modules=cythonize(
+        core,
+        build_dir="build",
+        include_path=["src"],
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": False,
+            "wraparound": False,
+            "cdivision": True,
+            "auto_pickle": False,
+        },
+    )
+)

@@ -1,0 +1,53 @@
+from libc.stdint cimport int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+cdef extern from "kernels/cpu.h" nogil:
+    int kf_vector
+    int kf_use_vector(int wanted)
+    uint16_t kf_load16(const void*)
+    uint32_t kf_load32(const void*)
+    uint64_t kf_load64(const void*)
+    void kf_store16(void*, uint16_t)
+    void kf_store32(void*, uint32_t)
+    void kf_store64(void*, uint64_t)
+    float kf_float_of(uint32_t)
+    double kf_double_of(uint64_t)
+    uint16_t swap16 "__builtin_bswap16"(uint16_t)
+    uint32_t swap32 "__builtin_bswap32"(uint32_t)
+    uint64_t swap64 "__builtin_bswap64"(uint64_t)
+
+cdef extern from "kernels/cm.h" nogil:
+    ctypedef struct kf_scale:
+        float min
+        float range
+    void kf_cm_anchors(const uint8_t* stored, size_t cols, kf_scale, int swap, float* anchors)
+    void kf_cm_decode(const uint8_t* codes, size_t row_step, size_t col_step, size_t rows,
+                      size_t cols, const float* anchors, float* out)
+    void kf_linear_decode(const uint8_t* codes, size_t count, int width, int swap, kf_scale,
+                          float* out)
+    void kf_extremes(const float* values, size_t count, float* smallest, float* largest)
+    void kf_linear_encode(const float* values, size_t count, int width, kf_scale, uint8_t* codes)
+    void kf_cm_encode(const float* values, size_t rows, size_t cols, kf_scale, void* work,
+                      uint8_t* body)
+
+cdef extern from "kernels/numbers.h" nogil:
+    ctypedef enum kf_number:
+        KF_INT32
+        KF_FLOAT32
+        KF_FLOAT64
+    ctypedef enum kf_parse_status:
+        KF_PARSED
+        KF_NOT_A_NUMBER
+        KF_OUT_OF_RANGE
+    kf_parse_status kf_parse_number(const uint8_t** at, const uint8_t* end, kf_number, void* out)
+    kf_parse_status kf_parse_numbers(const uint8_t** at, const uint8_t* end, kf_number, void* out,
+                                     size_t* count)
+    size_t kf_format_float(float value, char* out)
+    bint kf_is_space(int byte)
+
+cdef extern from "kernels/words.h" nogil:
+    void kf_swap_words(void* words, size_t count, int width)
+    bint kf_unpack_cells(const uint8_t* cells, size_t count, int32_t* out)
+    void kf_pack_cells(const uint8_t* values, size_t count, uint8_t* cells)
+    void kf_scale_samples(const uint8_t* samples, size_t count, int width, int is_float, int swap,
+                          double* out)
+    void kf_expand_g711(const uint8_t* samples, size_t count, int a_law, int16_t* out)

@@ -1,0 +1,73 @@
+/* Run-time choice between the portable and the vector form of each kernel. */
+#ifndef KF_CPU_H
+#define KF_CPU_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "kaldiio_fast needs a little-endian machine"
+#endif
+
+extern int kf_vector;
+
+/* Turns the vector forms on, if the processor has them, or off. Returns the new state. */
+int kf_use_vector(int wanted);
+
+#define KF_INLINE static inline __attribute__((always_inline))
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#define KF_X86 1
+#define KF_AVX2 __attribute__((target("avx2,fma,sse4.2,pclmul")))
+#else
+#define KF_X86 0
+#define KF_AVX2
+#endif
+
+/* Defines `name` from the inline `name##_loop`, compiled once plain and once for AVX2. */
+#define KF_TWO_FORMS(name, parameters, arguments)                        \
+    KF_AVX2 static void name##_avx2 parameters { name##_loop arguments; } \
+    void name parameters                                                 \
+    {                                                                    \
+        if (kf_vector)                                                   \
+            name##_avx2 arguments;                                       \
+        else                                                             \
+            name##_loop arguments;                                       \
+    }
+
+/* File data has no alignment. */
+#define KF_UNALIGNED(bits)                                        \
+    KF_INLINE uint##bits##_t kf_load##bits(const void *from)      \
+    {                                                             \
+        uint##bits##_t value;                                     \
+        memcpy(&value, from, sizeof value);                       \
+        return value;                                             \
+    }                                                             \
+    KF_INLINE void kf_store##bits(void *to, uint##bits##_t value) \
+    {                                                             \
+        memcpy(to, &value, sizeof value);                         \
+    }
+KF_UNALIGNED(8)
+KF_UNALIGNED(16)
+KF_UNALIGNED(32)
+KF_UNALIGNED(64)
+
+KF_INLINE float kf_float_of(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+KF_INLINE double kf_double_of(uint64_t bits)
+{
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+KF_INLINE size_t kf_min(size_t a, size_t b) { return a < b ? a : b; }
+
+#endif

@@ -1,0 +1,179 @@
+# What describing a record finds out, and the state that a thread needs to read records.
+
+# Block archives store these numbers, so they never change.
+cdef enum Kind:
+    ANY_KIND = 0
+    MATRIX = 1
+    VECTOR = 2
+    INT_VECTOR = 3
+    SPARSE_MATRIX = 4
+    WAVE = 5
+    # Parsed into a flat run of doubles:
+    INT_VECTOR_VECTOR = 6
+    POSTERIOR = 7
+    INT = 8
+    FLOAT = 9
+    DOUBLE = 10
+    FLOAT_PAIRS = 11
+    # Handed on as bytes:
+    TOKEN = 12
+    TOKEN_VECTOR = 13
+    NPY = 14
+    PICKLE = 15
+    SOUND_FILE = 16
+    STORED = 17  # the record as it lies in an archive, for copying
+
+KIND_NAMES = (
+    None, "matrix", "vector", "int-vector", "sparse-matrix", "wave", "int-vector-vector",
+    "posterior", "int", "float", "double", "float-pairs", "token", "token-vector",
+    "NPY", "PKL", "AUDIO",
+)
+
+cdef const char* kind_labels[17]
+kind_labels[:] = [
+    b"record", b"matrix", b"vector", b"int-vector", b"sparse-matrix", b"wave",
+    b"int-vector-vector", b"posterior", b"int", b"float", b"double", b"float-pairs", b"token",
+    b"token-vector", b"NPY array", b"PKL object", b"sound file",
+]
+
+
+cdef enum Encoding:
+    WORDS  # as in memory, but perhaps byte-swapped
+    CELLS
+    CM_BY_COLUMN
+    CM_BY_ROW
+    LINEAR_CODES
+    SCALED_PCM
+    FLOAT_PCM
+    MU_LAW
+    A_LAW
+    PARSED  # already in Reader.values
+    PARSED_SPARSE
+
+
+cdef struct Header:
+    Kind kind
+    Kind stored_kind  # what a STORED record is
+    Encoding encoding
+    int type  # NumPy's number for the decoded values
+    int width  # bytes a decoded value
+    int stored_width
+    int ndim
+    i64 rows
+    i64 cols
+    i64 start
+    i64 body
+    i64 end
+    kf_scale scale
+    int rate
+    i64 samples  # in a FLAC stream, whose own header may not say
+    bint swap
+    bint text
+    bint cut  # a WAV file of its own that ends early
+
+
+cdef struct Settings:
+    Kind kind
+    bint swap
+    bint wide_text  # parse text as float64
+    bint float_text  # never take bracketed text for integers
+    bint stored
+
+
+cdef struct File
+
+
+cdef struct Reader:
+    Cursor input
+    Cursor* cursor  # where the current record's bytes are
+    Settings settings
+    bint standalone  # the record has its file or command to itself
+    bint after_empty_cm
+    Buffer key
+    Buffer values
+    Buffer codes
+    Buffer staging
+    Failure failure
+    File* file  # the archive that `input` is on, if it came from an index
+    bint borrowed  # and whether its descriptor is held now
+    bint owns_fd
+    i64 last_size
+
+
+cdef void init_reader(Reader* r) noexcept nogil:
+    memset(r, 0, sizeof(Reader))
+    r.cursor = &r.input
+    r.input.failure = &r.failure
+    r.input.keep = -1
+    r.input.ahead = FIRST_READ
+
+
+cdef void free_reader(Reader* r) noexcept nogil:
+    release(&r.input.window)
+    release(&r.key)
+    release(&r.values)
+    release(&r.codes)
+    release(&r.staging)
+    r.input.data = NULL
+    drop_window(&r.input, tell(&r.input))
+
+
+cdef inline int type_width(int type) noexcept nogil:
+    if type == cnp.NPY_FLOAT64:
+        return 8
+    return 1 if type == cnp.NPY_UINT8 else 2 if type == cnp.NPY_INT16 else 4
+
+
+cdef inline void set_array(Header* h, Kind kind, Encoding encoding, int type, int ndim,
+                           i64 rows, i64 cols) noexcept nogil:
+    h.kind = kind
+    h.encoding = encoding
+    h.type = type
+    h.width = h.stored_width = type_width(type)
+    h.ndim = ndim
+    h.rows = rows
+    h.cols = cols
+
+
+cdef inline void set_bytes(Header* h, Kind kind, i64 body, i64 size) noexcept nogil:
+    set_array(h, kind, WORDS, cnp.NPY_UINT8, 1, size, 1)
+    h.body = body
+
+
+cdef inline bint is_array(const Header* h) noexcept nogil:
+    return h.kind <= WAVE
+
+
+cdef inline uint16_t load16(const uint8_t* p, bint swap) noexcept nogil:
+    return swap16(kf_load16(p)) if swap else kf_load16(p)
+
+
+cdef inline uint32_t load32(const uint8_t* p, bint swap) noexcept nogil:
+    return swap32(kf_load32(p)) if swap else kf_load32(p)
+
+
+cdef inline int push_value(Reader* r, double value) noexcept nogil:
+    return fail_memory(&r.failure) if append(&r.values, &value, 8) < 0 else 0
+
+
+cdef inline double* pushed_values(Reader* r) noexcept nogil:
+    return <double*>r.values.data
+
+
+cdef int add_to_message(Failure* failure, const char* hint) noexcept nogil:
+    cdef size_t used = strlen(failure.message), size = strlen(hint) + 1
+    if failure.fault == MALFORMED and used + size <= sizeof(failure.message):
+        memcpy(failure.message + used, hint, size)
+    return -1
+
+
+cdef int suggest_kind(Reader* r) noexcept nogil:
+    if r.settings.kind != ANY_KIND:
+        return -1
+    return add_to_message(
+        &r.failure, "; if the table holds posteriors, nested vectors, scalars or tokens, say so "
+                    "with kind=, as in kind=\"posterior\"")
+
+
+cdef int fail_unsupported(Reader* r, const uint8_t* token, size_t size) noexcept nogil:
+    return fail(&r.failure, MALFORMED, -1, "unsupported object '%s'", excerpt(token, size).text)
