@@ -1,0 +1,52 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import SAMPLE, missing
+
+import kaldiio_fast as kf
+from kaldiio_fast import _core
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20240229)
+
+
+@pytest.fixture(scope="session")
+def speech():
+    return dict(kf.load_ark(SAMPLE / "fbank.ark"))
+
+
+@pytest.fixture(params=["vector", "portable"])
+def both_code_paths(request):
+    before = _core.vector_code_in_use()
+    if _core.use_vector_code(request.param == "vector") != (request.param == "vector"):
+        pytest.skip("this processor has no AVX2")
+    yield
+    _core.use_vector_code(before)
+
+
+@pytest.fixture(scope="session")
+def kaldi():
+    """Runs one of real Kaldi's programs, and returns its standard output."""
+    search = os.pathsep.join(filter(None, [os.environ.get("KALDI_BIN"), os.environ["PATH"]]))
+    found = shutil.which("copy-feats", path=search)
+    if found is None:
+        missing("Kaldi is not installed: run `make kaldi`, or set KALDI_BIN to its programs")
+
+    def run(program, *arguments, stdin=b""):
+        command = [Path(found).with_name(program), *arguments]
+        done = subprocess.run(command, input=stdin, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode(errors="replace")
+        return done.stdout
+
+    return run

@@ -1,0 +1,126 @@
+import importlib
+import io
+import json
+import os
+import struct
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kaldiio_fast as kf
+
+ROOT = Path(__file__).parent.parent
+CORPUS = ROOT / "tests" / "corpus"
+SAMPLE = ROOT / "examples" / "data"
+CASES = json.loads((CORPUS / "cases.json").read_text())
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+# A sanitizer reserves terabytes of address space and holds on to freed memory.
+measures_memory = pytest.mark.skipif(
+    sys.platform != "linux" or "ASAN_OPTIONS" in os.environ, reason="needs Linux's own allocator"
+)
+
+
+def missing(reason):
+    """A newcomer gets a skip, but CI must not pass by leaving a reference out."""
+    if os.environ.get("KALDIIO_FAST_REQUIRE_REFERENCES"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def need(module):
+    if importlib.util.find_spec(module) is None:
+        missing(f"{module} is not installed: `make test-all` installs every reference")
+    return importlib.import_module(module)
+
+
+def assert_same(found, wanted):
+    """Equal in type, shape and every bit."""
+    if isinstance(wanted, np.ndarray):
+        assert isinstance(found, np.ndarray)
+        assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
+        assert found.tobytes() == wanted.tobytes()
+        assert found.flags.writeable and found.flags.c_contiguous and found.flags.aligned
+    elif isinstance(wanted, dict):
+        assert_same(list(found.items()), list(wanted.items()))
+    elif isinstance(wanted, (tuple, list)):
+        assert type(found) is type(wanted) and len(found) == len(wanted)
+        for one, other in zip(found, wanted, strict=True):
+            assert_same(one, other)
+    else:
+        assert type(found) is type(wanted) and found == wanted
+
+
+def expected_records(case):
+    path = CORPUS / case["expected"]
+    if path.suffix == ".json":
+        values = json.loads(path.read_text())
+        if case["kind"] == "posterior":
+            values = [[[tuple(pair) for pair in frame] for frame in post] for post in values]
+    else:
+        with np.load(path) as arrays:
+            values = [arrays[str(i)] for i in range(len(case["keys"]))]
+    if case["kind"] == "wave":
+        values = [v[:, 0] if v.shape[1] == 1 else v for v in values]
+        values = list(zip(case["rates"], values, strict=True))
+    return list(zip(case["keys"], values, strict=True))
+
+
+def ark_bytes(records, **options):
+    stream = io.BytesIO()
+    kf.save_ark(stream, records, **options)
+    return stream.getvalue()
+
+
+def parse(data, **options):
+    return list(kf.load_ark(io.BytesIO(data), **options))
+
+
+def read_until_error(records, error=kf.FormatError):
+    """Return the records that came first, and the error."""
+    good = []
+    with pytest.raises(error) as caught:
+        for record in records:
+            good.append(record)
+    return good, caught.value
+
+
+def cell(number):
+    return struct.pack("<bi", 4, number)
+
+
+def matrices(rng, count, rows=(1, 40), cols=13):
+    return {
+        f"utt{i:04d}": rng.normal(size=(rng.integers(*rows), cols)).astype(np.float32)
+        for i in range(count)
+    }
+
+
+def run_python(code, *arguments, stdin=b"", check=True, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)],
+        input=stdin,
+        capture_output=True,
+        timeout=240,
+        env={**os.environ, **environment},
+    )
+    assert not check or done.returncode == 0, done.stderr.decode(errors="replace")
+    return done
+
+
+def open_descriptors():
+    return len(os.listdir("/dev/fd"))
+
+
+def has_ended(pid):
+    for _ in range(200):
+        state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+        if state.strip()[:1] in (b"", b"Z"):
+            return True
+        time.sleep(0.01)
+    return False
