@@ -1,0 +1,1 @@
+"""Measures kaldiio_fast beside the installed peers. Run `python -m benchmarks --help`."""

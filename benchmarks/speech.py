@@ -1,0 +1,58 @@
+"""The real speech that every suite works on."""
+
+from __future__ import annotations
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import kaldiio_fast as kf
+
+SAMPLE = Path(__file__).parent.parent / "examples" / "data" / "fbank.ark"
+Corpus = dict[str, NDArray[Any]]
+
+
+def load(scp: str | None, megabytes: int) -> list[NDArray[np.float32]]:
+    """The user's matrices, or the bundled sample cut into pieces of 2 to 16 seconds."""
+    if scp is None:
+        frames = np.concatenate([matrix for _, matrix in kf.load_ark(SAMPLE)])
+        rng = np.random.default_rng(0)
+        return [
+            np.roll(frames, rng.integers(len(frames)), axis=0)[: rng.integers(200, 1600)].copy()
+            for _ in range(100)
+        ]
+    matrices, size = [], 0
+    for key, matrix in kf.load_scp_sequential(scp, dtype=np.float32):
+        if getattr(matrix, "ndim", 0) != 2:
+            raise SystemExit(f"{scp}: {key} is not a feature matrix")
+        matrices.append(matrix)
+        if (size := size + matrix.nbytes) >= megabytes * 1e6:
+            break
+    return matrices
+
+
+def repeated(matrices: list[NDArray[Any]], megabytes: float) -> Corpus:
+    corpus, size = {}, 0
+    for number, matrix in enumerate(itertools.cycle(matrices)):
+        corpus[f"utt{number:07d}"] = matrix
+        if (size := size + matrix.nbytes) >= megabytes * 1e6:
+            break
+    return corpus
+
+
+def vectors(matrices: list[NDArray[Any]], count: int, length: int) -> Corpus:
+    values = np.resize(np.concatenate([matrix.ravel() for matrix in matrices]), (count, length))
+    return {f"utt{number:07d}": vector for number, vector in enumerate(values)}
+
+
+def alignments(matrices: list[NDArray[Any]], count: int, length: int) -> Corpus:
+    """Each frame's loudest bin stands in for its state."""
+    states = [matrix.argmax(axis=1).astype(np.int32) for matrix in matrices]
+    return vectors(states, count, length)
+
+
+def size_of(corpus: Corpus) -> int:
+    return sum(array.nbytes for array in corpus.values())
