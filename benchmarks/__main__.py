@@ -16,7 +16,7 @@ from kaldiio_fast import _core
 from . import speech
 from .harness import Bench, markdown
 
-SUITES = ("sequential",)
+SUITES = ("sequential", "random_access")
 
 
 def main() -> None:

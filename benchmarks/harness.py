@@ -18,6 +18,7 @@ import numpy as np
 
 Pairs = Iterable[tuple[str, Any]]
 OURS = "kaldiio_fast"
+NATIVE = "kaldi_native_io"
 
 
 def optional(name: str) -> Any:

@@ -13,9 +13,7 @@ import numpy as np
 import kaldiio_fast as kf
 
 from . import speech
-from .harness import OURS, Bench, Pairs, check, digest, in_new_process, optional, throughput
-
-NATIVE = "kaldi_native_io"
+from .harness import NATIVE, OURS, Bench, Pairs, check, digest, in_new_process, optional, throughput
 
 
 def _bare_pread(path: str, scp: str, corpus: speech.Corpus) -> Callable[[], Pairs]:

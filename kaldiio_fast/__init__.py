@@ -9,6 +9,8 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that a program pays only for the parts it calls.
 _MODULES = {
+    "_prefetch": ["prefetch"],
+    "_table": ["Table", "open"],
     "compat._replace": ["replace_kaldiio"],
     "compat.highlevel": ["ReadHelper", "WriteHelper"],
     "compat.matio": [
@@ -21,6 +23,9 @@ _SUBMODULES = ["highlevel", "matio", "utils", "wavio"]
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 if _typing.TYPE_CHECKING:
+    from ._prefetch import prefetch
+    from ._table import Table
+    from ._table import open as open
     from .compat import highlevel as highlevel
     from .compat import matio as matio
     from .compat import utils as utils
@@ -51,10 +56,12 @@ else:
         return sorted({*globals(), *_HOMES, *_SUBMODULES})
 
 
+# `open` is left out, so that a star import does not hide the built-in.
 __all__ = [
     "CommandError",
     "FormatError",
     "ReadHelper",
+    "Table",
     "WriteHelper",
     "load_ark",
     "load_mat",
@@ -63,6 +70,7 @@ __all__ = [
     "load_wav_scp",
     "open_like_kaldi",
     "parse_specifier",
+    "prefetch",
     "replace_kaldiio",
     "save_ark",
     "save_mat",

@@ -54,7 +54,7 @@ class Command:
             raise error
 
     def interrupt(self, signal: int = 9) -> None:
-        if self._process.returncode is None:
+        if self._process.returncode is None and self._owner == os.getpid():
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal)
 

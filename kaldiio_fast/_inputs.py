@@ -41,6 +41,8 @@ class Input(Source):
             inner.cancel()
 
     def close(self) -> None:
+        if self.busy:  # another thread is reading, so the rest is left to __del__
+            return self.cancel()
         super().close()
         release, self._release = self._release, None
         if release:

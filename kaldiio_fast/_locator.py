@@ -99,6 +99,9 @@ class Locator(Catalog):
             error.filename,
         )
 
+    def _read_unlisted(self, key: Any) -> Any:
+        raise KeyError(key)
+
     def _read_location(self, key: str | None, location: str) -> Any:
         """Read from a location that is not in the index."""
         path, address, part = split_location(location)

@@ -53,13 +53,13 @@ def read_archive(
 
 
 def read_script(
-    target: Target,
+    target: Input | Target,
     options: ReadOptions,
     separator: str | None = None,
     permissive: bool = False,
     root: str | None = None,
 ) -> Generator[Record, None, None]:
-    script = script_of(open_input(target), separator)
+    script = script_of(target if isinstance(target, Input) else open_input(target), separator)
     locator = Locator(options, root)
     records = ScriptRecords(script, locator)
     try:

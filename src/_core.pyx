@@ -15,6 +15,7 @@ from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strlen, strrchr, strstr
 from posix cimport fcntl, unistd
 from posix.resource cimport RLIMIT_NOFILE, getrlimit, rlimit
+from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 from posix.uio cimport iovec, preadv
 
 from kernels cimport *
@@ -59,6 +60,11 @@ include "locate/strings.pxi"
 include "locate/files.pxi"
 include "locate/index.pxi"
 include "locate/catalog.pxi"
+
+# Workers
+include "work/pool.pxi"
+include "work/crew.pxi"
+include "work/prefetch.pxi"
 
 include "write/encode.pxi"
 

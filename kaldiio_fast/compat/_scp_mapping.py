@@ -72,3 +72,9 @@ class ScpMapping(LazyLoader):
         except (ValueError, OSError):
             warnings.warn(f"could not load {key!r} from {self._dict[key]!r}", stacklevel=2)
             raise
+
+    @property
+    def _unedited_locator(self) -> Locator | None:
+        locations = self._locations
+        edited = self._dict is not locations or locations.replaced or locations.added
+        return None if edited else locations.locator

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from .._encoding import Encoder
 from .._inputs import Input, Target
 from .._locator import load_script
+from .._members import Member
 from .._options import ReadOptions
 from .._segments import Segments
 from .._sequential import open_archive, read_archive, read_script
@@ -23,6 +24,20 @@ def _read_segments(
     scp: str, segments: Target, options: ReadOptions, permissive: bool
 ) -> Generator[Record, None, None]:
     yield from Segments(load_script(scp, None, options), segments, None).generator(permissive)
+
+
+def _read_ahead(
+    source: Member | Iterator[Record], options: ReadOptions
+) -> Generator[Record, None, None]:
+    from .._prefetch import Prefetching
+
+    prefetching = Prefetching(options, threads=1)
+    with (
+        prefetching.member(source)
+        if isinstance(source, Member)
+        else prefetching.pairs(source) as run
+    ):
+        yield from run
 
 
 class ReadHelper:
@@ -44,14 +59,21 @@ class ReadHelper:
         self._source: Input | None = None
         if scp is not None and segments is not None:
             self._records = _read_segments(scp, segments, options, permissive)
+            if "bg" in switches:
+                self._records = _read_ahead(self._records, options)
         elif segments is not None:
             raise ValueError("segments need an scp of recordings, not an ark")
+        elif scp is not None and "bg" in switches:
+            self._records = _read_ahead(Member(scp, True, permissive), options)
         elif scp is not None:
             self._records = read_script(scp, options, permissive=permissive)
         else:
             assert ark is not None
             self._source = open_archive(ark)
-            self._records = read_archive(self._source, options, permissive)
+            if "bg" in switches:
+                self._records = _read_ahead(Member(self._source, False, permissive), options)
+            else:
+                self._records = read_archive(self._source, options, permissive)
 
     def __iter__(self) -> Iterator[Record]:
         if self.closed:

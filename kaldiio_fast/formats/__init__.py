@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 from importlib import import_module
+from typing import Any
+
+from numpy.typing import DTypeLike
 
 from .. import _core, _decompress
 from .._inputs import Input
@@ -55,7 +58,22 @@ def open_reader(source: Input, options: ReadOptions) -> Reader:
     """Closing the reader's `source` closes the one given, and so does a failure here."""
     source = source.unpacked()
     try:
-        return format_of(source).reader(source, options)
+        found = format_of(source)
+        return found.reader(found, source, options)
     except BaseException:
         source.close()
         raise
+
+
+def read_options(
+    kind: str | None,
+    dtype: DTypeLike | None,
+    allow_pickle: bool,
+    format_options: dict[str, Any],
+    stored: bool = False,
+) -> ReadOptions:
+    """Gather a call's keywords, refusing any that no format knows."""
+    known = {name for found in FORMATS.values() for name in found.read_options}
+    if unknown := sorted(set(format_options) - known):
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    return ReadOptions(kind, "<", dtype, allow_pickle, stored, format_options)

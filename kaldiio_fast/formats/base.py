@@ -23,8 +23,8 @@ WHOLE_FILE = -1  # the address of the one object in a file that an scp names wit
 class Reader:
     """One open file, used by one thread at a time. An address is the integer in an scp line."""
 
-    def __init__(self, source: Input, options: ReadOptions) -> None:
-        self.source, self.options = source, options
+    def __init__(self, format: Format, source: Input, options: ReadOptions) -> None:
+        self.format, self.source, self.options = format, source, options
 
     def entries(self) -> Iterator[tuple[str, int]]:
         """Yield each record's key and address in stored order, reading as little as possible."""

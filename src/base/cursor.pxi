@@ -108,21 +108,18 @@ cdef i64 read_pipe(Cursor* c, i64 offset, uint8_t* out, size_t room) noexcept no
     cdef PyThreadState* paused
     cdef i64 got
     cdef int error_number, ready
-    cdef bint must_poll = c.cancelled != NULL
     if offset != c.piped:
         return fail_system(c.failure, offset, ESPIPE)
-    while c.cancelled == NULL or not c.cancelled[0]:
+    while not c.cancelled[0]:
         paused = pause(c)
-        ready = poll(&watch, 1, 50) if must_poll else 1
+        ready = poll(&watch, 1, 50)
         got = unistd.read(c.fd, out, min(room, <size_t>1 << 30)) if ready > 0 else -1
         error_number = errno if ready else EAGAIN
         resume(c, paused)
         if got >= 0:
             c.piped += got
             return got
-        if error_number == EAGAIN:
-            must_poll = True
-        elif retry_after(c, offset, error_number) < 0:
+        if error_number != EAGAIN and retry_after(c, offset, error_number) < 0:
             return -1
     return fail(c.failure, CANCELLED, offset, "%s", "")
 

@@ -75,6 +75,11 @@ cdef class Catalog:
     def __dealloc__(self):
         free_index(&self.index)
 
+    cdef inline int check_open(self) except -1:
+        if self._closed:
+            raise ValueError("the table is closed")
+        return 0
+
     def _close_files(self):
         self._closed = True
         self._spare = None
@@ -144,7 +149,7 @@ cdef class Catalog:
         for path, known, identity in state[0]:
             data = encoded(path)
             file = file_at(&self.index, archive_number(&self.index, line_of(data)))
-            file.known, file.identity = <Memory><int>known, identity
+            file.known, file.identity = <Known><int>known, identity
         for i in range(5):
             data = state[1 + i]
             append_or_raise(buffers[i], <char*>data, len(data))
@@ -170,6 +175,35 @@ cdef class Catalog:
                 return -1
             return find_string(&self.index.keys, line_of(data))
         return find_string(&self.index.keys, Line(text, text + size))
+
+    def _find_all(self, list keys not None):
+        """Return each key's position, or -1."""
+        positions = np.empty(len(keys), np.int64)
+        cdef i64[::1] out = positions
+        cdef Py_ssize_t i
+        for i in range(out.shape[0]):
+            out[i] = self._find(keys[i])
+        return positions
+
+    def _find_keys_of(self, Catalog other not None):
+        """Return the position here of each of the other catalog's keys, or -1."""
+        positions = np.empty(count_strings(&other.index.keys), np.int64)
+        cdef i64[::1] out = positions
+        cdef Py_ssize_t i
+        for i in range(out.shape[0]):
+            out[i] = find_string(&self.index.keys, string_at(&other.index.keys, i))
+        return positions
+
+    def _disk_order(self, const i64[::1] positions not None):
+        """Return the permutation that sorts the positions by file and offset."""
+        places = np.empty((2, positions.shape[0]), np.int64)
+        cdef i64[:, ::1] out = places
+        cdef Place place
+        cdef Py_ssize_t i
+        for i in range(positions.shape[0]):
+            place_at(&self.index, self.checked(positions[i]), &place)
+            out[0, i], out[1, i] = place.location.offset, place.archive
+        return np.lexsort(places)
 
     def __contains__(self, key):
         return self._find(key) >= 0
@@ -223,8 +257,7 @@ cdef class Catalog:
     cdef object read_place(self, Reader* r, const Place* place, Request* request, key, Want want,
                            out):
         cdef Header h
-        if self._closed:
-            raise ValueError("the table is closed")
+        self.check_open()
         name = self.name_of(place)
         request.range = place.location.range
         r.settings = self._options.settings
@@ -262,7 +295,7 @@ cdef class Catalog:
         cdef Request request
         cdef i64 position = self._find(key)
         if position < 0:
-            raise KeyError(key)
+            return self._read_unlisted(key)
         request.slices[0].given = request.slices[1].given = False
         return self.read_position(position, key, &request, VALUE, None)
 
@@ -300,17 +333,15 @@ cdef class Catalog:
         cdef Header h
         cdef Selection s
         cdef i64 i
-        if self._closed:
-            raise ValueError("the table is closed")
+        self.check_open()
         if out.shape[0]:
             self.checked(first)
             self.checked(first + out.shape[0] - 1)
-        set_slices(&request, None, None)
         r.settings = self._options.settings
         with nogil:
             for i in range(out.shape[0]):
                 place_at(&self.index, first + i, &place)
-                request.range = place.location.range
+                request_range(&request, &place)
                 out[i, 0] = -1
                 if (describe_place(&self.index, r, &place, &h) == 0
                         and select(r, &h, &request, &s) == 0 and is_array(&h)):

@@ -5,7 +5,7 @@ cdef enum Sort:
     KALDI_BYTES
     FOREIGN  # another format, a compressed file or a pipe: Python reads it
 
-cdef enum Memory:  # how much of a file's identity is known
+cdef enum Known:  # how much of a file's identity is known
     NOTHING
     WHICH_FILE
     WHICH_CONTENTS
@@ -21,7 +21,7 @@ cdef struct File:
     int fd
     int users
     Sort sort
-    Memory known
+    Known known
     Identity identity
     Allowance* allowance
     File* newer

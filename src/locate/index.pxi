@@ -38,6 +38,11 @@ cdef inline Line path_of(const Location* location) noexcept nogil:
     return Line(location.path, location.path + location.path_size)
 
 
+cdef inline void request_range(Request* request, const Place* place) noexcept nogil:
+    request.range = place.location.range
+    request.slices[0].given = request.slices[1].given = False
+
+
 cdef int join_root(const Index* index, Line path, Buffer* out) noexcept nogil:
     out.size = 0
     if path.at < path.end and path.at[0] != c'/' and append(

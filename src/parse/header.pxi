@@ -61,6 +61,7 @@ cdef struct Header:
     int ndim
     i64 rows
     i64 cols
+    i64 address  # what an scp line would say
     i64 start
     i64 body
     i64 end

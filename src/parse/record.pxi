@@ -112,7 +112,7 @@ cdef inline bint satisfies(Kind found, Kind wanted) noexcept nogil:
 cdef int describe_object(Reader* r, Header* h) noexcept nogil:
     """Describes the object at `r.cursor`, which may then be anywhere within it."""
     memset(h, 0, sizeof(Header))
-    h.start = r.cursor.keep = tell(r.cursor)
+    h.address = h.start = r.cursor.keep = tell(r.cursor)
     cdef int status = describe_by_tag(r, h)
     if status == 0 and not satisfies(h.kind, r.settings.kind):
         status = fail(&r.failure, MALFORMED, -1, "kind=\"%s\" was asked for, but the record is "

@@ -51,6 +51,7 @@ cdef class Source:
         cdef Identity identity
         self.name = name
         c.context = <void*>self
+        c.cancelled = &self.cancelled
         if isinstance(origin, int):
             if identify(origin, NULL, &identity) < 0:
                 raise OSError(errno, os.strerror(errno), name)
