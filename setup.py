@@ -1,5 +1,6 @@
 """Builds the native core. Everything else about the package is in pyproject.toml."""
 
+import sys
 from glob import glob
 
 import numpy
@@ -9,6 +10,8 @@ from setuptools import Extension, setup
 # Fusing a multiply with an add would change Kaldi's roundings. Ignoring floating-point traps
 # changes no value, and lets clamps vectorise.
 FLAGS = ["-O3", "-ffp-contract=off", "-fno-trapping-math", "-fvisibility=hidden", "-pthread"]
+if sys.platform == "linux":
+    FLAGS.append("-fno-plt")
 
 core = Extension(
     "kaldiio_fast._core",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib
 import os
 import platform
@@ -16,7 +17,7 @@ from kaldiio_fast import _core
 from . import speech
 from .harness import Bench, markdown
 
-SUITES = ("sequential", "random_access")
+SUITES = ("sequential", "random_access", "block_archive")
 
 
 def main() -> None:
@@ -24,6 +25,9 @@ def main() -> None:
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} (default: all)")
     add("--data", metavar="SCP", help="your own log-mel features (default: the bundled sample)")
+    add("--cmvn", metavar="SCP", help="the same after CMVN (default: computed from --data)")
+    add("--mfcc", metavar="SCP", help="MFCCs of the same speech (default: computed from --data)")
+    add("--plot", metavar="PNG", type=Path, help="draw size against speed")
     add("--peer", metavar="MODULE", action="append", default=[], help="one with kaldiio's calls")
     add("--megabytes", type=int, default=400, help="how far to repeat the speech (default: 400)")
     add("--repeats", type=int, default=5, help="rounds, of which the best counts (default: 5)")
@@ -32,14 +36,22 @@ def main() -> None:
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"unknown suite {unknown.pop()!r}")
 
-    features = {"log-mel": speech.load(arguments.data, arguments.megabytes)}
+    load = functools.partial(speech.load, megabytes=arguments.megabytes)
+    log_mel = load(arguments.data)
+    features = {
+        "log-mel": log_mel,
+        "after CMVN": load(arguments.cmvn) if arguments.cmvn else list(map(speech.cmvn, log_mel)),
+        "MFCC": load(arguments.mfcc) if arguments.mfcc else list(map(speech.mfcc, log_mel)),
+    }
     print(
         f"{platform.machine()}, {os.cpu_count()} CPUs, Python {platform.python_version()}, "
         f"NumPy {np.__version__}, {'vector' if _core.vector_code_in_use() else 'portable'} code"
     )
     for name in arguments.suites or SUITES:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-            bench = Bench(Path(folder), arguments.repeats, arguments.megabytes, arguments.peer)
+            bench = Bench(
+                Path(folder), arguments.repeats, arguments.megabytes, arguments.peer, arguments.plot
+            )
             importlib.import_module(f"benchmarks.{name}").run(bench, features)
         header = "Work", "kaldiio_fast", "Beside", "Result", "Target"
         print(f"\n## {name}\n\n{markdown(header, bench.rows)}", flush=True)

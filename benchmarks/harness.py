@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 Pairs = Iterable[tuple[str, Any]]
+_TURN_SECONDS = 0.4  # a scheduler may keep threads on one core until they have run a while
 OURS = "kaldiio_fast"
 NATIVE = "kaldi_native_io"
 
@@ -80,23 +81,27 @@ class Bench:
         return str(self.folder / name)
 
     def time(
-        self, runs: Mapping[str, Callable[[], object]], before: Callable[[], object] = gc.collect
+        self, runs: Mapping[str, Callable[[], object]], before: Callable[[], object] | None = None
     ) -> dict[str, float]:
         """Best seconds of each. Rounds take turns, so that a slow spell hits everyone."""
         best = dict.fromkeys(runs, float("inf"))
+        gc.collect()
         for _ in range(self.repeats):
             for name, run in runs.items():
-                before()
-                start = time.perf_counter()
-                run()
-                best[name] = min(best[name], time.perf_counter() - start)
+                turn_ends = time.perf_counter() + _TURN_SECONDS
+                while time.perf_counter() < turn_ends:
+                    if before:
+                        before()
+                    start = time.perf_counter()
+                    run()
+                    best[name] = min(best[name], time.perf_counter() - start)
         return best
 
     def time_readers(
         self,
         readers: Mapping[str, Callable[[], Pairs]],
         wanted: int,
-        before: Callable[[], object] = gc.collect,
+        before: Callable[[], object] | None = None,
     ) -> dict[str, float]:
         """Check each reader's output against the digest `wanted`, then time it."""
         runs: dict[str, Callable[[], object]] = {}
@@ -150,7 +155,7 @@ def throughput(size: int) -> Callable[[float], str]:
 
 
 def each(count: int) -> Callable[[float], str]:
-    return lambda seconds: f"{seconds / count * 1e6:.3g} µs"
+    return lambda seconds: f"{float(f'{seconds / count * 1e6:.3g}'):g} µs"
 
 
 def markdown(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:

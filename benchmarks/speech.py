@@ -34,6 +34,18 @@ def load(scp: str | None, megabytes: int) -> list[NDArray[np.float32]]:
     return matrices
 
 
+def cmvn(matrix: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Scale, then shift, in float32, as Kaldi's apply-cmvn does."""
+    scale = 1 / np.maximum(matrix.std(axis=0), 1e-10)
+    return np.asarray(matrix * scale - matrix.mean(axis=0) * scale, np.float32)
+
+
+def mfcc(matrix: NDArray[np.float32]) -> NDArray[np.float32]:
+    bins = matrix.shape[1]
+    basis = np.cos(np.pi / bins * np.outer(np.arange(bins) + 0.5, np.arange(min(bins, 40))))
+    return np.asarray(matrix @ basis * np.sqrt(2 / bins), np.float32)
+
+
 def repeated(matrices: list[NDArray[Any]], megabytes: float) -> Corpus:
     corpus, size = {}, 0
     for number, matrix in enumerate(itertools.cycle(matrices)):

@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that a program pays only for the parts it calls.
 _MODULES = {
+    "_create": ["create"],
     "_prefetch": ["prefetch"],
     "_table": ["Table", "open"],
     "compat._replace": ["replace_kaldiio"],
@@ -23,6 +24,7 @@ _SUBMODULES = ["highlevel", "matio", "utils", "wavio"]
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 if _typing.TYPE_CHECKING:
+    from ._create import create
     from ._prefetch import prefetch
     from ._table import Table
     from ._table import open as open
@@ -63,6 +65,7 @@ __all__ = [
     "ReadHelper",
     "Table",
     "WriteHelper",
+    "create",
     "load_ark",
     "load_mat",
     "load_scp",

@@ -14,7 +14,8 @@ BZIP2 = tuple(
     b"BZh%d%s" % (level, mark) for level in range(1, 10) for mark in (b"1AY&SY", b"\x17rE8P")
 )
 SIGNATURES = GZIP + BZIP2
-SUFFIXES = (".gz", ".bz2")
+# A TFRecord whose first record has 559,903 bytes starts just as gzip does.
+_NOT_GZIP = bytes.fromhex("1f8b080000000000d09184ea")
 
 # Each call into zlib gives up the GIL, so a worker beside busy Python needs them large.
 _CHUNK = 1 << 20
@@ -111,8 +112,10 @@ class Decompressed(Adapter):
                 return output
 
 
-def decompressor_for(packed: Source) -> Decompressed | None:
-    if packed.starts_with(GZIP[0]):
+def decompressor_for(packed: Source, path: str | None) -> Decompressed | None:
+    if packed.starts_with(GZIP[0]) and not packed.starts_with(_NOT_GZIP):
+        return Decompressed(packed, inflater)
+    if path is not None and path.endswith(".zlib") and packed.starts_with(b"x"):
         return Decompressed(packed, inflater)
     if packed.starts_with(b"BZh") and any(map(packed.starts_with, BZIP2)):
         return Decompressed(packed, _bzip2)

@@ -87,7 +87,7 @@ class Encoder:
     def _changes(self, lead: bytes, kind: str | None) -> bool:
         """Whether a stored record that starts with `lead` must be written anew."""
         if not lead.startswith(b"\0B"):
-            return kind is not None and not self.text
+            return kind is not None  # its line may lack an end
         return self.text or (self.compression_method is not None and lead.endswith(b"M"))
 
     def _extended(self, value: Any, function: str) -> list[Any]:

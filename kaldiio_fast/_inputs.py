@@ -12,7 +12,7 @@ from typing import IO, Any, TypeAlias
 from ._adapters import adapt, is_plain_file
 from ._commands import Command, command_in
 from ._core import Script, Source
-from ._decompress import decompressor_for
+from ._decompress import Decompressed, decompressor_for
 from ._errors import FormatError
 
 Target: TypeAlias = "str | os.PathLike[str] | IO[Any] | io.IOBase"
@@ -69,7 +69,9 @@ class Input(Source):
             if self._taken_over is not None:
                 stream, self._taken_over = self._taken_over, None
                 self.prime(stream.read1(1 << 24))
-            decompressor = decompressor_for(self)
+            if isinstance(self.stream, Decompressed):
+                return self
+            decompressor = decompressor_for(self, self.path)
         except BaseException:
             self.close()
             raise

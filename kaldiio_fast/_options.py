@@ -48,6 +48,12 @@ class ReadOptions(Options):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._arguments
 
+    def as_asked(self, array: Any) -> Any:
+        """Apply `dtype` to a value that a format has decoded in Python."""
+        if self.dtype is not None and isinstance(array, np.ndarray) and array.dtype.kind == "f":
+            return array.astype(self.dtype, copy=False)
+        return array
+
     def require_pickle_allowed(self) -> None:
         if not self.allow_pickle and os.environ.get("KALDIIO_FAST_ALLOW_PICKLE") != "1":
             raise FormatError(

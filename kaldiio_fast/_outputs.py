@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -14,14 +15,45 @@ from ._inputs import Target, binary_side, open_file, stream_name
 _BUFFER = 1 << 16
 
 
+class _Compressing(io.BufferedIOBase):
+    def __init__(self, stream: Any, how: str) -> None:
+        import bz2
+        import zlib
+
+        self._stream = stream
+        self._sync = None if how == "bz2" else zlib.Z_SYNC_FLUSH
+        bits = zlib.MAX_WBITS + (0 if how == "zlib" else 16)
+        self._codec: Any = bz2.BZ2Compressor() if how == "bz2" else zlib.compressobj(wbits=bits)
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._stream.write(self._codec.compress(data))
+        return len(data)
+
+    def flush(self) -> None:
+        if self._codec and self._sync is not None:
+            self._stream.write(self._codec.flush(self._sync))
+            self._stream.flush()
+
+    def close(self) -> None:
+        codec, self._codec = self._codec, None
+        super().close()
+        if codec:
+            self._stream.write(codec.flush())
+
+
 class Output:
     """A binary stream that knows its position, even where it cannot seek."""
 
     def __init__(self, stream: Any, name: str, *, owned: bool, path: str | None = None) -> None:
         self.stream, self.name, self.path = stream, name, path
+        self._base = stream
         self._owned = [stream] if owned else []
         self.seekable = bool(getattr(stream, "seekable", bool)())
         self.position: int = stream.tell() if self.seekable else 0
+        self._compressed = False
         self.failed = False  # a write went wrong, so the contents are unknown
 
     def write(self, parts: Iterable[Any]) -> None:
@@ -40,17 +72,13 @@ class Output:
         if self.seekable:
             self.position = self.stream.tell()
 
-    def compress_by_suffix(self) -> None:
-        if self.name.endswith(".gz"):
-            import gzip
-
-            self.stream = gzip.GzipFile("", "wb", 6, self.stream, mtime=0)
-        elif self.name.endswith(".bz2"):
-            import bz2
-
-            self.stream = bz2.BZ2File(self.stream, "wb")
-        else:
+    def compress(self, how: str | None = None) -> None:
+        """From here on, write gzip, bz2 or zlib: by default, whichever the name's suffix says."""
+        suffix = re.search(r"\.(gz|bz2|zlib)(-\d+-of-\d+)?$", self.name)
+        how = how or (suffix[1] if suffix else None)
+        if how is None or self._compressed:
             return
+        self.stream, self._compressed = _Compressing(self.stream, how), True
         self._owned.append(self.stream)
         self.seekable = False
         if self.position and self.path:  # offsets count the bytes inside
@@ -58,10 +86,6 @@ class Output:
                 self.position = sum(map(len, iter(lambda: earlier.read_some(1 << 20), b"")))
 
     def close(self) -> None:
-        if not self._owned and hasattr(self.stream, "flush"):
-            if not getattr(self.stream, "closed", False):
-                self.stream.flush()
-            return
         while self._owned:
             try:
                 self._owned.pop().close()
@@ -69,6 +93,8 @@ class Output:
                 self.failed = True
                 self.close()
                 raise
+        if hasattr(self._base, "flush") and not getattr(self._base, "closed", False):
+            self._base.flush()
 
 
 def is_path(target: object) -> bool:
@@ -85,7 +111,7 @@ def open_output(target: Target, *, append: bool = False) -> Output:
         path = os.fspath(target)
         stream = open(path, "ab" if append else "wb", _BUFFER)  # noqa: SIM115
         output = Output(stream, path, owned=True, path=path)
-        output.compress_by_suffix()
+        output.compress()
         return output
     if not hasattr(target, "write"):
         raise TypeError(f"expected a path or an open stream, not {type(target).__name__}")
@@ -123,6 +149,6 @@ class LineOutput:
 def open_lines(target: Target, *, append: bool = False) -> LineOutput:
     if isinstance(target, io.TextIOBase):
         output = Output(io.BytesIO(), stream_name(target), owned=False)
-        output.stream = target
+        output.stream = output._base = target
         return LineOutput(output)
     return LineOutput(open_output(target, append=append))

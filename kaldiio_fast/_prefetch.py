@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from ._core import IndexPrefetcher, Prefetcher, PythonPrefetcher, Records, ScanPrefetcher
 from ._errors import CommandError, FormatError
@@ -76,6 +76,9 @@ class Prefetching:
         found = int(np.argmin(np.append(positions, -1) >= 0))
         missing = KeyError(keys[found]) if found < len(keys) else None
         return self._start(IndexPrefetcher(table, positions[:found], self._max_bytes), then=missing)
+
+    def positions(self, table: Locator, positions: NDArray[np.int64]) -> Run:
+        return self._start(IndexPrefetcher(table, positions, self._max_bytes))
 
     def pairs(self, records: Iterator[Record], source: Input | None = None) -> Run:
         release = [getattr(records, "close", int), *([source.close] if source else [])]

@@ -172,6 +172,14 @@ class Table(Locator, Mapping[str, Any]):
                     self._add_location(listed._key_at(position), listed._location_at(position))
 
 
+def list_records(members: list[Member], options: ReadOptions, root: str) -> Table:
+    """Index by position only, so that repeated keys are all kept."""
+    table = Table(options, root)
+    for member in members:
+        table._add_member(member)
+    return table
+
+
 def absolute_root(root: str | os.PathLike[str] | None) -> str:
     return os.path.abspath(root if root is not None else os.curdir)
 

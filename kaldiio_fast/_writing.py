@@ -3,21 +3,34 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import os
 from typing import Any
 
 from ._core import split_location
 from ._encoding import Encoder, encode_key
 from ._errors import CommandError, FormatError
-from ._inputs import Target, open_input, script_of
+from ._inputs import Target, open_file, open_input, script_of
+from ._options import ReadOptions
 from ._outputs import LineOutput, Output, is_path, open_lines, open_output
-from .formats import format_named_by
+from .formats import ARK, FORMATS, format_named_by, open_reader
 from .formats.base import Format
 
 
-def format_for_writing(target: Target, append: bool) -> Format:
-    chosen = format_named_by(str(target) if is_path(target) else None)
+def format_for_writing(target: Target, append: bool, name: str | None = None) -> Format:
+    """When appending, the file's contents decide, and they must not end unfinished."""
+    if name is not None and name not in FORMATS:
+        raise ValueError(f"unknown format {name!r}; the formats are {', '.join(FORMATS)}")
+    path = str(target) if is_path(target) else None
+    chosen = FORMATS[name] if name else format_named_by(path)
+    if append and path and os.path.isfile(path) and os.path.getsize(path):
+        reader = open_reader(open_file(path), ReadOptions())
+        with reader.source:
+            chosen = reader.format
+            if chosen.appendable and chosen is not ARK:  # that takes a pass over the file
+                reader.check_finished()
     if chosen.writer is None:
-        raise ValueError(f"{target}: the {chosen.name} format can be read but not written")
+        raise ValueError(f"{target}: the {chosen.name} format cannot be written as one table")
     if append and not chosen.appendable:
         raise ValueError(f"{target}: the {chosen.name} format cannot be appended to")
     return chosen
@@ -33,6 +46,11 @@ def check_listable(target: Target) -> None:
         raise TypeError("an scp needs offsets, so its archive must be a file or a seekable stream")
 
 
+def _list_record(lines: LineOutput | None, name: str, key: bytes, address: int) -> None:
+    if lines:
+        lines.stream.write(f"{key.decode('utf-8', 'surrogateescape')} {name}:{address}\n")
+
+
 class TableWriter:
     def __init__(
         self,
@@ -44,19 +62,21 @@ class TableWriter:
     ) -> None:
         assert chosen.writer
         self.output, self.lines, self.encoder = output, lines, encoder
+        self._process = os.getpid()
+        listed = functools.partial(_list_record, lines, output.name)
         try:
-            self._writer = chosen.writer(output, encoder, options)
+            self._writer = chosen.writer(output, encoder, options, listed)
         except BaseException:
             self._close_outputs()
             raise
 
     def write(self, key: str, value: Any) -> None:
+        if self.output.failed:
+            raise OSError(f"{self.output.name}: an earlier write failed, so no more can follow")
         try:
-            address = self._writer.write(encode_key(key), value)
+            self._writer.write(encode_key(key), value)
         except (FormatError, CommandError) as error:
             raise error.locate(self.output.name, str(key), self.output.position) from None
-        if self.lines:
-            self.lines.stream.write(f"{key} {self.output.name}:{address}\n")
 
     def flush(self) -> None:
         self._writer.flush()
@@ -65,9 +85,14 @@ class TableWriter:
             self.lines.stream.flush()
 
     def close(self, *, complete: bool = True) -> None:
+        """Unless `complete`, the records are kept, but a format that can tell says unfinished."""
+        if self._process != os.getpid():
+            return
         try:
-            if complete and not self.output.failed:
-                self._writer.finish()
+            if not self.output.failed:
+                self._writer.flush()
+                if complete:
+                    self._writer.finish()
         finally:
             self._writer.abandon()
             self._close_outputs()
@@ -123,6 +148,9 @@ class ScatteredWriter:
         with contextlib.closing(script.source):
             self._targets = dict(script)
 
+    def targets(self) -> list[str]:
+        return list(self._targets.values())
+
     def write(self, key: str, value: Any) -> None:
         if key not in self._targets:
             if self._permissive:
@@ -139,5 +167,5 @@ class ScatteredWriter:
     def flush(self) -> None:
         """Each file is closed as soon as it is written."""
 
-    def close(self) -> None:
+    def close(self, *, complete: bool = True) -> None:
         """Nothing stays open."""

@@ -6,7 +6,8 @@ from cpython.buffer cimport PyBUF_WRITE
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.memoryview cimport PyMemoryView_FromMemory
-from cpython.ref cimport Py_DECREF, Py_INCREF
+from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF, PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.errno cimport EAGAIN, EINTR, EMFILE, ENFILE, ENOENT, ESPIPE, errno
 from libc.math cimport fabs, isfinite
@@ -38,6 +39,8 @@ include "base/failure.pxi"
 include "base/cursor.pxi"
 
 # Describe: a record's header to its type and shape
+include "parse/kinds.pxi"
+include "blocks/section.pxi"
 include "parse/header.pxi"
 include "parse/binary.pxi"
 include "parse/text.pxi"
@@ -46,6 +49,8 @@ include "parse/wave.pxi"
 include "parse/flac.pxi"
 include "parse/extended.pxi"
 include "parse/record.pxi"
+include "blocks/block_record.pxi"
+include "parse/table.pxi"
 
 # Fill: its bytes into the caller's memory
 include "read/selection.pxi"
@@ -67,6 +72,7 @@ include "work/crew.pxi"
 include "work/prefetch.pxi"
 
 include "write/encode.pxi"
+include "write/pieces.pxi"
 
 
 def use_vector_code(bint wanted):

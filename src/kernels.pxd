@@ -51,3 +51,30 @@ cdef extern from "kernels/words.h" nogil:
     void kf_scale_samples(const uint8_t* samples, size_t count, int width, int is_float, int swap,
                           double* out)
     void kf_expand_g711(const uint8_t* samples, size_t count, int a_law, int16_t* out)
+
+cdef extern from "kernels/crc32c.h" nogil:
+    uint32_t kf_crc32c(const uint8_t* data, size_t size)
+
+cdef extern from "kernels/lz4_block.h" nogil:
+    enum: KF_LZ4_SLACK
+    ptrdiff_t kf_lz4_decode(const uint8_t* block, size_t size, uint8_t* out, size_t capacity)
+
+cdef extern from "kernels/piece.h" nogil:
+    enum:
+        KF_MAX_PIECE
+        KF_MAX_PLANES
+    ctypedef struct kf_plane:
+        const uint8_t* data
+        size_t size
+        bint worth_lz4
+    ctypedef struct kf_piece_plan:
+        const uint8_t* head
+        size_t head_size
+        size_t plane_count
+        kf_plane planes[KF_MAX_PLANES]
+    size_t kf_piece_work(size_t size)
+    const char* kf_piece_decode(const uint8_t* piece, size_t stored, int width, uint8_t* out,
+                                size_t size, uint8_t* work)
+    void kf_piece_plan_for(const uint8_t* words, size_t size, int width, size_t stride, int floats,
+                           double max_error, uint8_t* work, kf_piece_plan* plan)
+    bint kf_take_varint(const uint8_t** at, const uint8_t* end, uint64_t* value)

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 typedef struct {
@@ -60,6 +61,17 @@ static inline int kf_identify(int fd, const char *path, kf_identity *out)
     out->modified = KF_NANOSECONDS(info.st_mtim);
 #endif
     return 0;
+}
+
+/* Spares a large index most of its page faults and address translations. Whole pages around the
+ * block are named, since a mapping split in two could no longer grow without being copied. */
+static inline void kf_prefer_huge_pages(void *start, size_t size)
+{
+#ifdef MADV_HUGEPAGE
+    const size_t lead = (size_t)start % 4096;
+    if (size >= (size_t)8 << 20)
+        madvise((char *)start - lead, lead + size, MADV_HUGEPAGE);
+#endif
 }
 
 #endif

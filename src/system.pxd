@@ -17,6 +17,8 @@ cdef extern from "system.h" nogil:
 
     int fail "kf_fail"(Failure* failure, int fault, long long offset, const char* format, ...)
     int identify "kf_identify"(int fd, const char* path, Identity* out)
+    void prefer_huge_pages "kf_prefer_huge_pages"(void* start, size_t size)
+    int trailing_zeros "__builtin_ctzll"(unsigned long long)
     void prefetch_memory "__builtin_prefetch"(const void* address)
 
 cdef extern from "<string.h>" nogil:

@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -48,5 +49,24 @@ def kaldi():
         done = subprocess.run(command, input=stdin, capture_output=True)
         assert done.returncode == 0, done.stderr.decode(errors="replace")
         return done.stdout
+
+    return run
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs kaldiio-fast in this process, and returns its standard output and error."""
+    from kaldiio_fast.cli import main
+
+    def run(*arguments, status=0):
+        with warnings.catch_warnings():
+            warnings.simplefilter("always")
+            try:
+                found = main(list(map(str, arguments)))
+            except SystemExit as stop:
+                found = stop.code
+        out, error = capsys.readouterr()
+        assert found == status, error
+        return out, error
 
     return run

@@ -124,3 +124,23 @@ def has_ended(pid):
             return True
         time.sleep(0.01)
     return False
+
+
+def command(*arguments, status=0, stdin=b"", **environment):
+    """Run kaldiio-fast, and return its standard output and error."""
+    done = subprocess.run(
+        [sys.executable, "-m", "kaldiio_fast", *map(str, arguments)],
+        input=stdin,
+        capture_output=True,
+        timeout=240,
+        env={**os.environ, **environment},
+    )
+    assert done.returncode == status, done.stderr.decode(errors="replace")
+    return done.stdout, done.stderr.decode()
+
+
+def write_table(path, records, **options):
+    with kf.create(path, **options) as table:
+        for key, value in records.items():
+            table[key] = value
+    return path

@@ -203,7 +203,7 @@ def test_threads_fork_and_spawn(records, opener):
             child.start()
             child.join(60)
             assert child.exitcode == 0
-        code = "import pickle, sys; pickle.dump(dict(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)"
+        code = "import pickle as p, sys; p.dump(dict(p.load(sys.stdin.buffer)), sys.stdout.buffer)"
         check_against(pickle.loads(run_python(code, stdin=pickle.dumps(table)).stdout), records)
     finally:
         done.set()

@@ -147,15 +147,15 @@ class WriteHelper:
 
     def close(self) -> None:
         """Finish the table. For a command, wait, and raise CommandError if it failed."""
-        if not self.closed:
-            self.closed = True
-            self._writer.close()
+        self.__exit__(None)
 
     def __enter__(self) -> WriteHelper:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if not self.closed:
+            self.closed = True
+            self._writer.close(complete=error_type is None)
 
     def __del__(self) -> None:
         self.close()

@@ -171,9 +171,14 @@ def save_ark(
         write_kwargs=write_kwargs,
     )
     keys = iter(array_dict)
-    with contextlib.closing(open_writer(ark, scp, encoder, append)) as writer:
+    writer = open_writer(ark, scp, encoder, append)
+    complete = append  # whatever happens, what was there before must stay readable
+    try:
         for key in keys:
             writer.write(key, array_dict[key])
+        complete = True
+    finally:
+        writer.close(complete=complete)
 
 
 def save_mat(

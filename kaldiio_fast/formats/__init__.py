@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from importlib import import_module
 from typing import Any
 
@@ -23,22 +24,17 @@ FORMATS: dict[str, Format] = {
     if module not in ("", "base") and not module.startswith("_")
 }
 ARK = FORMATS["ark"]
+ARK_HEAD = re.compile(rb"(?:[!-~\x80-\xff]+ )?\0B(?:[FD][MV] |CM[23]? |SM )")
 
 _core.leave_to_python(
     [*_decompress.SIGNATURES, *(s for f in FORMATS.values() if not f.native for s in f.signatures)],
-    [suffix for f in FORMATS.values() if not f.native for suffix in f.suffixes],
+    [".zlib", *(suffix for f in FORMATS.values() if not f.native for suffix in f.suffixes)],
 )
 
 
 def bare_name(path: str) -> str:
-    """The file's name without .gz or .bz2, and without a shard number like -00001-of-00010."""
-    name = os.path.basename(path)
-    if name.endswith(_decompress.SUFFIXES):
-        name = name.rpartition(".")[0]
-    pieces = name.rsplit("-", 3)
-    if len(pieces) == 4 and pieces[2] == "of" and (pieces[1] + pieces[3]).isdigit():
-        return pieces[0]
-    return name
+    """The file's name without .gz and the like, or a shard number such as -00001-of-00010."""
+    return re.sub(r"(\.gz|\.bz2|\.zlib|-\d+-of-\d+)+$", "", os.path.basename(path))
 
 
 def format_named_by(path: str | None) -> Format:
@@ -47,11 +43,14 @@ def format_named_by(path: str | None) -> Format:
 
 
 def format_of(source: Input) -> Format:
+    head = source.peek(1024, wait=False)
     for candidate in FORMATS.values():
-        if any(map(source.starts_with, candidate.signatures)):
+        if any(s[:1] == head[:1] and source.starts_with(s) for s in candidate.signatures):
             return candidate
-    named = format_named_by(source.path)
-    return ARK if named.signatures else named
+        if candidate.recognises and candidate.recognises(head):
+            return candidate
+    # Kaldi's own objects go under any name.
+    return ARK if ARK_HEAD.match(head) else format_named_by(source.path)
 
 
 def open_reader(source: Input, options: ReadOptions) -> Reader:

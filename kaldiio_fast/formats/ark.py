@@ -25,12 +25,12 @@ class ArkReader(Reader):
 
 
 class ArkWriter(Writer):
-    def write(self, key: bytes, value: Any) -> int:
+    def write(self, key: bytes, value: Any) -> None:
         parts, _ = self.encoder.encode(value)
         self.output.resync()
         address = self.output.position + len(key) + 1
         self.output.write([key + b" ", *parts])
-        return address
+        self.listed(key, address)
 
 
 FORMAT = Format("ark", ArkReader, ArkWriter, suffixes=(".ark",), native=True, appendable=True)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +19,22 @@ Record: TypeAlias = tuple[str, Any]
 Outline: TypeAlias = tuple[tuple[int, ...], np.dtype[Any], int | None]  # shape, dtype, rate
 
 WHOLE_FILE = -1  # the address of the one object in a file that an scp names without an offset
+
+
+class Bundle(NamedTuple):
+    """A value with what a format stores beside it, such as {"labels": ...}.
+
+    Readers give these only where the option `bundled` is set.
+    """
+
+    value: Any
+    companions: dict[str, Any]
+
+
+class Loss(NamedTuple):
+    """What salvaging could not get back."""
+
+    description: str
 
 
 class Reader:
@@ -42,17 +59,46 @@ class Reader:
             yield key, value
 
     def outline(self, address: int, part: Part) -> Outline:
-        return outline_of(self.read(address, part))
+        value = self.read(address, part)
+        return outline_of(value.value if isinstance(value, Bundle) else value)
+
+    def facts(self) -> dict[str, Any]:
+        """Return what the file says of itself."""
+        return {}
+
+    def check_finished(self) -> None:
+        """Raise unless the file ends as a complete one does, so that it can be appended to."""
+        for _ in self.entries():
+            pass
+
+    def salvage(self) -> Iterator[Record | Loss]:
+        try:
+            yield from self.records()
+        except FormatError as error:
+            yield Loss(f"everything from here on: {error}")
 
 
 class Writer:
-    """Writes records to an output that someone else opens and closes."""
+    """Writes records to an output that someone else opens and closes.
 
-    def __init__(self, output: Output, encoder: Encoder, options: dict[str, Any]) -> None:
-        self.output, self.encoder = output, encoder
+    It calls `listed` with each record's key and address, in order, once its bytes are out.
+    """
 
-    def write(self, key: bytes, value: Any) -> int:
-        """Return the record's address. A FormatError must leave the file as it was."""
+    def __init__(
+        self,
+        output: Output,
+        encoder: Encoder,
+        options: dict[str, Any],
+        listed: Callable[[bytes, int], None],
+    ) -> None:
+        self.output, self.encoder, self.options, self.listed = output, encoder, options, listed
+        self.start()
+
+    def start(self) -> None:
+        """Check the options, and write whatever comes first."""
+
+    def write(self, key: bytes, value: Any) -> None:
+        """A FormatError must leave the file as it was."""
         raise NotImplementedError
 
     def flush(self) -> None:
@@ -71,7 +117,14 @@ class Format(NamedTuple):
     writer: type[Writer] | None = None
     signatures: tuple[bytes, ...] = ()
     suffixes: tuple[str, ...] = ()
+    recognises: Callable[[bytes], bool] | None = (
+        None  # from the first bytes, where no signature tells
+    )
     native: bool = False  # the core reads it by itself, without the GIL
     appendable: bool = False
+    companions: tuple[str, ...] = ()  # what the writer takes in a Bundle
+    keeps_keys: bool = True
     read_options: tuple[str, ...] = ()
     write_options: tuple[str, ...] = ()
+    # Those of the options that the command line offers: the type, its placeholder, and the help.
+    flags: Mapping[str, tuple[Callable[[str], Any], str, str]] = MappingProxyType({})

@@ -15,6 +15,7 @@ cdef inline int reserve(Buffer* buffer, size_t capacity) noexcept nogil:
         return -1
     buffer.data = <uint8_t*>grown
     buffer.capacity = capacity
+    prefer_huge_pages(grown, capacity)
     return 0
 
 

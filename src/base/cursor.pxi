@@ -5,8 +5,10 @@ cdef enum:
     SMALL_READ = 256
     FIRST_READ = 4096
     LARGE_READ = 128 << 10
+    MAX_KEY = 1 << 20
     END = -2  # from `peek`, where -1 is a failure
 
+KEY_LIMIT = MAX_KEY
 cdef i64 MAX_RECORD = <i64>1 << 36
 cdef i64 MAX_OFFSET = <i64>1 << 62
 
@@ -309,3 +311,17 @@ cdef inline int skip_space(Cursor* c, bint across_lines) noexcept nogil:
         c.at += 1
         byte = peek(c, 0)
     return byte
+
+
+cdef inline const uint8_t* printable_end(const uint8_t* at, const uint8_t* end) noexcept nogil:
+    """The first space or control byte, looked for eight bytes at a time."""
+    cdef uint64_t word
+    while end - at >= 8:
+        word = kf_load64(at)
+        word = (word - 0x2121212121212121ULL) & ~word & 0x8080808080808080ULL
+        if word:
+            return at + trailing_zeros(word) // 8
+        at += 8
+    while at < end and at[0] > c' ':
+        at += 1
+    return at

@@ -160,8 +160,12 @@ cdef class Catalog:
     def __len__(self):
         return count_strings(&self.index.keys)
 
-    cpdef i64 _find(self, key) except -2:
+    def _find(self, key):
         """Return the key's position, or -1."""
+        return self.find(key)
+
+    @cython.final
+    cdef i64 find(self, key) except -2:
         cdef Py_ssize_t size = 0
         cdef const uint8_t* text
         if not isinstance(key, str):
@@ -174,7 +178,7 @@ cdef class Catalog:
             except UnicodeEncodeError:
                 return -1
             return find_string(&self.index.keys, line_of(data))
-        return find_string(&self.index.keys, Line(text, text + size))
+        return find_key(&self.index, Line(text, text + size))
 
     def _find_all(self, list keys not None):
         """Return each key's position, or -1."""
@@ -182,7 +186,7 @@ cdef class Catalog:
         cdef i64[::1] out = positions
         cdef Py_ssize_t i
         for i in range(out.shape[0]):
-            out[i] = self._find(keys[i])
+            out[i] = self.find(keys[i])
         return positions
 
     def _find_keys_of(self, Catalog other not None):
@@ -206,14 +210,14 @@ cdef class Catalog:
         return np.lexsort(places)
 
     def __contains__(self, key):
-        return self._find(key) >= 0
+        return self.find(key) >= 0
 
     cdef inline size_t checked(self, i64 position) except? 0:
         if not 0 <= position < <i64>count_strings(&self.index.keys):
             raise IndexError(f"position {position} is outside a table of {len(self)} records")
         return position
 
-    cpdef str _key_at(self, i64 position):
+    def _key_at(self, i64 position):
         return string_text(&self.index.keys, self.checked(position))
 
     def __iter__(self):
@@ -293,7 +297,7 @@ cdef class Catalog:
 
     def __getitem__(self, key):
         cdef Request request
-        cdef i64 position = self._find(key)
+        cdef i64 position = self.find(key)
         if position < 0:
             return self._read_unlisted(key)
         request.slices[0].given = request.slices[1].given = False
@@ -414,4 +418,4 @@ cdef class Hops:
         if status == 0:
             raise StopIteration
         pass_record(r, &h)
-        return text_of(r.key.data, r.key.size), h.start
+        return text_of(r.key.data, r.key.size), h.address

@@ -3,6 +3,7 @@
 cdef enum Sort:
     UNSEEN
     KALDI_BYTES
+    BLOCKS
     FOREIGN  # another format, a compressed file or a pipe: Python reads it
 
 cdef enum Known:  # how much of a file's identity is known
@@ -69,6 +70,9 @@ cdef int sort_of(Cursor* c, const char* path) noexcept nogil:
         return FOREIGN
     if available(c, 16) < 0:
         return -1
+    cdef int faults = signature_faults(c)
+    if faults < 2:
+        return -1 if faults < 0 else BLOCKS
     for i in range(count_strings(&foreign_signatures)):
         signature = string_at(&foreign_signatures, i)
         if same_text(signature, Line(here(c), here(c) + min(<i64>buffered(c),

@@ -2,7 +2,7 @@
 
 cdef enum:
     SPELLED_OUT = -1  # the entry's offset is the number of its location in `Index.spelled`
-    HASH_BATCH = 16
+    HASH_BATCH = 64
 
 
 cdef packed struct Entry:
@@ -32,6 +32,16 @@ cdef inline Entry* entry_at(const Index* index, size_t position) noexcept nogil:
 
 cdef inline File* file_at(const Index* index, size_t archive) noexcept nogil:
     return (<File**>index.files.data)[archive]
+
+
+cdef inline i64 find_key(const Index* index, Line key) noexcept nogil:
+    if not index.keys.slot_count:
+        return -1
+    cdef uint64_t hash = hash_of(key)
+    cdef uint32_t likely = <uint32_t>first_slot(&index.keys, hash)[0]
+    if likely:  # its entry can be on the way while its text is compared
+        prefetch_memory(entry_at(index, likely - 1))
+    return <i64><uint32_t>find_slot(&index.keys, key, hash)[0] - 1
 
 
 cdef inline Line path_of(const Location* location) noexcept nogil:
@@ -198,7 +208,7 @@ cdef int enter_whole_file(const Index* index, Reader* r, const Place* place) noe
     r.owns_fd = True
     r.file = NULL
     r.input.ahead = FIRST_READ
-    point_at_file(&r.input, fd, identity.size)
+    point_reader(r, fd, identity.size, False)
     return sort_of(&r.input, full)
 
 
@@ -220,7 +230,7 @@ cdef inline int enter_place(const Index* index, Reader* r, const Place* place) n
         return -1
     r.borrowed = True
     if r.file != file:
-        point_at_file(c, fd, file.identity.size)
+        point_reader(r, fd, file.identity.size, False)
     r.file = file
     c.fd = fd
     if file.sort == UNSEEN:
@@ -249,10 +259,13 @@ cdef inline int describe_place(const Index* index, Reader* r, const Place* place
     if sort < 0 or sort == FOREIGN:
         return sort
     cdef Cursor* c = &r.input
-    if not 0 <= place.location.offset - tell(c) <= FIRST_READ:
+    r.blocks = sort == BLOCKS
+    cdef i64 offset = place.location.offset >> (SLOT_BITS if r.blocks else 0)
+    if not 0 <= offset - tell(c) <= FIRST_READ and offset != r.block.offset:
         # A jump: guess that this record is like the last, and get a small one in one read.
-        c.ahead = r.last_size + SMALL_READ if r.last_size <= 4 * FIRST_READ else SMALL_READ
+        c.ahead = SMALL_READ if r.last_size > 4 * FIRST_READ else max(
+            r.last_size + (SMALL_READ if r.blocks else 32), SMALL_READ)
     if describe_at(r, h, place.location.offset) < 0:
         return -1
-    r.last_size = h.end - h.start
+    r.last_size = stored_size(r, h)
     return 0

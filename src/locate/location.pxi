@@ -20,12 +20,15 @@ cdef inline void trim(Line* text) noexcept nogil:
 
 cdef i64 take_index(Line* text) noexcept nogil:
     """Returns -1 where no digits stand. Huge numbers are held at a size that no file has."""
-    cdef i64 value = -1
+    cdef uint64_t value = 0
     next_byte(text)
-    while text.at < text.end and c'0' <= text.at[0] <= c'9':
-        value = MAX_OFFSET if value >= MAX_OFFSET // 10 else max(value, 0) * 10 + text.at[0] - c'0'
-        text.at += 1
-    return value
+    cdef const uint8_t* at = text.at
+    while at < text.end and c'0' <= at[0] <= c'9':
+        value = value * 10 + (at[0] - c'0')
+        at += 1
+    cdef i64 digits = at - text.at
+    text.at = at
+    return -1 if digits == 0 else MAX_OFFSET if digits > 18 else <i64>value
 
 
 cdef inline bint take_mark(Line* text, int mark) noexcept nogil:
@@ -57,17 +60,19 @@ cdef int parse_range(Line text, Range* out) noexcept nogil:
 
 
 cdef inline void parse_target(Line text, Location* out) noexcept nogil:
-    cdef Line digits, head = text
+    cdef const uint8_t* at = text.end
+    cdef uint64_t offset = 0, place = 1
     out.path = text.at
     out.path_size = text.end - text.at
     out.offset = -1
     out.command = last_byte(text) == c'|'
-    while c'0' <= last_byte(head) <= c'9':
-        head.end -= 1
-    if text.at + 1 < head.end < text.end and last_byte(head) == c':':
-        out.path_size = head.end - 1 - text.at
-        digits = Line(head.end, text.end)
-        out.offset = take_index(&digits)
+    while at > text.at and <uint8_t>((at - 1)[0] - c'0') < 10:
+        at -= 1
+        offset += place * (at[0] - c'0')
+        place *= 10
+    if text.at + 1 < at < text.end and (at - 1)[0] == c':':
+        out.path_size = at - 1 - text.at
+        out.offset = MAX_OFFSET if text.end - at > 18 else <i64>offset
 
 
 cdef inline void parse_location(Line text, Location* out) noexcept nogil:

@@ -32,7 +32,7 @@ cdef class Script:
             raise exception_of(c.failure, self.source.name, key, self.line)
         return status
 
-    cdef int take_line(self, Cursor* c) noexcept:
+    cdef inline int take_line(self, Cursor* c) noexcept:
         cdef Line text = Line(NULL, NULL)
         cdef int status
         cdef i64 size
@@ -67,8 +67,8 @@ cdef class Script:
         cdef const uint8_t* cut = text.at
         cdef size_t width = 0
         if self.separator is None:
-            while cut < text.end and (cut[0] > c' ' or not kf_is_space(cut[0])):
-                cut += 1
+            while cut < text.end and not kf_is_space(cut[0]):
+                cut = printable_end(cut + 1, text.end)
         else:
             width = len(self.separator)
             cut = <const uint8_t*>memmem(cut, text.end - cut, <char*>self.separator, width)

@@ -86,10 +86,11 @@ cdef int make_slots(Strings* s) except -1:
     cdef uint64_t* slot
     if 4 * needed < 3 * old_count:
         return 0
-    cdef size_t count = needed + needed // 2 + 8 + min(needed, <size_t>1024)
+    cdef size_t count = needed + needed * 3 // 4 + 8 + min(needed, <size_t>1024)
     cdef uint64_t* slots = <uint64_t*>calloc(count, 8)
     if slots == NULL:
         raise MemoryError()
+    prefer_huge_pages(slots, 8 * count)
     s.slots, s.slot_count = slots, count
     for i in range(old_count):
         if old[i]:

@@ -101,7 +101,7 @@ cdef int describe_flac(Reader* r, Header* h) noexcept nogil:
         last = here(c)[0] >> 7
         if skip(c, 4 + (load32(here(c), True) & 0xFFFFFF)) < 0:
             return -1
-    if r.standalone and total:
+    if r.standalone and total and not r.settings.stored:
         size = extent(c, MAX_RECORD)
         if size < 0 or skip(c, size) < 0:
             return -1

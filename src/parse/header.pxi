@@ -1,42 +1,5 @@
 # What describing a record finds out, and the state that a thread needs to read records.
 
-# Block archives store these numbers, so they never change.
-cdef enum Kind:
-    ANY_KIND = 0
-    MATRIX = 1
-    VECTOR = 2
-    INT_VECTOR = 3
-    SPARSE_MATRIX = 4
-    WAVE = 5
-    # Parsed into a flat run of doubles:
-    INT_VECTOR_VECTOR = 6
-    POSTERIOR = 7
-    INT = 8
-    FLOAT = 9
-    DOUBLE = 10
-    FLOAT_PAIRS = 11
-    # Handed on as bytes:
-    TOKEN = 12
-    TOKEN_VECTOR = 13
-    NPY = 14
-    PICKLE = 15
-    SOUND_FILE = 16
-    STORED = 17  # the record as it lies in an archive, for copying
-
-KIND_NAMES = (
-    None, "matrix", "vector", "int-vector", "sparse-matrix", "wave", "int-vector-vector",
-    "posterior", "int", "float", "double", "float-pairs", "token", "token-vector",
-    "NPY", "PKL", "AUDIO",
-)
-
-cdef const char* kind_labels[17]
-kind_labels[:] = [
-    b"record", b"matrix", b"vector", b"int-vector", b"sparse-matrix", b"wave",
-    b"int-vector-vector", b"posterior", b"int", b"float", b"double", b"float-pairs", b"token",
-    b"token-vector", b"NPY array", b"PKL object", b"sound file",
-]
-
-
 cdef enum Encoding:
     WORDS  # as in memory, but perhaps byte-swapped
     CELLS
@@ -54,6 +17,7 @@ cdef enum Encoding:
 cdef struct Header:
     Kind kind
     Kind stored_kind  # what a STORED record is
+    int frame_size  # and, for a WAV file, its bytes a frame
     Encoding encoding
     int type  # NumPy's number for the decoded values
     int width  # bytes a decoded value
@@ -70,6 +34,9 @@ cdef struct Header:
     i64 samples  # in a FLAC stream, whose own header may not say
     bint swap
     bint text
+    Layout layout  # in a block
+    i64 head_size  # in a block; or before the samples of a WAV file whose sizes are wrong
+    bint missized
     bint cut  # a WAV file of its own that ends early
 
 
@@ -86,6 +53,9 @@ cdef struct File
 
 cdef struct Reader:
     Cursor input
+    Cursor record  # within a block
+    Block block
+    bint blocks
     Cursor* cursor  # where the current record's bytes are
     Settings settings
     bint standalone  # the record has its file or command to itself
@@ -107,10 +77,13 @@ cdef void init_reader(Reader* r) noexcept nogil:
     r.input.failure = &r.failure
     r.input.keep = -1
     r.input.ahead = FIRST_READ
+    r.block.offset = r.block.segment_start = -1
 
 
 cdef void free_reader(Reader* r) noexcept nogil:
     release(&r.input.window)
+    release(&r.record.window)
+    free_block(&r.block)
     release(&r.key)
     release(&r.values)
     release(&r.codes)

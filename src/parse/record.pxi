@@ -1,14 +1,17 @@
 # Keys, and the choice of parser for the object after one.
 
-cdef enum:
-    MAX_KEY = 1 << 20
-
-KEY_LIMIT = MAX_KEY
-
-
 cdef int fail_keyless(Reader* r, i64 offset) noexcept nogil:
     return fail(&r.failure, MALFORMED, offset, "an object stands where a key should; read a "
                 "file that holds one object and no key with load_mat")
+
+
+cdef int refuse_block_archive(Cursor* c) noexcept nogil:
+    cdef int faults = signature_faults(c)
+    if faults == 2:
+        return 0
+    if faults < 0:
+        return -1
+    return fail_damaged(c, tell(c), "its signature is wrong, or it is joined to other data")
 
 
 cdef int check_first_bytes(Reader* r) noexcept nogil:
@@ -24,7 +27,7 @@ cdef int check_first_bytes(Reader* r) noexcept nogil:
             starts_with(c, "RIF", 3) > 0 and buffered(c) >= 12
             and not memcmp(here(c) + 8, b"WAVE", 4)):
         return fail_keyless(r, 0)
-    return -1 if r.failure.fault else 0
+    return -1 if r.failure.fault else refuse_block_archive(c)
 
 
 cdef int take_key(Reader* r) noexcept nogil:
@@ -46,13 +49,13 @@ cdef int take_key(Reader* r) noexcept nogil:
         return 0 if byte == END else -1
     if byte == 0 and starts_with(c, "\0B", 2):
         return -1 if r.failure.fault else fail_keyless(r, tell(c))
+    if byte == 0x89 and refuse_block_archive(c) < 0:
+        return -1
     if byte == 4 or byte == 8:
         fail(&r.failure, MALFORMED, tell(c), "more numbers stand where a key should")
         return suggest_kind(r)
     while byte >= 0 and not kf_is_space(byte):
-        size += 1
-        while size < buffered(c) and here(c)[size] > c' ':
-            size += 1
+        size = printable_end(here(c) + size + 1, c.data + c.filled) - here(c)
         if size > MAX_KEY:
             return fail(&r.failure, MALFORMED, tell(c), "the key that starts with '%s' is over "
                         "the limit of 1 MiB", excerpt(here(c), size).text)
@@ -109,50 +112,18 @@ cdef inline bint satisfies(Kind found, Kind wanted) noexcept nogil:
             or (wanted == WAVE and found == SOUND_FILE))
 
 
+cdef inline int check_kind(Reader* r, const Header* h) noexcept nogil:
+    if satisfies(h.kind, r.settings.kind):
+        return 0
+    return fail(&r.failure, MALFORMED, -1, "kind=\"%s\" was asked for, but the record is of kind "
+                "\"%s\"", kind_labels[<int>r.settings.kind], kind_labels[<int>h.kind])
+
+
 cdef int describe_object(Reader* r, Header* h) noexcept nogil:
     """Describes the object at `r.cursor`, which may then be anywhere within it."""
     memset(h, 0, sizeof(Header))
     h.address = h.start = r.cursor.keep = tell(r.cursor)
-    cdef int status = describe_by_tag(r, h)
-    if status == 0 and not satisfies(h.kind, r.settings.kind):
-        status = fail(&r.failure, MALFORMED, -1, "kind=\"%s\" was asked for, but the record is "
-                      "of kind \"%s\"", kind_labels[<int>r.settings.kind], kind_labels[<int>h.kind])
-    if status < 0:
+    if describe_by_tag(r, h) < 0 or check_kind(r, h) < 0:
         r.failure.offset = h.start
-    return status
-
-
-cdef inline void pass_record(Reader* r, const Header* h) noexcept nogil:
-    """Moves to the next record, reading ahead only while records are small."""
-    cdef Cursor* c = &r.input
-    seek(c, h.end)
-    if h.end - h.start > LARGE_READ // 4 and not h.text:
-        c.ahead = SMALL_READ
-    elif c.ahead < LARGE_READ:
-        c.ahead = max(2 * c.ahead, <size_t>SMALL_READ)
-
-
-cdef inline int describe_next(Reader* r, Header* h) noexcept nogil:
-    """Returns 1 with the key in `r.key`, or 0 at the end of the archive."""
-    r.standalone = False
-    cdef int status = take_key(r)
-    if status <= 0:
-        return status
-    return -1 if describe_object(r, h) < 0 else 1
-
-
-cdef int describe_at(Reader* r, Header* h, i64 offset) noexcept nogil:
-    """An offset of -1 stands for a file that holds one object and no key."""
-    cdef Cursor* c = &r.input
-    r.standalone = offset <= 0
-    if offset >= 0:
-        c.keep = -1
-        seek(c, offset)
-    cdef int byte = peek(c, 0)
-    if byte == -1:
         return -1
-    if byte == END and offset > 0:
-        return fail(&r.failure, MALFORMED, offset, "the offset is at or past the end of the file")
-    if byte == 0xEF and offset < 0 and check_first_bytes(r) < 0:
-        return -1
-    return describe_object(r, h)
+    return 0

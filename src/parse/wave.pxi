@@ -117,6 +117,7 @@ cdef i64 measure_samples(Reader* r, Header* h, i64 riff_size, i64 size) noexcept
             if whole == -1:
                 return -1
             whole = whole == END
+        h.missized = not whole
         if size or whole:
             return size
         streamed = True
@@ -125,7 +126,7 @@ cdef i64 measure_samples(Reader* r, Header* h, i64 riff_size, i64 size) noexcept
         present = streamed_size(r)
     elif not r.standalone:
         return fail_cut(c, size, present)
-    h.cut = not streamed
+    h.cut, h.missized = not streamed, True
     h.end = body + present
     return present
 
@@ -156,6 +157,7 @@ cdef int describe_wave(Reader* r, Header* h) noexcept nogil:
     size = measure_samples(r, h, riff_size, size)
     if size < 0:
         return -1
+    h.head_size = body - h.start
     if h.kind == SOUND_FILE:
         h.rows = h.end - h.start
     else:

@@ -1,7 +1,7 @@
 # Decodes the selected part of a described record into the caller's memory.
 
 cdef enum:
-    DECODE_CHUNK = 256 << 10  # stored bytes buffered at a time
+    DECODE_CHUNK = 128 << 10  # stored bytes buffered at a time
     CM_GAP = 4096  # a gap between columns' rows that is worth a system call to skip
 
 
@@ -146,5 +146,5 @@ cdef inline int fill(Reader* r, const Header* h, const Selection* s, uint8_t* ou
         status = decode_and_gather(r, h, s, out)
     resume(&r.input, paused)
     if status < 0:
-        r.failure.offset = h.start
+        r.failure.offset = h.address
     return status

@@ -81,16 +81,23 @@ cdef int narrow(const Request* request, int ndim, Selection* s, Failure* failure
     return 0
 
 
+cdef inline bint is_copyable(const Reader* r, const Header* h) noexcept nogil:
+    """Text arrays are better kept parsed, and a whole-file integer vector fits no archive."""
+    return not (h.text and is_array(h)) and not (
+        h.kind == INT_VECTOR and h.encoding == WORDS and not r.blocks)
+
+
 cdef inline int select(Reader* r, Header* h, const Request* request, Selection* s) noexcept nogil:
     """Values that Python decodes are selected whole here, and cut by `cut_value`."""
     cdef bint partial = asks_for_part(request)
-    if r.settings.stored and not partial and not (h.text and is_array(h)) and not h.cut:
-        h.stored_kind = h.kind
+    if r.settings.stored and not partial and is_copyable(r, h):
+        h.stored_kind, h.swap = h.kind, False
+        h.frame_size = h.cols * h.stored_width if h.kind == WAVE else 1
         set_bytes(h, STORED, h.start, h.end - h.start)
     s.rows = Axis(0, 1, h.rows)
     s.cols = Axis(0, 1, h.cols)
     if partial and is_array(h) and narrow(request, h.ndim, s, &r.failure) < 0:
-        r.failure.offset = h.start
+        r.failure.offset = h.address
         return -1
     return 0
 

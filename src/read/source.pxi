@@ -28,6 +28,20 @@ cdef i64 pull_stream(Cursor* c, i64 offset, uint8_t* out, size_t needed,
     return got
 
 
+cdef inline tuple pair_of(key, value, tuple spare):
+    if spare is None:
+        return key, value
+    cdef PyObject* old_key = PyTuple_GET_ITEM(spare, 0)
+    cdef PyObject* old_value = PyTuple_GET_ITEM(spare, 1)
+    Py_INCREF(key)
+    Py_INCREF(value)
+    PyTuple_SET_ITEM(spare, 0, key)
+    PyTuple_SET_ITEM(spare, 1, value)
+    Py_XDECREF(old_key)
+    Py_XDECREF(old_value)
+    return spare
+
+
 cdef class Source:
     """Reads a descriptor, bytes in memory, or a stream adapter. It closes none of them."""
 
@@ -117,6 +131,11 @@ cdef class Source:
 
     cdef int settle_stream(self) except -1:
         cdef Cursor* c = &self.reader.input
+        cdef const Block* block = &self.reader.block
+        if self.reader.blocks:
+            if block.next_slot < block.count or block.offset < 0:
+                return 0
+            seek(c, block.end)
         self.handed_back = True
         if not self.stream.settle(tell(c)):
             drop_window(c, tell(c))
@@ -140,13 +159,34 @@ cdef class Source:
         self.reader.input.keep = -1
         self.leave(0)
 
+    def expect_blocks(self):
+        self.reader.blocks = True
+
+    def take_section(self):
+        """Return the tag, table and end of the block archive's section that starts here."""
+        cdef Section s
+        self.leave(take_section(self.enter(), &s))
+        return s.tag[:4], s.table[:s.table_size], s.end
+
+    def block_keys(self, i64 offset):
+        cdef Section s
+        cdef Block* block = &self.reader.block
+        self.seek(offset)
+        self.leave(take_section(self.enter(), &s))
+        self.leave(adopt_block(self.enter(), &s, block))
+        cdef const Slot* slots = <const Slot*>block.slots.data
+        return [text_of(slots[i].key, slots[i].key_size) for i in range(block.count)]
+
     def starts_with(self, bytes prefix):
         return bool(self.leave(starts_with(self.enter(), prefix, len(prefix))))
 
-    def peek(self, size_t count):
-        """Return the next `count` bytes, or as many as there are, without moving."""
+    def peek(self, size_t count, bint wait=True):
+        """Return the next `count` bytes, or as many as there are, without moving.
+
+        Without `wait`, a pipe is waited on for one byte only.
+        """
         cdef Cursor* c = self.enter()
-        self.leave(available(c, count))
+        self.leave(available(c, count if wait or not c.live else 1))
         return PyBytes_FromStringAndSize(<const char*>here(c), min(count, buffered(c)))
 
     def read_some(self, size_t limit):
@@ -170,7 +210,7 @@ cdef class Source:
         if out.shape[0]:
             self.leave(read_into(self.enter(), &out[0], out.shape[0]))
 
-    cdef object next_record(self, Options options):
+    cdef object next_record(self, Options options, tuple spare):
         cdef Reader* r = &self.reader
         cdef Header h
         self.enter()
@@ -184,7 +224,7 @@ cdef class Source:
             record = None
             if status:
                 key = text_of(r.key.data, r.key.size)
-                record = key, take_value(r, &h, NULL, options, self.name, key)
+                record = pair_of(key, take_value(r, &h, NULL, options, self.name, key), spare)
             if self.lent:
                 self.settle_stream()
             return record
@@ -219,6 +259,7 @@ cdef class Source:
 cdef class Records:
     cdef readonly Source source
     cdef readonly Options options
+    cdef tuple last
 
     def __cinit__(self, Source source not None, Options options not None):
         self.source = source
@@ -228,7 +269,13 @@ cdef class Records:
         return self
 
     def __next__(self):
-        record = self.source.next_record(self.options)
+        # As in `zip`, a pair that the caller has let go of is used again, while records are small.
+        if self.last is not None and (<PyObject*>self.last).ob_refcnt > 1:
+            self.last = None
+        record = self.source.next_record(self.options, self.last)
         if record is None:
             raise StopIteration
+        value = (<tuple>record)[1]
+        small = type(value) is cnp.ndarray and self.source.reader.input.ahead == LARGE_READ
+        self.last = record if small else None
         return record

@@ -62,9 +62,21 @@ cdef object unflatten(Kind kind, const double* p):
     return groups
 
 
+cdef cnp.ndarray with_true_sizes(cnp.ndarray wave, const Header* h):
+    """A streamed or cut WAV file must say where it ends before another record can follow it."""
+    cdef i64 size = (h.rows - h.head_size) // h.frame_size * h.frame_size
+    cdef uint8_t* data = <uint8_t*>cnp.PyArray_DATA(wave)
+    cdef uint32_t riff_size = h.head_size + size - 8
+    kf_store32(data + 4, swap32(riff_size) if data[3] == c'X' else riff_size)
+    kf_store32(data + h.head_size - 4, swap32(size) if data[3] == c'X' else <uint32_t>size)
+    return wave[:h.head_size + size]
+
+
 cdef object decode_in_python(cnp.ndarray array, const Header* h, Options options, name, key):
     if h.kind == STORED:
-        return Stored(memoryview(array), kind_to_keep(h.stored_kind))
+        if h.missized:
+            array = with_true_sizes(array, h)
+        return Stored(as_in_ark(array, h), kind_to_keep(h.stored_kind))
     if h.kind < TOKEN:
         return unflatten(h.kind, <const double*>cnp.PyArray_DATA(array))
     if h.kind <= TOKEN_VECTOR:
@@ -73,7 +85,7 @@ cdef object decode_in_python(cnp.ndarray array, const Header* h, Options options
     try:
         return options.decode_extended(KIND_NAMES[<int>h.kind], array, h.samples)
     except FormatError as error:
-        raise error.locate(name, key, h.start, None)
+        raise error.locate(name, key, h.address, None)
 
 
 cdef inline object finish(cnp.ndarray array, const Header* h, const Request* request,
@@ -88,7 +100,7 @@ cdef inline object finish(cnp.ndarray array, const Header* h, const Request* req
                       "reading the samples that are there", stacklevel=2)
     if h.kind == WAVE:
         return h.rate, array
-    return cut_value(decode_in_python(array, h, options, name, key), request, name, key, h.start)
+    return cut_value(decode_in_python(array, h, options, name, key), request, name, key, h.address)
 
 
 cdef inline cnp.ndarray new_array(const Header* h, const Selection* s):

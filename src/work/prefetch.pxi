@@ -89,7 +89,7 @@ cdef class Prefetcher(Crew):
         self.job(number).outcome = <void*>outcome
         value = outcome[1] if isinstance(outcome, tuple) else None
         if isinstance(value, tuple) and len(value) == 2:
-            value = value[1]
+            value = value[isinstance(value[0], int)]  # audio's samples, or a bundle's value
         if isinstance(value, Stored):
             return len(value.data)
         return value.nbytes if isinstance(value, np.ndarray) else SMALL_READ
@@ -350,7 +350,7 @@ cdef inline bint is_worth_sharing(const Reader* scan, const Header* h) noexcept 
 
 cdef inline void share_record(Reader* scan, const Header* h, Reader* r) noexcept nogil:
     """Readies `r` to read the record just described, and moves the scan past it."""
-    point_at_file(&r.input, scan.input.fd, scan.input.size)
+    point_reader(r, scan.input.fd, scan.input.size, scan.blocks)
     r.input.ahead = SMALL_READ
     r.settings = scan.settings
     pass_record(scan, h)

@@ -1,0 +1,156 @@
+"""Writes a table of any format, safely."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from ._encoding import Encoder
+from ._inputs import Target, open_file
+from ._options import ReadOptions
+from ._outputs import LineOutput
+from ._specifiers import is_specifier, parse_specifier
+from ._staging import Staged, is_regular, stage
+from ._workers import thread_count
+from ._writing import TableWriter, check_listable, format_for_writing
+from .formats import ARK, open_reader
+from .formats.base import Format
+
+
+class Creation:
+    """Takes records by `table[key] = value`. `create` makes one."""
+
+    _open = False
+
+    def __init__(
+        self,
+        chosen: Format,
+        target: Target,
+        scp: Target | None,
+        encoder: Encoder,
+        options: dict[str, Any],
+        append: bool,
+    ) -> None:
+        self._files: list[Staged] = []
+        self._append, self._process = append, os.getpid()
+        try:
+            self._files.append(stage(target, append=append, in_place=True))
+            if scp is not None:
+                self._files.append(stage(scp, append=append))
+            lines = None if scp is None else LineOutput(self._files[1].output)
+            self._writer = TableWriter(chosen, self._files[0].output, lines, encoder, options)
+        except BaseException:
+            self._discard()
+            raise
+        self._open = True
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if not self._open:
+            raise ValueError("this table is closed")
+        self._writer.write(key, value)
+
+    def close(self) -> None:
+        """Finish the files, sync them, and give them their names."""
+        self._commit(lambda written: None)
+
+    def _commit(self, inspect: Callable[[str | None], None]) -> None:
+        if not self._open or self._process != os.getpid():
+            return
+        self._open = False
+        try:
+            failed = self._writer.output.failed
+            self._writer.close()
+            if failed:
+                raise OSError(f"{self._writer.output.name}: not finished, since a write failed")
+            for file in self._files:
+                file.sync()
+            inspect(self._files[0].written)
+            # An old scp must never point into the new archive, even if we are killed here.
+            for scp in [] if self._append else self._files[1:]:
+                scp.withdraw_old()
+            for file in self._files:
+                file.publish()
+        finally:
+            self._discard()
+
+    def _abort(self) -> None:
+        if self._open and self._process == os.getpid():
+            self._open = False
+            try:
+                with contextlib.suppress(OSError):
+                    self._writer.close(complete=False)
+            finally:
+                self._discard()
+
+    def _discard(self) -> None:
+        for file in self._files:
+            with contextlib.suppress(OSError):
+                file.output.close()
+            file.discard()
+
+    def __enter__(self) -> Creation:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is None:
+            self.close()
+        else:
+            self._abort()
+
+    def __del__(self) -> None:
+        if self._open and self._process == os.getpid():
+            self._abort()
+            name = self._writer.output.name
+            warnings.warn(f"{name} was never closed, so its new records are gone", stacklevel=1)
+
+
+def create(
+    path: Target,
+    *,
+    scp: Target | None = None,
+    max_error: float | None = None,
+    level: int | None = None,
+    threads: int | None = None,
+    append: bool = False,
+    format: str | None = None,
+    kind: str | None = None,
+    text: bool = False,
+    compression_method: int | None = None,
+    write_function: str | None = None,
+    **format_options: Any,
+) -> Creation:
+    """Start a table in the format that the suffix names, or `format`. Use it in a `with` block.
+
+    The file and its `scp` appear only once complete. `max_error` lets a block archive round
+    floats by at most that much, and `level` is LZ4HC's, from 1 to 12.
+    """
+    if isinstance(path, str) and is_specifier(path):
+        ark, listing, switches = parse_specifier(path)
+        if ark is None or (listing and scp):
+            raise ValueError(f"{path!r} must name an archive, and its scp may be named only once")
+        path, scp, text = ark, listing or scp, text or "t" in switches
+    encoder = Encoder(
+        text=text, kind=kind, compression_method=compression_method, write_function=write_function
+    )
+    chosen = format_for_writing(path, append, format)
+    options = {"max_error": max_error, "level": level, **format_options}
+    options = {name: value for name, value in options.items() if value is not None}
+    refused = sorted(set(options) - set(chosen.write_options))
+    if not chosen.native and (text or compression_method or write_function):
+        refused.append("text, compression_method or write_function")
+    if refused:
+        raise ValueError(f"the {chosen.name} format does not take {refused[0]}")
+    if scp is not None:
+        check_listable(path)
+        if is_regular(scp) and os.path.realpath(str(scp)) == os.path.realpath(str(path)):
+            raise ValueError(f"{path} cannot be both the archive and its scp")
+    if append and chosen is ARK and os.path.isfile(str(path)):
+        reader = open_reader(open_file(str(path)), ReadOptions(kind))
+        with reader.source:
+            reader.check_finished()
+    return Creation(
+        chosen, path, scp, encoder, options | {"threads": thread_count(threads)}, append
+    )

@@ -1,0 +1,65 @@
+"""Checks a converted file against its sources, allowing only the loss that was asked for."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .._core import Stored
+from .._encoding import Encoder
+from .._errors import FormatError
+from .._inputs import open_file
+from .._options import ReadOptions, decoded
+from ..formats.base import Bundle, Format, Record
+from . import common
+
+
+def _same(wanted: Any, found: Any, max_error: float, text: bool) -> bool:
+    both_stored = isinstance(wanted, Stored) and isinstance(found, Stored)
+    if both_stored and bytes(wanted.data) == bytes(found.data):
+        return True
+    wanted, found = decoded(wanted), decoded(found)
+    if isinstance(wanted, tuple) and isinstance(found, tuple):
+        return wanted[0] == found[0] and _same(wanted[1], found[1], 0, False)
+    if not isinstance(wanted, np.ndarray) or not isinstance(found, np.ndarray):
+        return repr(wanted) == repr(found)
+    if text:  # which keeps neither the precision, nor a NaN's bits, nor an empty shape
+        empty = wanted.size == found.size == 0
+        return empty or np.array_equal(wanted, found.astype(wanted.dtype), equal_nan=True)
+    if wanted.shape != found.shape:
+        return False
+    if max_error and wanted.dtype.kind == "f":
+        with np.errstate(all="ignore"):
+            near = np.abs(wanted.astype(np.float64) - found) <= max_error
+        return wanted[~near].tobytes() == found[~near].tobytes()
+    return found.astype(wanted.dtype).tobytes() == wanted.tobytes()
+
+
+def compare(
+    sources: Iterable[Record],
+    path: str,
+    chosen: Format,
+    encoder: Encoder,
+    arguments: argparse.Namespace,
+) -> None:
+    extra = {k: v for k, v in common.format_options(arguments).items() if k in chosen.write_options}
+    kind = None if arguments.kind == "sparse-matrix" else arguments.kind
+    dtype = np.float64 if encoder.text else None
+    options = ReadOptions(kind, dtype=dtype, stored=True, extra=extra)
+    with open_file(path).unpacked() as source:
+        written = chosen.reader(chosen, source, options).records()
+        for (key, wanted), (found_key, found) in itertools.zip_longest(
+            sources, written, fillvalue=(None, None)
+        ):
+            wanted = wanted.value if isinstance(wanted, Bundle) else wanted
+            if key is not None and encoder.compression_method and not encoder.text:
+                parts, stored_kind = encoder.encode(wanted)
+                wanted = Stored(b"".join(parts), stored_kind)
+            named = key == found_key if chosen.keeps_keys else None not in (key, found_key)
+            if not named or not _same(wanted, found, arguments.max_error or 0, encoder.text):
+                reason = "what was written differs from the source"
+                raise FormatError(reason, arguments.target, key or found_key)

@@ -1,0 +1,45 @@
+"""Write an scp, and perhaps utt2num_frames, for existing archives."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+
+from .._encoding import encode_key
+from .._errors import FormatError
+from .._members import members_of
+from .._table import list_records
+from . import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("archives", nargs="+", metavar="ARCHIVE", help="the scp names each as it is given here")
+    add("-o", "--scp", default="-", metavar="FILE", help="default: standard output")
+    add("--utt2num-frames", metavar="FILE", help="also write each record's number of rows")
+    add("--force", action="store_true", help="overwrite existing outputs")
+    common.add_reading_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    options, root = common.reading(arguments)
+    members = members_of(arguments.archives)
+    targets = [arguments.scp, arguments.utt2num_frames]
+    common.check_targets(targets, [member.target for member in members], arguments.force)
+    with contextlib.ExitStack() as stack:
+        scp, counts = (t and stack.enter_context(common.staged_lines(t)) for t in targets)
+        for member in members:
+            reader = common.reader_for_archive(member, options)
+            with reader.source as source:
+                if source.path is None or source.live:
+                    raise common.UsageError(f"an scp cannot point into {source.name}")
+                for key, address in common.with_progress(reader.entries()):
+                    try:
+                        encode_key(key)
+                    except FormatError as error:
+                        raise error.locate(source.path, key, address) from None
+                    scp.write(f"{key} {source.path}:{address}\n")
+        if counts:
+            with list_records(members, options, root) as table:
+                lengths = table.lengths().tolist()
+                counts.writelines(f"{key} {n}\n" for key, n in zip(table, lengths, strict=True))

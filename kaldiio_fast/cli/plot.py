@@ -1,0 +1,52 @@
+"""Draw one record: a matrix as a picture over time, a vector or audio as a line."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+
+import numpy as np
+
+from .._errors import FormatError, import_extra
+from .._members import members_of
+from .._table import open_table
+from . import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SRC", help="an scp, archive or rspecifier")
+    add("key", metavar="KEY")
+    add("-o", "--output", required=True, metavar="PICTURE", help="a .png, .pdf or .svg file")
+    add("--force", action="store_true", help="overwrite an existing picture")
+    common.add_reading_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    inputs = [member.target for member in members_of(arguments.source)]
+    common.check_targets([arguments.output], inputs, arguments.force)
+    figure = import_extra("matplotlib.figure", "Plotting").Figure((10, 3.6), layout="constrained")
+    with open_table(arguments.source, *common.reading(arguments)) as table:
+        if arguments.key not in table:
+            raise FormatError("there is no such key", arguments.source, arguments.key)
+        value = table[arguments.key]
+    rate, array = value if isinstance(value, tuple) else (None, value)
+    if not isinstance(array, np.ndarray) or array.ndim not in (1, 2) or not array.size:
+        raise FormatError(
+            "only a matrix, vector or audio with values can be drawn", key=arguments.key
+        )
+    axes = figure.subplots()
+    axes.set_title(f"{arguments.key} ({' x '.join(map(str, array.shape))})", parse_math=False)
+    if rate or array.ndim == 1:
+        axes.plot(np.arange(len(array)) / (rate or 1), array, linewidth=0.7)
+        axes.set(xlabel="seconds" if rate else "index", ylabel="value")
+    else:
+        figure.colorbar(
+            axes.imshow(array.T, origin="lower", aspect="auto", interpolation="nearest")
+        )
+        axes.set(xlabel="frame", ylabel="dimension")
+    picture = io.BytesIO()
+    figure.savefig(picture, format=os.path.splitext(arguments.output)[1][1:] or "png")
+    with common.staged_output(arguments.output) as output:
+        output.write([picture.getvalue()])

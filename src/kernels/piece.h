@@ -1,0 +1,45 @@
+/* A piece: the unit of a block archive that is checked and decoded at once. */
+#ifndef KF_PIECE_H
+#define KF_PIECE_H
+
+#include "cpu.h"
+
+enum { KF_MAX_PIECE = 1 << 20, KF_MAX_PLANES = 64, KF_PIECE_HEAD = 6 };
+
+/* The scratch memory that either direction needs for a piece of `size` decoded bytes. */
+KF_INLINE size_t kf_piece_work(size_t size) { return 8 * size + 65536; }
+
+/* `size` is a multiple of `width`. Returns NULL, or what is wrong with the piece. */
+const char *kf_piece_decode(const uint8_t *piece, size_t stored, int width, uint8_t *out,
+                            size_t size, uint8_t *work);
+
+typedef struct {
+    const uint8_t *data;
+    size_t size;    /* without its trailing zeros */
+    int worth_lz4;
+} kf_plane;
+
+typedef struct {
+    const uint8_t *head;
+    size_t head_size, plane_count;
+    kf_plane planes[KF_MAX_PLANES];
+} kf_piece_plan;
+
+/* Picks a predictor by trying each on a sample, and lays the planes out in `work` for the caller
+ * to compress. A `max_error` above 0 lets floats be quantised. */
+void kf_piece_plan_for(const uint8_t *words, size_t size, int width, size_t stride, int floats,
+                       double max_error, uint8_t *work, kf_piece_plan *plan);
+
+/* An unsigned LEB128 number below 2^56. Returns 0 if it is cut short or longer. */
+KF_INLINE int kf_take_varint(const uint8_t **at, const uint8_t *end, uint64_t *value)
+{
+    *value = 0;
+    for (int shift = 0; *at < end && shift < 56; shift += 7) {
+        *value |= (uint64_t)(**at & 127) << shift;
+        if (*(*at)++ < 128)
+            return 1;
+    }
+    return 0;
+}
+
+#endif

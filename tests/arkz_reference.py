@@ -1,0 +1,125 @@
+"""A reader written from docs/arkz-format.md alone, with nothing from kaldiio_fast."""
+
+import io
+import struct
+
+import lz4.block
+
+
+def _crc_entry(crc):
+    for _ in range(8):
+        crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    return crc
+
+
+CRC_TABLE = [_crc_entry(byte) for byte in range(256)]
+
+
+def crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc = crc >> 8 ^ CRC_TABLE[(crc ^ byte) & 255]
+    return crc ^ 0xFFFFFFFF
+
+
+def take(stream, layout):
+    return struct.unpack("<" + layout, stream.read(struct.calcsize("<" + layout)))
+
+
+def varint(stream):
+    byte = stream.read(1)[0]
+    return byte if byte < 128 else byte - 128 + 128 * varint(stream)
+
+
+def sections(data):
+    """Yield (offset, tag, table, payload). A signature comes as a section with no table."""
+    stream = io.BytesIO(data)
+    while (offset := stream.tell()) < len(data):
+        if data.startswith(b"\x89ARKZ\r\n\x1a", offset):
+            yield offset, stream.read(8), b"", b""
+            continue
+        tag, table_size, payload_size, table_crc, head_crc = take(stream, "4sIQII")
+        table = stream.read(table_size)
+        assert (crc32c(data[offset : offset + 20]), crc32c(table)) == (head_crc, table_crc)
+        yield offset, tag, table, stream.read(payload_size)
+
+
+def plane(stream, size):
+    tag = varint(stream)
+    data = stream.read(tag >> 1)
+    return (lz4.block.decompress(data, size) if tag & 1 else data).ljust(size, b"\0")
+
+
+def decode_piece(piece, width, count):
+    stream, bits = io.BytesIO(piece), 8 * width
+    mask, real = (1 << bits) - 1, "f" if width == 4 else "d"
+    predictor, split, stride = take(stream, "BBI")
+    bases = take(stream, f"{stride}H") if predictor == 3 else None
+    step, listed = take(stream, "dI") if predictor == 4 else (0, 0)
+    exact = dict(take(stream, f"I{width}s") for _ in range(listed))
+    words = [0] * count
+    for lane in range(width):
+        for bit in range(8 if split >> lane & 1 else 1):
+            data = plane(stream, (count + 7) // 8 if split >> lane & 1 else count)
+            for i in range(count):
+                found = data[i // 8] >> i % 8 & 1 if split >> lane & 1 else data[i]
+                words[i] |= found << 8 * lane + bit
+    if predictor in (1, 2, 4):
+        for i, zigzag in enumerate(words):
+            above = words[i - stride] if i >= stride else 0
+            words[i] = above + (zigzag >> 1 ^ -(zigzag & 1)) & mask
+    if predictor == 2:
+        words = [word ^ (mask >> 1) * (word >> bits - 1) for word in words]
+    if predictor == 3:
+        shift = 24 if width == 4 else 53
+        for i, word in enumerate(words):
+            turned = (word + (bases[i % stride] << shift) ^ mask << shift) & mask
+            words[i] = turned >> 1 | (turned & 1) << bits - 1
+    values = [word.to_bytes(width, "little") for word in words]
+    if predictor == 4:
+        levels = (int.from_bytes(value, "little", signed=True) for value in values)
+        values = [exact.get(i) or struct.pack(real, n * step) for i, n in enumerate(levels)]
+    return b"".join(values)
+
+
+def block_records(table, payload):
+    """Yield (key, kind, the object's bytes as an ark holds them)."""
+    table, payload = io.BytesIO(table), io.BytesIO(payload)
+    width, count, piece_size, piece_count = take(table, "BHII")
+    pieces, slots, bodies = [take(table, "II") for _ in range(piece_count)], [], io.BytesIO()
+    for _ in range(count):
+        kind, layout = take(table, "BB")
+        key_size, head_size, body_size = varint(table), varint(table), varint(table)
+        slots.append((table.read(key_size), kind, layout, table.read(head_size), body_size))
+    for size, crc in pieces:
+        piece, left = payload.read(size), sum(slot[4] for slot in slots) - bodies.tell()
+        assert crc32c(piece) == crc
+        bodies.write(decode_piece(piece, width, min(piece_size, left) // width))
+    bodies.seek(0)
+    for key, kind, layout, head, size in slots:
+        body = bodies.read(size)
+        if layout == 1:
+            (cols,) = struct.unpack_from("<i", head, 17)
+            body = b"".join(body[col::cols] for col in range(cols))
+        if layout == 2:
+            body = b"".join(b"\4" + body[i : i + 4] for i in range(0, size, 4))
+        yield key, kind, head + body
+
+
+def as_ark(data):
+    blocks = (block_records(*rest) for _, tag, *rest in sections(data) if tag == b"KZB1")
+    return b"".join(key + b" " + stored for block in blocks for key, _, stored in block)
+
+
+def index(data):
+    """Yield (key, address, kind, type, shape)."""
+    for offset, tag, table, _ in sections(data):
+        if len(tag) == 8:
+            segment = offset
+        if tag == b"KZI1":
+            count, size = struct.unpack_from("<II", table)
+            plain, address = io.BytesIO(lz4.block.decompress(table[8:], size)), segment * 256
+            columns = [take(plain, f"{count}{code}") for code in "qqqBcB"]
+            for *row, key in zip(*columns, plain.read().split(b"\n"), strict=True):
+                address += row[0]
+                yield key.decode(), address, row[3], row[4], tuple(row[1:3][: row[5]])

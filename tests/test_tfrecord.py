@@ -1,0 +1,106 @@
+"""TFRecord, with real TensorFlow on the other side."""
+
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import assert_same, need, read_until_error, write_table
+
+import kaldiio_fast as kf
+
+
+@pytest.fixture(scope="module")
+def tf():
+    return need("tensorflow")
+
+
+def write_examples(tf, path, examples, compression=""):
+    def feature(value):
+        if isinstance(value, bytes):
+            return tf.train.Feature(bytes_list={"value": [value]})
+        return tf.train.Feature(float_list={"value": value.ravel()})
+
+    with tf.io.TFRecordWriter(path, compression) as writer:
+        for example in examples:
+            features = {"feature": {name: feature(value) for name, value in example.items()}}
+            writer.write(tf.train.Example(features=features).SerializeToString())
+
+
+@pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
+@pytest.mark.parametrize("name", ["dev.tfrecords-00000-of-00001", "no-suffix"])
+@pytest.mark.parametrize("as_bytes", [False, True])
+def test_we_read_lingvos_files(tf, speech, compression, name, as_bytes):
+    frames = {key: matrix.tobytes() if as_bytes else matrix for key, matrix in speech.items()}
+    examples = [{"uttid": key.encode(), "frames": value} for key, value in frames.items()]
+    write_examples(tf, name, examples, compression)
+    assert_same(dict(kf.prefetch(name, dim=80)), speech)
+    assert_same(dict(kf.prefetch(f"cat {name} |", dim=80)), speech)
+    assert_same(kf.open(name, dim=80).read("austen-0890", slice(5, 9)), speech["austen-0890"][5:9])
+    for dim, complaint in [(None, "--dim"), (77, "do not make frames")]:
+        assert complaint in str(read_until_error(kf.prefetch(name, dim=dim))[1])
+
+
+@pytest.mark.parametrize(("suffix", "compression"), [("", ""), (".gz", "GZIP"), (".zlib", "ZLIB")])
+def test_tensorflow_reads_ours(tf, speech, cli, suffix, compression):
+    kf.save_ark("a.ark", speech)
+    Path("text").write_text("".join(f"{key} café {key}\n" for key in reversed(speech)))
+    cli("convert", "a.ark", "a.tfrecord" + suffix, "--transcripts", "text", "--verify")
+    layout = {
+        "uttid": tf.io.FixedLenFeature([], tf.string),
+        "transcript": tf.io.FixedLenFeature([], tf.string),
+        "frames": tf.io.FixedLenSequenceFeature([80], tf.float32, allow_missing=True),
+        "frames_shape": tf.io.FixedLenFeature([2], tf.int64),
+    }
+    dataset = tf.data.TFRecordDataset("a.tfrecord" + suffix, compression)
+    for record, (key, matrix) in zip(dataset, speech.items(), strict=True):
+        found = {k: v.numpy() for k, v in tf.io.parse_single_example(record, layout).items()}
+        assert (found["uttid"].decode(), found["transcript"].decode()) == (key, f"café {key}")
+        assert tuple(found["frames_shape"]) == matrix.shape
+        assert found["frames"].tobytes() == matrix.tobytes()
+
+
+def test_names_transcripts_and_what_is_left_behind(tf, cli):
+    frames = np.ones((2, 3), np.float32)
+    example = {"id": b"u", "x": frames, "transcript": b"a  b", "speaker": b"s"}
+    write_examples(tf, "a.tfrecord", [example])
+    assert "--key-feature" in cli("convert", "a.tfrecord", "b.ark", status=1)[1]
+    options = "--dim", 3, "--key-feature", "id", "--frames-feature", "x"
+    warned = cli("convert", "a.tfrecord", "b.ark", *options)[1]
+    assert "'speaker'" in warned and "--transcripts" in warned
+    cli("convert", "a.tfrecord", "c.tfrecord", *options)
+    cli("convert", "c.tfrecord", "d.arkz", "--transcripts", "text", *options)
+    assert Path("text").read_text() == "u a b \n"
+    assert_same(kf.open("d.arkz"), {"u": frames})
+
+
+def test_shapes_types_and_transcripts_survive():
+    records = {
+        "m": np.zeros((0, 4), np.float32),
+        "v": np.float32([np.nan]),
+        "i": np.int32([-1, 300]),
+    }
+    write_table("a.tfrecord", {key: (value, "said") for key, value in records.items()}, scp="a.scp")
+    assert_same(dict(kf.load_ark("a.tfrecord")), records)
+    assert_same(kf.load_scp("a.scp"), records)
+    assert list(kf.open("a.tfrecord", transcripts=True).values()) == ["said"] * 3
+    with pytest.raises(kf.FormatError, match="--dtype"):
+        write_table("b.tfrecord", {"d": np.float64([0.1])})
+
+
+def test_damage_is_noticed():
+    data = Path(write_table("a.tfrecord", {"k": np.float32([1, 2])})).read_bytes()
+    for at in range(1, len(data)):
+        for damaged in (data[:at], data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :]):
+            Path("a.tfrecord").write_bytes(data + damaged)
+            good, error = read_until_error(kf.load_ark("a.tfrecord"))
+            assert (len(good), error.path, error.offset) == (1, "a.tfrecord", len(data))
+
+
+def test_a_first_record_whose_length_looks_like_gzip():
+    frames = np.ones(139_950, np.float32)
+    for size in range(1, 99):
+        data = Path(write_table("a.tfrecord", {"k" * size: frames})).read_bytes()
+        if data.startswith(struct.pack("<Q", 0x088B1F)):
+            return assert_same(kf.open("a.tfrecord"), {"k" * size: frames})
+    pytest.fail("no key gave that length")
