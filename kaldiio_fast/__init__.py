@@ -18,6 +18,8 @@ _MODULES = {
         *("load_ark", "load_mat", "load_scp", "load_scp_sequential", "load_wav_scp"),
         *("save_ark", "save_mat"),
     ],
+    "loaders.batches": ["Batch", "BatchLoader"],
+    "loaders.frames": ["FrameLoader"],
     "compat.utils": ["open_like_kaldi", "parse_specifier"],
 }
 _SUBMODULES = ["highlevel", "matio", "utils", "wavio"]
@@ -44,6 +46,8 @@ if _typing.TYPE_CHECKING:
         save_mat,
     )
     from .compat.utils import open_like_kaldi, parse_specifier
+    from .loaders.batches import Batch, BatchLoader
+    from .loaders.frames import FrameLoader
 else:
 
     def __getattr__(name: str) -> object:
@@ -60,8 +64,11 @@ else:
 
 # `open` is left out, so that a star import does not hide the built-in.
 __all__ = [
+    "Batch",
+    "BatchLoader",
     "CommandError",
     "FormatError",
+    "FrameLoader",
     "ReadHelper",
     "Table",
     "WriteHelper",

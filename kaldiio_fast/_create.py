@@ -67,6 +67,7 @@ class Creation:
                 raise OSError(f"{self._writer.output.name}: not finished, since a write failed")
             for file in self._files:
                 file.sync()
+                file.check_unclaimed()
             inspect(self._files[0].written)
             # An old scp must never point into the new archive, even if we are killed here.
             for scp in [] if self._append else self._files[1:]:

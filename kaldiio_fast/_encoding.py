@@ -71,10 +71,12 @@ class Encoder:
         """Return the object's bytes in parts, and the kind needed to read them, if any."""
         kind = self.kind
         if isinstance(value, _core.Stored):
-            lead = bytes(value.data[:4])
-            if not self._changes(lead, value.kind):
-                return [value.data], value.kind
-            kind = value.kind or ("sparse-matrix" if lead == b"\0BSM" and self.text else None)
+            if not self._changes(value):
+                return [value.data], value.needed_kind
+            stays_sparse = value.kind == "sparse-matrix" and (
+                self.text or not self.compression_method
+            )
+            kind = value.kind if stays_sparse else value.needed_kind
             value = decoded(value)
         if self.write_function is not None:
             return self._extended(value, self.write_function.lower()), None
@@ -84,11 +86,13 @@ class Encoder:
             return encode_wav(value), None
         return self._array(value, kind), None
 
-    def _changes(self, lead: bytes, kind: str | None) -> bool:
-        """Whether a stored record that starts with `lead` must be written anew."""
-        if not lead.startswith(b"\0B"):
-            return kind is not None  # its line may lack an end
-        return self.text or (self.compression_method is not None and lead.endswith(b"M"))
+    def _changes(self, stored: _core.Stored) -> bool:
+        """Whether a stored record must be written anew."""
+        if stored.kind in ("wave", "AUDIO", "NPY", "PKL"):
+            return False
+        if self.text or stored.data[:2] != b"\0B":  # a line of text may lack its end
+            return True
+        return self.compression_method is not None and stored.kind.endswith("matrix")
 
     def _extended(self, value: Any, function: str) -> list[Any]:
         if function == "pickle":

@@ -27,6 +27,7 @@ class Input(Source):
     path: str | None = None
     _release: Callable[[], object] | None = None
     _command: Command | None = None
+    _inner: Input | None = None
     _taken_over: Any = None
 
     def reached_end(self) -> None:
@@ -37,8 +38,8 @@ class Input(Source):
         super().cancel()
         if self._command:
             self._command.interrupt()
-        if isinstance(inner := getattr(self._release, "__self__", None), Input):
-            inner.cancel()
+        if self._inner:
+            self._inner.cancel()
 
     def close(self) -> None:
         if self.busy:  # another thread is reading, so the rest is left to __del__
@@ -60,7 +61,7 @@ class Input(Source):
     def wrap(self, origin: Any) -> Input:
         """Return an input that reads `origin`, stands for this one, and closes it."""
         outer = Input(origin, self.name)
-        outer.path, outer._release = self.path, self.close
+        outer.path, outer._inner, outer._release = self.path, self, self.close
         return outer
 
     def unpacked(self) -> Input:
@@ -82,8 +83,8 @@ class Input(Source):
         if self._command:
             while self.read_some(1 << 16):
                 pass
-        elif isinstance(inner := getattr(self._release, "__self__", None), Input):
-            inner.drain()
+        elif self._inner:
+            self._inner.drain()
 
 
 def open_descriptor(fd: int, path: str) -> Input:

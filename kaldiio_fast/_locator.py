@@ -9,6 +9,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ._core import Catalog, Part, split_location
 from ._errors import CommandError, FormatError, place_name
 from ._inputs import (
@@ -27,6 +30,7 @@ from .formats import open_reader
 from .formats.base import WHOLE_FILE, Reader
 
 _MAX_PYTHON_READERS = 16
+_OUTLINES_AT_ONCE = 4096  # between two looks for Ctrl-C
 
 
 def open_place(path: str, address: int, root: str | None = None) -> Input:
@@ -98,6 +102,14 @@ class Locator(Catalog):
             "and root= names another folder",
             error.filename,
         )
+
+    def _native_outlines(self, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Return a row for each record as `_outline_into` writes it, from its header alone."""
+        outlines = np.empty((len(positions), 3), np.int64)
+        for first in range(0, len(positions), _OUTLINES_AT_ONCE):
+            run = slice(first, first + _OUTLINES_AT_ONCE)
+            self._outline_into(positions[run], outlines[run])
+        return outlines
 
     def _read_unlisted(self, key: Any) -> Any:
         raise KeyError(key)

@@ -32,7 +32,7 @@ class Member(NamedTuple):
         """`source` is this member, opened and unpacked."""
         if self.is_script is not None:
             return self.is_script
-        if format_of(source) is not ARK:
+        if format_of(source, options) is not ARK or options.extra.get("format"):
             return False
         words = bare_name(source.path or "").split(".")[1:]
         if "scp" in words or "ark" in words:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ._audio import decode_sound_file
 from ._core import Options, Source, Stored
-from ._errors import FormatError
+from ._errors import FormatError, place_name
 from ._npy import read_array, read_npy_header
 
 
@@ -43,6 +44,7 @@ class ReadOptions(Options):
         super().__init__(kind, is_big_endian(endian), float_type, stored)
         self.allow_pickle, self.stored = allow_pickle, stored
         self.extra = extra or {}
+        self._noted: set[str] = set()
         self._arguments = (kind, endian, dtype, allow_pickle, stored, extra)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,6 +55,20 @@ class ReadOptions(Options):
         if self.dtype is not None and isinstance(array, np.ndarray) and array.dtype.kind == "f":
             return array.astype(self.dtype, copy=False)
         return array
+
+    def note_parsed_text(self, array: NDArray[Any], bracketed: bool, name: str, key: str) -> None:
+        """Text does not say what its numbers are, so a copy says once what it took them for."""
+        if array.dtype.kind == "i" and bracketed and self.kind is None:
+            note = (
+                "taking whole numbers in brackets as integers; --kind vector takes them as floats"
+            )
+        elif array.dtype.kind == "f" and self.dtype is None:
+            note = "taking text as float32, about 7 digits; --dtype float64 keeps more"
+        else:
+            return
+        if note not in self._noted:
+            self._noted.add(note)
+            warnings.warn(f"{place_name(name, key, None, None)}: {note}", stacklevel=1)
 
     def require_pickle_allowed(self) -> None:
         if not self.allow_pickle and os.environ.get("KALDIIO_FAST_ALLOW_PICKLE") != "1":
@@ -84,5 +100,5 @@ def decoded(value: Any, allow_pickle: bool = False) -> Any:
     """Return the value that a stored record holds. Other values pass through."""
     if not isinstance(value, Stored):
         return value
-    options = ReadOptions(value.kind, allow_pickle=allow_pickle)
-    return Source(value.data, None).read_object(-1, None, options)
+    options = ReadOptions(value.needed_kind, allow_pickle=allow_pickle)
+    return Source(value.data, None).read_object(0, None, options)

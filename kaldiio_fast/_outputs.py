@@ -6,10 +6,12 @@ import io
 import os
 import re
 import sys
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
 from ._commands import command_in, write_to_command
+from ._decompress import decompressor_for
 from ._inputs import Target, binary_side, open_file, stream_name
 
 _BUFFER = 1 << 16
@@ -44,12 +46,30 @@ class _Compressing(io.BufferedIOBase):
             self._stream.write(codec.flush())
 
 
+_owned_streams: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _disown_after_fork() -> None:
+    """A child would flush our buffers a second time, and keep a command from seeing its end."""
+    for stream in _owned_streams:
+        if not stream.closed:
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno(), inheritable=False)
+    _owned_streams.clear()
+
+
+os.register_at_fork(after_in_child=_disown_after_fork)
+
+
 class Output:
     """A binary stream that knows its position, even where it cannot seek."""
 
     def __init__(self, stream: Any, name: str, *, owned: bool, path: str | None = None) -> None:
         self.stream, self.name, self.path = stream, name, path
         self._base = stream
+        self._process = os.getpid()
+        if owned:
+            _owned_streams.add(stream)
         self._owned = [stream] if owned else []
         self.seekable = bool(getattr(stream, "seekable", bool)())
         self.position: int = stream.tell() if self.seekable else 0
@@ -58,24 +78,43 @@ class Output:
 
     def write(self, parts: Iterable[Any]) -> None:
         """Each part is bytes, or a flat view of bytes."""
+        self.check_process()
         self.failed = True
         for part in parts:
             rest = part
             # An unbuffered stream may take less than it is given.
             while (taken := self.stream.write(rest)) is not None and taken < len(rest):
                 rest = memoryview(rest)[taken:]
+            if taken is None and isinstance(self.stream, io.RawIOBase):
+                raise BlockingIOError(f"{self.name} is non-blocking, and took only part")
             self.position += len(part)
         self.failed = False
+
+    def check_process(self) -> None:
+        if self._process != os.getpid():
+            raise RuntimeError(f"{self.name} is being written by the parent process")
 
     def resync(self) -> None:
         """Learn the position anew, for a stream that its owner may have written to."""
         if self.seekable:
             self.position = self.stream.tell()
 
+    def earlier_tail(self, count: int) -> bytes:
+        """Return the last bytes of what the file held before."""
+        if not (self.position and self.path):
+            return b""
+        with open_file(self.path).unpacked() as earlier:
+            earlier.seek(max(self.position - count, 0))
+            return earlier.peek(count)
+
     def compress(self, how: str | None = None) -> None:
         """From here on, write gzip, bz2 or zlib: by default, whichever the name's suffix says."""
         suffix = re.search(r"\.(gz|bz2|zlib)(-\d+-of-\d+)?$", self.name)
         how = how or (suffix[1] if suffix else None)
+        if self.position and self.path and not self._compressed:  # go on as the file began
+            with open_file(self.path) as earlier:
+                packed = decompressor_for(earlier, self.name)
+                how = {b"B": "bz2", b"x": "zlib"}.get(earlier.peek(1), "gz") if packed else None
         if how is None or self._compressed:
             return
         self.stream, self._compressed = _Compressing(self.stream, how), True
@@ -131,11 +170,8 @@ class LineOutput:
             self.stream = io.TextIOWrapper(
                 output.stream, "utf-8", "surrogateescape", "\n", write_through=True
             )
-        if output.position and output.path and output.seekable:
-            with open(output.path, "rb") as earlier:
-                earlier.seek(-1, os.SEEK_END)
-                if earlier.read(1) != b"\n":
-                    self.stream.write("\n")
+        if output.earlier_tail(1) not in (b"", b"\n"):
+            self.stream.write("\n")
 
     def close(self) -> None:
         try:

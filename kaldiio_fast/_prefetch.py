@@ -19,7 +19,7 @@ from ._locator import Locator
 from ._members import Member, Sources, members_of
 from ._options import ReadOptions
 from ._sequential import UNREADABLE, read_script, warn_ended, warn_skipped
-from ._table import absolute_root, open_table
+from ._table import Table, absolute_root, open_table
 from ._workers import Workers, thread_count
 from .formats import open_reader, read_options
 from .formats.base import Record
@@ -73,6 +73,9 @@ class Prefetching:
             return self._start(IndexPrefetcher(table, None, self._max_bytes))
         keys = list(keys)
         positions = table._find_all(keys)
+        for number in np.flatnonzero(positions < 0).tolist() if isinstance(table, Table) else ():
+            with contextlib.suppress(LookupError):  # it may be a position
+                positions[number] = table._position(keys[number])
         found = int(np.argmin(np.append(positions, -1) >= 0))
         missing = KeyError(keys[found]) if found < len(keys) else None
         return self._start(IndexPrefetcher(table, positions[:found], self._max_bytes), then=missing)

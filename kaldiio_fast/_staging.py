@@ -26,6 +26,26 @@ def is_regular(target: Target) -> bool:
     return os.path.isfile(str(target)) or not os.path.exists(str(target))
 
 
+def _lock(path: str) -> int:
+    """Return a descriptor that keeps other appenders away until `_unlock`."""
+    fd = os.open(path, os.O_WRONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError as error:
+        os.close(fd)
+        raise OSError(error.errno, "another writer is appending to it", path) from None
+    except OSError:
+        pass  # this file system has no locks
+    return fd
+
+
+def _unlock(fd: int | None) -> None:
+    if fd is not None:
+        with contextlib.suppress(OSError):
+            fcntl.flock(fd, fcntl.LOCK_UN)  # closing is not enough while a forked child lives
+        os.close(fd)
+
+
 class Staged:
     """A target that can only be written directly. `written` is the file to read back, if any."""
 
@@ -36,7 +56,10 @@ class Staged:
         """Called once the output is closed."""
 
     def withdraw_old(self) -> None:
-        """Remove what is about to be replaced."""
+        """Move aside what is about to be replaced. `discard` brings it back."""
+
+    def check_unclaimed(self) -> None:
+        """Raise if publishing would wipe out what another appender has written meanwhile."""
 
     def publish(self) -> None:
         """Called once every file is synced."""
@@ -57,6 +80,8 @@ class _Replacement(Staged):
         self._final = os.path.realpath(path)
         folder, name = os.path.split(self._final)
         self.written = os.path.join(folder, f".partial-{os.urandom(4).hex()}-{name[-200:]}")
+        self._adding, self._withdrawn = keep_contents, False
+        self._lock: int | None = None
         try:
             stream = open(self.written, "xb", 1 << 16)  # noqa: SIM115
         except OSError as error:
@@ -65,6 +90,7 @@ class _Replacement(Staged):
             if os.path.exists(self._final):
                 shutil.copymode(self._final, self.written)
                 if keep_contents:
+                    self._lock = _lock(self._final)
                     with open(self._final, "rb") as old:
                         shutil.copyfileobj(old, stream)
                     stream.flush()
@@ -81,16 +107,30 @@ class _Replacement(Staged):
 
     def withdraw_old(self) -> None:
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._final)
+            os.rename(self._final, self.written + ".old")
+            self._withdrawn = True
+
+    def check_unclaimed(self) -> None:
+        if not self._adding or not os.path.exists(self._final):
+            return
+        if self._lock is None or not os.path.samestat(os.fstat(self._lock), os.stat(self._final)):
+            raise FileExistsError(f"{self._final}: another writer has written it meanwhile")
 
     def publish(self) -> None:
         os.replace(self.written, self._final)
+        if self._withdrawn:
+            self._withdrawn = False
+            os.unlink(self.written + ".old")
         with contextlib.suppress(OSError):  # not every file system can sync a folder
             _sync(os.path.dirname(self._final))
 
     def discard(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self.written)
+        if self._withdrawn:
+            os.rename(self.written + ".old", self._final)
+        _unlock(self._lock)
+        self._lock, self._withdrawn = None, False
 
 
 class _Addition(Staged):
@@ -98,26 +138,19 @@ class _Addition(Staged):
 
     def __init__(self, path: str) -> None:
         self.written = os.path.abspath(path)
-        self._lock: int | None = os.open(path, os.O_WRONLY)
+        self._lock: int | None = _lock(path)
         try:
-            try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
-                raise OSError(error.errno, "another writer is appending to it", path) from None
-            except OSError:
-                pass  # this file system has no locks
             self._size = os.path.getsize(path)
             self.output = open_output(path, append=True)
         except BaseException:
-            os.close(self._lock)
+            _unlock(self._lock)
             raise
 
     def sync(self) -> None:
         _sync(self.written)
 
     def publish(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
+        _unlock(self._lock)
         self._lock = None
 
     def discard(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,6 @@ from ._options import ReadOptions
 from ._sequential import UNREADABLE, warn_ended, warn_skipped
 from ._workers import Workers, thread_count
 from .formats import open_reader, read_options
-from .formats.base import Outline
-
-_OUTLINES_AT_ONCE = 4096  # between two looks for Ctrl-C
 
 
 class Table(Locator, Mapping[str, Any]):
@@ -107,23 +104,13 @@ class Table(Locator, Mapping[str, Any]):
 
     def lengths(self) -> NDArray[np.int64]:
         """Return each record's number of rows, samples or items, in key order."""
-        lengths = np.empty(len(self), np.int64)
-        for first, outlines in self._outline_runs():
-            lengths[first : first + len(outlines)] = outlines[:, 0]
-            for position in (first + np.flatnonzero(outlines[:, 0] < 0)).tolist():
-                lengths[position] = self._length_of(position, self._outline_at(position))
+        lengths = self._native_outlines(np.arange(len(self)))[:, 0].copy()
+        for position in np.flatnonzero(lengths < 0).tolist():
+            shape = self._outline_at(position)[0]
+            if not shape:
+                raise TypeError(f"the record {self._key_at(position)!r} has no length")
+            lengths[position] = shape[0]
         return lengths
-
-    def _length_of(self, position: int, outline: Outline) -> int:
-        if not outline[0]:
-            raise TypeError(f"the record {self._key_at(position)!r} has no length")
-        return outline[0][0]
-
-    def _outline_runs(self) -> Iterator[tuple[int, NDArray[np.int64]]]:
-        for first in range(0, len(self), _OUTLINES_AT_ONCE):
-            outlines = np.empty((min(_OUTLINES_AT_ONCE, len(self) - first), 3), np.int64)
-            self._native_outlines(first, outlines)
-            yield first, outlines
 
     def _add_member(self, member: Member) -> str:
         """Index one scp or archive, and return its name."""
@@ -161,15 +148,14 @@ class Table(Locator, Mapping[str, Any]):
     def _add_readable(self, source: Input) -> None:
         listed = Table(self._options, self._root)
         listed._load_script(source)
-        for first, outlines in listed._outline_runs():
-            for position, rows in enumerate(outlines[:, 0].tolist(), first):
-                try:
-                    if rows < 0:
-                        listed._outline_at(position)
-                except UNREADABLE as error:
-                    warn_skipped(error)
-                else:
-                    self._add_location(listed._key_at(position), listed._location_at(position))
+        for position, rows in enumerate(listed._native_outlines(np.arange(len(listed)))[:, 0]):
+            try:
+                if rows < 0:
+                    listed._outline_at(position)
+            except UNREADABLE as error:
+                warn_skipped(error)
+            else:
+                self._add_location(listed._key_at(position), listed._location_at(position))
 
 
 def list_records(members: list[Member], options: ReadOptions, root: str) -> Table:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import threading
 from typing import Any
 
 from ._core import split_location
@@ -13,16 +14,14 @@ from ._errors import CommandError, FormatError
 from ._inputs import Target, open_file, open_input, script_of
 from ._options import ReadOptions
 from ._outputs import LineOutput, Output, is_path, open_lines, open_output
-from .formats import ARK, FORMATS, format_named_by, open_reader
+from .formats import ARK, format_called, format_named_by, open_reader
 from .formats.base import Format
 
 
 def format_for_writing(target: Target, append: bool, name: str | None = None) -> Format:
     """When appending, the file's contents decide, and they must not end unfinished."""
-    if name is not None and name not in FORMATS:
-        raise ValueError(f"unknown format {name!r}; the formats are {', '.join(FORMATS)}")
     path = str(target) if is_path(target) else None
-    chosen = FORMATS[name] if name else format_named_by(path)
+    chosen = format_called(name) if name else format_named_by(path)
     if append and path and os.path.isfile(path) and os.path.getsize(path):
         reader = open_reader(open_file(path), ReadOptions())
         with reader.source:
@@ -62,7 +61,7 @@ class TableWriter:
     ) -> None:
         assert chosen.writer
         self.output, self.lines, self.encoder = output, lines, encoder
-        self._process = os.getpid()
+        self._process, self._lock = os.getpid(), threading.Lock()
         listed = functools.partial(_list_record, lines, output.name)
         try:
             self._writer = chosen.writer(output, encoder, options, listed)
@@ -71,15 +70,18 @@ class TableWriter:
             raise
 
     def write(self, key: str, value: Any) -> None:
-        if self.output.failed:
-            raise OSError(f"{self.output.name}: an earlier write failed, so no more can follow")
-        try:
-            self._writer.write(encode_key(key), value)
-        except (FormatError, CommandError) as error:
-            raise error.locate(self.output.name, str(key), self.output.position) from None
+        self.output.check_process()
+        with self._lock:
+            if self.output.failed:
+                raise OSError(f"{self.output.name}: an earlier write failed, so none can follow")
+            try:
+                self._writer.write(encode_key(key), value)
+            except (FormatError, CommandError) as error:
+                raise error.locate(self.output.name, str(key), self.output.position) from None
 
     def flush(self) -> None:
-        self._writer.flush()
+        with self._lock:
+            self._writer.flush()
         self.output.stream.flush()
         if self.lines:
             self.lines.stream.flush()
@@ -110,6 +112,12 @@ def open_writer(ark: Target, scp: Target | None, encoder: Encoder, append: bool)
     chosen = format_for_writing(ark, append)
     if scp is not None:
         check_listable(ark)
+    for target in (ark, scp):  # so that one which cannot be opened leaves the other as it was
+        if scp is not None and is_path(target) and not os.path.exists(str(target)):
+            open(str(target), "ab").close()
+            os.unlink(os.path.realpath(str(target)))
+        elif is_path(target) and os.path.isfile(str(target)):
+            open(str(target), "ab").close()
     with contextlib.ExitStack() as on_failure:
         lines = None if scp is None else open_lines(scp, append=append)
         if lines:

@@ -11,7 +11,8 @@ from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.errno cimport EAGAIN, EINTR, EMFILE, ENFILE, ENOENT, ESPIPE, errno
 from libc.math cimport fabs, isfinite
-from libc.stdint cimport INT32_MAX, int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, int16_t, int32_t, int64_t
+from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strlen, strrchr, strstr
 from posix cimport fcntl, unistd
@@ -22,6 +23,7 @@ from posix.uio cimport iovec, preadv
 from kernels cimport *
 from system cimport *
 
+import math
 import os
 import warnings
 
@@ -57,6 +59,7 @@ include "read/selection.pxi"
 include "read/fill.pxi"
 include "read/values.pxi"
 include "read/source.pxi"
+include "read/rows.pxi"
 
 # Locate: a key to a file and an offset
 include "locate/location.pxi"
@@ -70,6 +73,7 @@ include "locate/catalog.pxi"
 include "work/pool.pxi"
 include "work/crew.pxi"
 include "work/prefetch.pxi"
+include "work/filler.pxi"
 
 include "write/encode.pxi"
 include "write/pieces.pxi"

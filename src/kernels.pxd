@@ -1,4 +1,4 @@
-from libc.stdint cimport int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef extern from "kernels/cpu.h" nogil:
     int kf_vector
@@ -46,6 +46,7 @@ cdef extern from "kernels/numbers.h" nogil:
 
 cdef extern from "kernels/words.h" nogil:
     void kf_swap_words(void* words, size_t count, int width)
+    void kf_copy_swapped(const uint8_t* words, size_t count, uint8_t* out)
     bint kf_unpack_cells(const uint8_t* cells, size_t count, int32_t* out)
     void kf_pack_cells(const uint8_t* values, size_t count, uint8_t* cells)
     void kf_scale_samples(const uint8_t* samples, size_t count, int width, int is_float, int swap,
@@ -78,3 +79,7 @@ cdef extern from "kernels/piece.h" nogil:
     void kf_piece_plan_for(const uint8_t* words, size_t size, int width, size_t stride, int floats,
                            double max_error, uint8_t* work, kf_piece_plan* plan)
     bint kf_take_varint(const uint8_t** at, const uint8_t* end, uint64_t* value)
+
+cdef extern from "kernels/windows.h" nogil:
+    void kf_gather_windows(const uint8_t* frames, size_t row_size, const int64_t* picks,
+                           size_t count, int64_t left, int64_t right, uint8_t* out)

@@ -138,3 +138,10 @@ def test_bad_segments(recording, line):
     with pytest.raises(kf.FormatError, match="line 2, key 'u'") as caught:
         kf.load_scp("wav.scp", segments=io.StringIO(f"ok file 0 1\n{line}\n"))
     assert isinstance(caught.value, RuntimeError)
+
+
+def test_an_empty_wave_read_from_a_pipe_leaves_the_next_record():
+    kf.save_ark("a.ark", {"e": (8000, np.int16([])), "after": np.int32([1])})
+    with kf.open_like_kaldi("cat a.ark |", "rb") as pipe:
+        kf.matio.read_token(pipe)
+        assert len(kf.matio.read_kaldi(pipe)[1]) == 0 and pipe.read() == AFTER

@@ -20,6 +20,7 @@ from helpers import (
     measures_memory,
     open_descriptors,
     run_python,
+    write_table,
 )
 
 import kaldiio_fast as kf
@@ -274,3 +275,25 @@ def test_the_index_is_compact():
         print((resident() - before) // len(table))
     """
     assert 20 < int(run_python(code, NUMPY_MADVISE_HUGEPAGE="0").stdout) <= 64
+
+
+@linux_only
+def test_threads_do_not_start_a_compressed_archive_over(rng):
+    records = matrices(rng, 60, (1500, 2500))
+    kf.save_ark("a.ark.bz2", records, scp="a.scp")
+    before = bytes_read()
+    assert_same(dict(kf.prefetch("a.scp", threads=4)), records)
+    assert bytes_read() - before < 1.5 * os.path.getsize("a.ark.bz2")
+
+
+def test_out_follows_the_tables_dtype(records):
+    table = kf.open("a.scp", dtype=np.float64)
+    out = np.empty(table.shape(0), table.dtype(0))
+    assert table.read(0, out=out) is out
+    assert_same([out, *kf.prefetch(table, [0])], [table[0], ("utt0000", table[0])])
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_a_format_with_no_signature_or_suffix(records, compression):
+    write_table("shard-0", records, scp="b.scp", format="tfrecord", compression=compression)
+    assert_same([kf.open("b.scp"), pickle.loads(pickle.dumps(kf.open("shard-0")))], [records] * 2)

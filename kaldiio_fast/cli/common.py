@@ -17,7 +17,7 @@ from .._specifiers import is_specifier, parse_specifier
 from .._staging import is_regular, stage
 from .._table import absolute_root
 from ..formats import FORMATS, open_reader
-from ..formats.base import Reader
+from ..formats.base import Format, Reader
 
 T = TypeVar("T")
 _KINDS = [kind for kind in KIND_NAMES if kind and kind.islower() and kind != "float-pairs"]
@@ -74,6 +74,19 @@ def reader_for_archive(member: Member, options: ReadOptions) -> Reader:
         source.close()
         raise UsageError(f"{source.name} is an scp; name an archive")
     return open_reader(source, options)
+
+
+def inherited_options(
+    members: Iterable[Member], options: ReadOptions, to: Format
+) -> dict[str, Any]:
+    """A copy of rounded floats must not claim to be exact."""
+    errors = [0.0]
+    for member in members if "inherited_error" in to.write_options else ():
+        if os.path.isfile(str(member.target)):
+            with member.open().unpacked() as source:
+                if not member.holds_script(source, options):
+                    errors.append(open_reader(source, options).recorded_error())
+    return {"inherited_error": max(errors)} if max(errors) else {}
 
 
 def with_progress(items: Iterable[T], total: int | None = None) -> Iterator[T]:

@@ -18,6 +18,12 @@ from ..formats.base import Bundle, Format, Record
 from . import common
 
 
+def _in_float32(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return list(map(_in_float32, value))
+    return float(np.float32(value)) if isinstance(value, float) and abs(value) < 3e38 else value
+
+
 def _same(wanted: Any, found: Any, max_error: float, text: bool) -> bool:
     both_stored = isinstance(wanted, Stored) and isinstance(found, Stored)
     if both_stored and bytes(wanted.data) == bytes(found.data):
@@ -25,6 +31,8 @@ def _same(wanted: Any, found: Any, max_error: float, text: bool) -> bool:
     wanted, found = decoded(wanted), decoded(found)
     if isinstance(wanted, tuple) and isinstance(found, tuple):
         return wanted[0] == found[0] and _same(wanted[1], found[1], 0, False)
+    if text and not isinstance(wanted, (np.ndarray, tuple)):  # whose floats came back as doubles
+        return ascii(_in_float32(wanted)) == ascii(_in_float32(found))
     if not isinstance(wanted, np.ndarray) or not isinstance(found, np.ndarray):
         return repr(wanted) == repr(found)
     if text:  # which keeps neither the precision, nor a NaN's bits, nor an empty shape
@@ -49,7 +57,7 @@ def compare(
     extra = {k: v for k, v in common.format_options(arguments).items() if k in chosen.write_options}
     kind = None if arguments.kind == "sparse-matrix" else arguments.kind
     dtype = np.float64 if encoder.text else None
-    options = ReadOptions(kind, dtype=dtype, stored=True, extra=extra)
+    options = ReadOptions(kind, dtype=dtype, stored=not encoder.text, extra=extra)
     with open_file(path).unpacked() as source:
         written = chosen.reader(chosen, source, options).records()
         for (key, wanted), (found_key, found) in itertools.zip_longest(
@@ -58,7 +66,7 @@ def compare(
             wanted = wanted.value if isinstance(wanted, Bundle) else wanted
             if key is not None and encoder.compression_method and not encoder.text:
                 parts, stored_kind = encoder.encode(wanted)
-                wanted = Stored(b"".join(parts), stored_kind)
+                wanted = Stored(b"".join(parts), stored_kind or "matrix")
             named = key == found_key if chosen.keeps_keys else None not in (key, found_key)
             if not named or not _same(wanted, found, arguments.max_error or 0, encoder.text):
                 reason = "what was written differs from the source"

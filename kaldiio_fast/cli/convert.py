@@ -36,7 +36,7 @@ from .common import UsageError, positive
 from .companions import Companions
 from .comparison import compare
 
-_FLOATS = (b"\0BF", b"\0BD", b"\0BC")
+_FLOATS = ("matrix", "vector")
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -102,21 +102,21 @@ class _Sources:
 
     def __init__(self, arguments: argparse.Namespace, overwriting: bool) -> None:
         self.options, self._root = common.reading(arguments, copying=True)
-        self._members = members_of(arguments.sources)
+        self.members = members_of(arguments.sources)
         self._prefetching = Prefetching(self.options, arguments.threads, 16 << 20, self._root)
         self._dtype = arguments.dtype
         self._table: Table | None = None
         self.count: int | None = None
-        files = all(os.path.isfile(str(member.target)) for member in self._members)
-        scripts = [member for member in self._members if self._is_script(member)]
-        countable = files and scripts == self._members  # for the progress bar, at little cost
+        files = all(os.path.isfile(str(member.target)) for member in self.members)
+        scripts = [member for member in self.members if self._is_script(member)]
+        countable = files and scripts == self.members  # for the progress bar, at little cost
         if (
             arguments.shard
             or (arguments.verify and not files)
             or (overwriting and scripts)
             or (countable and not any(member.permissive for member in scripts))
         ):
-            self._table = list_records(self._members, self.options, self._root)
+            self._table = list_records(self.members, self.options, self._root)
             number, total = arguments.shard or (1, 1)
             self._span = [len(self._table) * end // total for end in (number - 1, number)]
             self.count = self._span[1] - self._span[0]
@@ -128,8 +128,8 @@ class _Sources:
             return member.holds_script(source, self.options)
 
     def files(self) -> Iterator[Any]:
-        yield from (member.target for member in self._members)
-        yield from (split_location(str(member.target))[0] for member in self._members)
+        yield from (member.target for member in self.members)
+        yield from (split_location(str(member.target))[0] for member in self.members)
         if self._table is not None:
             locations = map(self._table._location_at, range(len(self._table)))
             paths = {split_location(location)[0] for location in locations}
@@ -137,13 +137,13 @@ class _Sources:
 
     def _run(self) -> Run:
         if self._table is None:
-            return self._prefetching.members(self._members)
+            return self._prefetching.members(self.members)
         return self._prefetching.positions(self._table, np.arange(self._span[0], self._span[1]))
 
     def records(self) -> Iterator[Record]:
         with self._run() as run:
             for key, value in common.with_progress(run, self.count):
-                if self._dtype and isinstance(value, Stored) and bytes(value.data[:3]) in _FLOATS:
+                if self._dtype and isinstance(value, Stored) and value.kind in _FLOATS:
                     value = decoded(value).astype(self._dtype, copy=False)
                 yield key, value
 
@@ -186,6 +186,7 @@ def run(arguments: argparse.Namespace) -> None:
                 threads=arguments.threads,
                 format=chosen.name,
                 **encoding,
+                **common.inherited_options(sources.members, sources.options, chosen),
                 **{name: options[name] for name in chosen.write_options if name in options},
             )
             write = stack.enter_context(table).__setitem__

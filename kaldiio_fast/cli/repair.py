@@ -10,6 +10,7 @@ import argparse
 import os
 
 from .._create import create
+from .._errors import FormatError
 from .._members import members_of
 from ..formats import ARK, format_named_by
 from ..formats.base import Bundle, Loss
@@ -35,7 +36,11 @@ def run(arguments: argparse.Namespace) -> None:
     unnamed = named is ARK and not os.path.basename(targets[0] or "").endswith(".ark")
     chosen = reader.format if unnamed and reader.format.writer and targets[0] != "-" else named
     count = losses = 0
-    with reader.source, create(arguments.target, scp=arguments.scp, format=chosen.name) as table:
+    options = common.inherited_options(members, reader.options, chosen)
+    with (
+        reader.source,
+        create(arguments.target, scp=arguments.scp, format=chosen.name, **options) as table,
+    ):
         for found in common.with_progress(reader.salvage()):
             if isinstance(found, Loss):
                 common.say(f"lost {found.description}")
@@ -46,5 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
                 raise common.UsageError(f"a {chosen.name} file cannot hold all that {key!r} has")
             table[key] = value
             count += 1
+        if losses and not count:
+            raise FormatError("no record could be recovered", reader.source.name)
     verdict = f"damage in {losses} place{'s' * (losses != 1)}" if losses else "nothing was lost"
     common.say(f"recovered {common.count_text(count)}; {verdict}")

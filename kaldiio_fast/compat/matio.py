@@ -208,16 +208,18 @@ def write_array_ascii(fd: IO[bytes], array: NDArray[Any], digit: str | None = No
     return write_object(fd, array, Encoder(text=True))
 
 
-def _read_here(fd: Any, offset: int | None, options: ReadOptions) -> tuple[Any, int]:
-    if offset is not None:
-        fd.seek(offset)
+def _read_here(fd: Any, options: ReadOptions, alone: bool = False) -> tuple[Any, int]:
+    """`alone` says that no record follows, which decides how far a WAV file runs."""
     with open_stream(binary_side(fd)) as source:
         start = source.tell()
-        return source.read_object(start, None, options), source.tell() - start
+        value = source.read_object(WHOLE_FILE if alone else start, None, options)
+        return value, source.tell() - start
 
 
 def _load_mat(fd: IO[bytes], offset: int | None, slices: Any = None, endian: str = "<") -> Any:
-    value, _ = _read_here(fd, offset, ReadOptions(endian=endian))
+    if offset is not None:
+        fd.seek(offset)
+    value, _ = _read_here(fd, ReadOptions(endian=endian), alone=offset is None)
     if slices is None:
         return value
     if isinstance(value, tuple):
@@ -239,11 +241,11 @@ def read_kaldi(
     if audio_loader != "soundfile":
         raise ValueError(f"the only audio_loader is 'soundfile', not {audio_loader!r}")
     options = ReadOptions(kind, endian, dtype, allow_pickle, extra={"load_kwargs": load_kwargs})
-    return _read_here(fd, None, options)[0]
+    return _read_here(fd, options)[0]
 
 
 def read_matrix_or_vector(fd: IO[bytes], endian: str = "<", return_size: bool = False) -> Any:
-    array, size = _read_here(fd, None, ReadOptions(endian=endian))
+    array, size = _read_here(fd, ReadOptions(endian=endian))
     return (array, size) if return_size else array
 
 

@@ -37,12 +37,20 @@ def bare_name(path: str) -> str:
     return re.sub(r"(\.gz|\.bz2|\.zlib|-\d+-of-\d+)+$", "", os.path.basename(path))
 
 
+def format_called(name: str) -> Format:
+    if name not in FORMATS:
+        raise ValueError(f"unknown format {name!r}; the formats are {', '.join(FORMATS)}")
+    return FORMATS[name]
+
+
 def format_named_by(path: str | None) -> Format:
     name = bare_name(path or "")
     return next((f for f in FORMATS.values() if name.endswith(f.suffixes)), ARK)
 
 
-def format_of(source: Input) -> Format:
+def format_of(source: Input, options: ReadOptions) -> Format:
+    if options.extra.get("format"):
+        return format_called(options.extra["format"])
     head = source.peek(1024, wait=False)
     for candidate in FORMATS.values():
         if any(s[:1] == head[:1] and source.starts_with(s) for s in candidate.signatures):
@@ -57,7 +65,7 @@ def open_reader(source: Input, options: ReadOptions) -> Reader:
     """Closing the reader's `source` closes the one given, and so does a failure here."""
     source = source.unpacked()
     try:
-        found = format_of(source)
+        found = format_of(source, options)
         return found.reader(found, source, options)
     except BaseException:
         source.close()
@@ -73,6 +81,6 @@ def read_options(
 ) -> ReadOptions:
     """Gather a call's keywords, refusing any that no format knows."""
     known = {name for found in FORMATS.values() for name in found.read_options}
-    if unknown := sorted(set(format_options) - known):
+    if unknown := sorted(set(format_options) - known - {"format"}):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
     return ReadOptions(kind, "<", dtype, allow_pickle, stored, format_options)

@@ -118,7 +118,8 @@ class ArkzWriter(Writer):
         self._index: list[bytes] = []
         self._count = 0
         self._start = self.output.position
-        header = layout.section(layout.HEADER, struct.pack("<d", max_error))
+        inherited = self.options.get("inherited_error", 0)  # from before the values got here
+        header = layout.section(layout.HEADER, struct.pack("<d", max_error + inherited))
         self.output.write([layout.SIGNATURE, header])
 
     def write(self, key: bytes, value: Any) -> None:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import collections
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from .._core import Hops, Part
+from .._inputs import open_file
+from .._options import ReadOptions
 from .base import Format, Outline, Reader, Record, Writer
 
 
@@ -25,6 +29,22 @@ class ArkReader(Reader):
 
 
 class ArkWriter(Writer):
+    def start(self) -> None:
+        # A last line of text with no end would swallow the next key. Only the last record can
+        # tell, so the archive is walked, but only if its end looks like text at all.
+        tail = self.output.earlier_tail(64).rpartition(b"\n")[2]
+        if tail and not re.search(rb"[\0-\x08\x0e-\x1f]", tail) and self._ends_in_text():
+            self.output.write([b"\n"])
+
+    def _ends_in_text(self) -> bool:
+        with open_file(self.output.path or "").unpacked() as source:
+            try:
+                [(_, address)] = collections.deque(Hops(source, ReadOptions(self.encoder.kind)), 1)
+            except ValueError:
+                return True
+            source.seek(address)
+            return not source.peek(4).startswith((b"\0B", b"RIF", b"fLaC", b"NPY", b"PKL", b"AUDI"))
+
     def write(self, key: bytes, value: Any) -> None:
         parts, _ = self.encoder.encode(value)
         self.output.resync()

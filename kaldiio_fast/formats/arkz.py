@@ -87,6 +87,20 @@ class ArkzReader(ArkReader):
             return {}
         return {"version": 1, "max_error": max(s.max_error for s in self._segments()) or None}
 
+    def recorded_error(self) -> float:
+        if self.source.size is None:
+            return 0
+        with contextlib.suppress(FormatError):
+            return max(segment.max_error for segment in self._segments())
+        largest, offset = 0.0, 0
+        while found := self._next_section(offset):  # the end is damaged, so go from the start
+            start, tag, offset = found
+            if tag == layout.HEADER:
+                largest = max(
+                    largest, *struct.unpack_from("<d", self._section_at(start)[1].ljust(8))
+                )
+        return largest
+
     def check_finished(self) -> None:
         if self.source.size is None:
             return super().check_finished()
@@ -153,5 +167,5 @@ FORMAT = Format(
     suffixes=(".arkz",),
     native=True,
     appendable=True,
-    write_options=("max_error", "level"),
+    write_options=("max_error", "level", "inherited_error"),
 )

@@ -66,6 +66,10 @@ class Reader:
         """Return what the file says of itself."""
         return {}
 
+    def recorded_error(self) -> float:
+        """Return how far the file says that its floats may be from the originals."""
+        return 0
+
     def check_finished(self) -> None:
         """Raise unless the file ends as a complete one does, so that it can be appended to."""
         for _ in self.entries():

@@ -116,7 +116,7 @@ cdef i64 read_pipe(Cursor* c, i64 offset, uint8_t* out, size_t room) noexcept no
         paused = pause(c)
         ready = poll(&watch, 1, 50)
         got = unistd.read(c.fd, out, min(room, <size_t>1 << 30)) if ready > 0 else -1
-        error_number = errno if ready else EAGAIN
+        error_number = errno if ready else EINTR if paused != NULL else EAGAIN
         resume(c, paused)
         if got >= 0:
             c.piped += got

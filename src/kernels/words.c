@@ -15,6 +15,15 @@ KF_INLINE void kf_swap_words_loop(void *words, size_t count, int width)
 }
 KF_TWO_FORMS(kf_swap_words, (void *words, size_t count, int width), (words, count, width))
 
+KF_INLINE void kf_copy_swapped_loop(const uint8_t *restrict words, size_t count,
+                                    uint8_t *restrict out)
+{
+    for (size_t i = 0; i < count; i++)
+        kf_store32(out + 4 * i, __builtin_bswap32(kf_load32(words + 4 * i)));
+}
+KF_TWO_FORMS(kf_copy_swapped, (const uint8_t *words, size_t count, uint8_t *out),
+             (words, count, out))
+
 static int unpack_portable(const uint8_t *cells, size_t count, int32_t *out)
 {
     int wrong = 0;

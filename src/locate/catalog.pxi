@@ -22,7 +22,7 @@ cdef class Scratch:
 cdef object fill_given(Reader* r, Header* h, const Request* request, Options options, name, key,
                        cnp.ndarray out):
     cdef Selection s
-    if not is_array(h):
+    if not is_array(h) or options.dtype is not None:
         return copy_into(out, take_value(r, h, request, options, name, key), name, key)
     if select(r, h, request, &s) < 0:
         raise exception_of(&r.failure, name, key)
@@ -124,11 +124,17 @@ cdef class Catalog:
         """Remember which file each archive's path leads to, so that a swap is noticed."""
         cdef size_t i
         cdef File* file
+        cdef Failure ignored
+        cdef int fd
         with nogil:
             for i in range(count_strings(&self.index.paths)):
                 file = file_at(&self.index, i)
-                if file.known == NOTHING and identify(-1, file.path, &file.identity) == 0:
-                    file.known = WHICH_CONTENTS if contents else WHICH_FILE
+                if file.known != NOTHING or identify(-1, file.path, &file.identity) < 0:
+                    continue
+                file.known = WHICH_FILE
+                fd = reopen(file, &ignored) if contents and file.identity.regular else -1
+                if fd >= 0:
+                    unistd.close(fd)
 
     def _save(self):
         cdef size_t i
@@ -136,7 +142,8 @@ cdef class Catalog:
         files = []
         for i in range(count_strings(&self.index.paths)):
             file = file_at(&self.index, i)
-            files.append((string_text(&self.index.paths, i), <int>file.known, file.identity))
+            files.append((string_text(&self.index.paths, i), <int>file.known, file.identity,
+                          file.sample, <int>file.sort))
         return (files, bytes_of(&self.index.keys.text), bytes_of(&self.index.keys.ends),
                 bytes_of(&self.index.entries), bytes_of(&self.index.spelled.text),
                 bytes_of(&self.index.spelled.ends))
@@ -146,10 +153,11 @@ cdef class Catalog:
         cdef Buffer* buffers[5]
         buffers[:] = [&self.index.keys.text, &self.index.keys.ends, &self.index.entries,
                       &self.index.spelled.text, &self.index.spelled.ends]
-        for path, known, identity in state[0]:
+        for path, known, identity, sample, sort in state[0]:
             data = encoded(path)
             file = file_at(&self.index, archive_number(&self.index, line_of(data)))
             file.known, file.identity = <Known><int>known, identity
+            file.sample, file.sort = sample, <Sort><int>sort
         for i in range(5):
             data = state[1 + i]
             append_or_raise(buffers[i], <char*>data, len(data))
@@ -325,8 +333,8 @@ cdef class Catalog:
             leave_place(&scratch.reader)
         return h.rate if status == 0 and h.kind == WAVE else 0
 
-    def _native_outlines(self, i64 first, i64[:, ::1] out not None):
-        """From `first` on, write each record's rows, columns (-1 for a vector) and type number.
+    def _outline_into(self, const i64[::1] positions not None, i64[:, ::1] out not None):
+        """Write each record's rows, columns (-1 for a vector) and type number.
 
         Rows are -1 where `_outline_at` must be asked, be it for an answer or for the error.
         """
@@ -338,13 +346,14 @@ cdef class Catalog:
         cdef Selection s
         cdef i64 i
         self.check_open()
-        if out.shape[0]:
-            self.checked(first)
-            self.checked(first + out.shape[0] - 1)
+        if out.shape[0] != positions.shape[0] or out.shape[1] != 3:
+            raise ValueError("there must be three numbers for each position")
+        for i in range(out.shape[0]):
+            self.checked(positions[i])
         r.settings = self._options.settings
         with nogil:
             for i in range(out.shape[0]):
-                place_at(&self.index, first + i, &place)
+                place_at(&self.index, positions[i], &place)
                 request_range(&request, &place)
                 out[i, 0] = -1
                 if (describe_place(&self.index, r, &place, &h) == 0

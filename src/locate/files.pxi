@@ -24,6 +24,7 @@ cdef struct File:
     Sort sort
     Known known
     Identity identity
+    uint32_t sample  # a checksum of its first and last bytes
     Allowance* allowance
     File* newer
     File* older
@@ -63,6 +64,13 @@ cdef bint has_foreign_suffix(const char* path) noexcept nogil:
     return False
 
 
+cdef bint could_be_kaldis(const uint8_t* head, size_t size) noexcept nogil:
+    """False where a format with no signature might start so. Python's registry then decides."""
+    if size >= 8 and not kf_load32(head + 4) and not memchr(head, c' ', 4):
+        return False
+    return not (size >= 2 and head[0] == c'x' and head[1] in (0x01, 0x5E, 0x9C, 0xDA))
+
+
 cdef int sort_of(Cursor* c, const char* path) noexcept nogil:
     cdef size_t i
     cdef Line signature
@@ -73,6 +81,8 @@ cdef int sort_of(Cursor* c, const char* path) noexcept nogil:
     cdef int faults = signature_faults(c)
     if faults < 2:
         return -1 if faults < 0 else BLOCKS
+    if not could_be_kaldis(here(c), min(buffered(c), <size_t>16)):
+        return FOREIGN
     for i in range(count_strings(&foreign_signatures)):
         signature = string_at(&foreign_signatures, i)
         if same_text(signature, Line(here(c), here(c) + min(<i64>buffered(c),
@@ -137,13 +147,25 @@ cdef int open_for_reading(const char* path, Identity* identity, Failure* failure
     return fail_system(failure, -1, error_number)
 
 
-cdef bint is_same_file(const File* file, const Identity* now) noexcept nogil:
-    """A file that has only grown is the same: appending leaves every offset good."""
-    cdef const Identity* then = &file.identity
-    if file.known != NOTHING and (now.inode != then.inode or now.born != then.born):
+cdef uint32_t sample_of(int fd, i64 size) noexcept nogil:
+    cdef uint8_t ends[2 * SMALL_READ]
+    cdef i64 count = min(size, <i64>SMALL_READ)
+    if (unistd.pread(fd, ends, count, 0) != count
+            or unistd.pread(fd, ends + count, count, size - count) != count):
+        return 0
+    return kf_crc32c(ends, 2 * count)
+
+
+cdef bint is_same_file(const File* then, const Identity* now, int fd) noexcept nogil:
+    """Appending leaves every offset good, but a larger file may also have been written anew."""
+    cdef const Identity* old = &then.identity
+    if then.known != NOTHING and (now.inode != old.inode or now.born != old.born):
         return False
-    return (file.known != WHICH_CONTENTS or now.size > then.size
-            or (now.size == then.size and now.modified == then.modified))
+    if then.known != WHICH_CONTENTS:
+        return True
+    if now.size > old.size:
+        return sample_of(fd, old.size) == then.sample
+    return now.size == old.size and now.modified == old.modified
 
 
 cdef int reopen(File* file, Failure* failure) noexcept nogil:
@@ -153,11 +175,14 @@ cdef int reopen(File* file, Failure* failure) noexcept nogil:
     if fd < 0:
         return -1
     pthread_mutex_lock(&files_lock)
-    cdef bint same = is_same_file(file, &now)
-    if same:
-        file.identity = now
-        file.known = WHICH_CONTENTS
+    cdef File then = file[0]
     pthread_mutex_unlock(&files_lock)
+    cdef bint same = is_same_file(&then, &now, fd)
+    if same and (then.known != WHICH_CONTENTS or now.size != then.identity.size):
+        then.sample = sample_of(fd, now.size)
+        pthread_mutex_lock(&files_lock)
+        file.identity, file.sample, file.known = now, then.sample, WHICH_CONTENTS
+        pthread_mutex_unlock(&files_lock)
     if same:
         return fd
     unistd.close(fd)

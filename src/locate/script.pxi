@@ -10,17 +10,18 @@ cdef class Script:
 
     cdef readonly Source source
     cdef readonly i64 line
+    cdef readonly i64 offset  # of the line
     cdef bytes separator
+    cdef bint may_be_empty  # after a separator
     cdef Line key
     cdef Line rest
     cdef bint line_open
 
-    def __cinit__(self, Source source not None, separator=None):
+    def __cinit__(self, Source source not None, separator=None, bint may_be_empty=False):
         if separator == "":
             raise ValueError("the separator is empty")
-        self.source = source
+        self.source, self.may_be_empty = source, may_be_empty
         self.separator = None if separator is None else encoded(separator)
-        source.reader.input.ahead = LARGE_READ
 
     cdef int advance(self) except -1:
         """Returns 0 at the end. `key` and `rest` hold until the next call."""
@@ -45,6 +46,7 @@ cdef class Script:
             status = available(c, 1)
             if status <= 0:
                 return status
+            self.offset = tell(c)
             size = line_length(c, MAX_LINE)
             if size < 0:
                 return -1
@@ -56,14 +58,15 @@ cdef class Script:
             trim(&text)
         if memchr(text.at, 0, text.end - text.at) != NULL:
             return fail(c.failure, MALFORMED, -1, "this is binary data, not a list of lines")
-        self.split(text)
-        if self.key.at == self.key.end or self.rest.at == self.rest.end:
+        cdef bint separated = self.split(text)
+        if self.key.at == self.key.end or (
+                self.rest.at == self.rest.end and not (separated and self.may_be_empty)):
             return fail(c.failure, MALFORMED, -1, "the line needs a key and something after it")
         if self.key.end - self.key.at > MAX_KEY:
             return fail(c.failure, MALFORMED, -1, "the key is over the limit of 1 MiB")
         return 1
 
-    cdef inline void split(self, Line text) noexcept:
+    cdef inline bint split(self, Line text) noexcept:
         cdef const uint8_t* cut = text.at
         cdef size_t width = 0
         if self.separator is None:
@@ -78,6 +81,7 @@ cdef class Script:
         self.rest = Line(cut + width, text.end)
         trim(&self.key)
         trim(&self.rest)
+        return width > 0
 
     cdef inline str key_text(self):
         return text_of(self.key.at, self.key.end - self.key.at)

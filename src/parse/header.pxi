@@ -34,6 +34,7 @@ cdef struct Header:
     i64 samples  # in a FLAC stream, whose own header may not say
     bint swap
     bint text
+    bint bracketed
     Layout layout  # in a block
     i64 head_size  # in a block; or before the samples of a WAV file whose sizes are wrong
     bint missized

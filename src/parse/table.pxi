@@ -38,7 +38,7 @@ cdef int describe_at(Reader* r, Header* h, i64 offset) noexcept nogil:
     if r.blocks:
         return describe_in_block(r, h, offset)
     cdef Cursor* c = &r.input
-    r.cursor, r.standalone = c, offset <= 0
+    r.cursor, r.standalone = c, offset < 0
     if offset >= 0:
         c.keep = -1
         seek(c, offset)

@@ -83,7 +83,7 @@ cdef int narrow(const Request* request, int ndim, Selection* s, Failure* failure
 
 cdef inline bint is_copyable(const Reader* r, const Header* h) noexcept nogil:
     """Text arrays are better kept parsed, and a whole-file integer vector fits no archive."""
-    return not (h.text and is_array(h)) and not (
+    return not (h.text and is_array(h) and h.kind != SPARSE_MATRIX) and not (
         h.kind == INT_VECTOR and h.encoding == WORDS and not r.blocks)
 
 
@@ -155,10 +155,8 @@ cdef class Part:
 
     cdef Request request
 
-    def __init__(self, rows=None, cols=None, Part within=None):
-        if within is not None:
-            self.request.range = within.request.range
-        set_slices(&self.request, rows, cols)
+    def __init__(self, rows=None):
+        set_slices(&self.request, rows, None)
 
     def __bool__(self):
         return asks_for_part(&self.request)

@@ -29,15 +29,16 @@ cdef class Stored:
     """A record as an archive holds it, which can be copied without being decoded."""
 
     cdef readonly object data
-    cdef readonly object kind  # None where the bytes identify themselves
+    cdef readonly str kind
 
-    def __init__(self, data, kind):
+    def __init__(self, data, str kind not None):
         self.data = data
         self.kind = kind
 
-
-cdef inline object kind_to_keep(Kind kind):
-    return KIND_NAMES[<int>kind] if INT_VECTOR_VECTOR <= kind <= TOKEN_VECTOR else None
+    @property
+    def needed_kind(self):
+        """The kind, if the bytes cannot be read without being told it."""
+        return self.kind if self.kind in KIND_NAMES[INT_VECTOR_VECTOR:TOKEN_VECTOR + 1] else None
 
 
 cdef object unflatten(Kind kind, const double* p):
@@ -76,7 +77,7 @@ cdef object decode_in_python(cnp.ndarray array, const Header* h, Options options
     if h.kind == STORED:
         if h.missized:
             array = with_true_sizes(array, h)
-        return Stored(as_in_ark(array, h), kind_to_keep(h.stored_kind))
+        return Stored(as_in_ark(array, h), KIND_NAMES[<int>h.stored_kind])
     if h.kind < TOKEN:
         return unflatten(h.kind, <const double*>cnp.PyArray_DATA(array))
     if h.kind <= TOKEN_VECTOR:
@@ -92,6 +93,8 @@ cdef inline object finish(cnp.ndarray array, const Header* h, const Request* req
                           Options options, name, key):
     """Makes the value out of the array that `fill` wrote."""
     if h.kind < WAVE:
+        if options.settings.stored and h.text:
+            options.note_parsed_text(array, h.bracketed, name, key)
         if options.dtype is not None and h.kind != INT_VECTOR:
             return array.astype(options.dtype, copy=False)
         return array

@@ -123,11 +123,12 @@ cdef cnp.ndarray adopt_memory(Memory* memory, int ndim, cnp.npy_intp* shape, int
     return array
 
 
-def pooled_bytes_array(cnp.npy_intp size):
-    """Return `size` uninitialised bytes from the pool."""
-    if size < 0:
-        raise ValueError("the size is negative")
+def pooled_array(tuple shape not None, cnp.dtype dtype not None):
+    """Like `numpy.empty`, for numbers."""
+    cdef cnp.npy_intp size = math.prod(shape) * dtype.itemsize
+    if size < POOLED_FROM:
+        return np.empty(shape, dtype)
     cdef Memory memory = take_memory(size)
     if memory.data == NULL:
         raise MemoryError(f"cannot allocate {size} bytes")
-    return adopt_memory(&memory, 1, &size, cnp.NPY_UINT8)
+    return adopt_memory(&memory, 1, &size, cnp.NPY_UINT8).view(dtype).reshape(shape)

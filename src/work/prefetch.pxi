@@ -26,6 +26,7 @@ cdef class Prefetcher(Crew):
     cdef i64 total  # MAX_OFFSET until the end is known
     cdef i64 held
     cdef i64 max_bytes
+    cdef int queueing  # workers that wait for an earlier record
     cdef bint impatient
     cdef bint consuming
 
@@ -62,6 +63,8 @@ cdef class Prefetcher(Crew):
         self.job(number).done = True
         cdef bint wake = self.job(self.delivered).done and (
             self.impatient or self.held >= WAKE_AT_BYTES or number - self.delivered > RING // 4)
+        if self.queueing:
+            pthread_cond_broadcast(&self.for_workers)
         pthread_mutex_unlock(&self.lock)
         if wake:
             pthread_cond_signal(&self.for_consumer)
@@ -92,6 +95,8 @@ cdef class Prefetcher(Crew):
             value = value[isinstance(value[0], int)]  # audio's samples, or a bundle's value
         if isinstance(value, Stored):
             return len(value.data)
+        if isinstance(value, list):
+            return SMALL_READ * (len(value) + 1)  # about what a frame of Python objects takes
         return value.nbytes if isinstance(value, np.ndarray) else SMALL_READ
 
     cdef tuple deliver(self, Job* job, i64 number, cnp.ndarray array):
@@ -211,9 +216,27 @@ cdef class IndexPrefetcher(Prefetcher):
         if status:
             # Python reads the other formats, and meets any error again with its full context.
             r.failure.fault, r.last_size = NO_FAULT, 0
-            if self.charge(number, 1):
+            if self.charge(number, 1) and self.take_turn(number, &place):
                 self.charge(number, self.read_in_python(number))
         self.publish(number)
+
+    cdef bint take_turn(self, i64 number, const Place* place) noexcept nogil:
+        """Records of one compressed file are read in order, or it would be started over."""
+        cdef Place other
+        cdef i64 earlier = number - 1
+        pthread_mutex_lock(&self.lock)
+        while place.file != NULL and earlier >= self.delivered and not self.stopping:
+            place_at(&self.catalog.index, self.position(earlier), &other)
+            if other.file != place.file:
+                earlier = earlier - 1 if number - earlier < MAX_RUN else -1
+            elif self.job(earlier).done:
+                break
+            else:
+                self.queueing += 1
+                self.sleep()
+                self.queueing -= 1
+        pthread_mutex_unlock(&self.lock)
+        return not self.stopping
 
     cdef i64 read_in_python(self, i64 number) noexcept with gil:
         cdef i64 position = self.position(number)

@@ -1,0 +1,113 @@
+"""PyTorch datasets over tables and loaders."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._table import Table
+from ..loaders.base import Loader
+from ..loaders.batches import Batch
+from ..loaders.streams import Joined, as_rows
+
+__all__ = ["LoaderDataset", "TableDataset"]
+
+
+def _tensor(array: Any) -> Any:
+    """Labels become int64, which PyTorch's losses ask for."""
+    return torch.from_numpy(array.astype(np.int64) if array.dtype == np.int32 else array)
+
+
+def _tensors(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _tensor(array) for name, array in arrays.items()}
+
+
+class TableDataset(torch.utils.data.Dataset):
+    """A map-style dataset. Each item is a dict of the utterance's "key" and a tensor a stream."""
+
+    def __init__(
+        self,
+        streams: Mapping[str, Any],
+        *,
+        keys: Iterable[str] | None = None,
+        skip_mismatched: bool = False,
+    ) -> None:
+        self._joined = Joined(streams, keys, skip_mismatched)
+        if "key" in streams:
+            raise ValueError('a stream cannot be named "key"')
+
+    def __len__(self) -> int:
+        return len(self._joined)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: list[int]) -> list[dict[str, Any]]:
+        items: list[dict[str, Any]] = [{"key": key} for key in self._joined.keys(indices)]
+        for name, stream in self._joined.streams.items():
+            positions = stream.positions[indices].tolist()
+            values: Iterable[Any] = map(stream.value, positions)
+            if isinstance(stream.index, Table) and len(positions) > 1:
+                values = stream.index.read_many(positions, threads=1)
+            for item, value in zip(items, values, strict=True):
+                item[name] = _tensor(
+                    np.require(as_rows(value, name, item["key"]), None, ["C", "W"])
+                )
+        return items
+
+
+class LoaderDataset(torch.utils.data.IterableDataset):
+    """A loader's batches as tensors. Give it to a DataLoader with `batch_size=None`.
+
+    Unless the loader was given a rank, it takes its rank and world size from torch.distributed,
+    which must by then be initialised. The order is the same for any number of workers.
+    """
+
+    def __init__(self, loader: Loader[Any]) -> None:
+        self.loader = loader
+        if (
+            not loader._ranked
+            and torch.distributed.is_available()
+            and torch.distributed.is_initialized()
+        ):
+            loader._set_rank(torch.distributed.get_rank(), torch.distributed.get_world_size())
+            len(loader)  # says now if the ranks cannot be evened out
+        # Persistent workers have their own copy of the loader, and see only shared memory.
+        self._shared = torch.zeros(3, dtype=torch.int64).share_memory_()
+        self._publish()
+
+    def _publish(self) -> None:
+        state = [self.loader.epoch, self.loader._resume_at, self.loader._dealing.seed]
+        self._shared.copy_(torch.from_numpy(np.array(state, np.uint64).view(np.int64)))
+
+    def set_epoch(self, epoch: int) -> None:
+        self.loader.set_epoch(epoch)
+        self._publish()
+
+    def state_dict(self, batches: int) -> dict[str, int]:
+        """Return the place after that many batches of this epoch, which only the caller knows."""
+        return self.loader.state_dict(batches)
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        self.loader.load_state_dict(state)
+        self._publish()
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        worker = torch.utils.data.get_worker_info()
+        if worker is None:
+            items = iter(self.loader)
+        else:
+            epoch, batches, seed = self._shared.numpy().view(np.uint64).tolist()
+            self.loader._move_to(seed, epoch, batches)
+            items = self.loader._share(worker.id, worker.num_workers)
+        for item in items:
+            if isinstance(item, Batch):
+                yield Batch(item.keys, _tensors(item.data), _tensors(item.lengths))
+            else:
+                yield _tensors(item)

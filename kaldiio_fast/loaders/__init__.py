@@ -1,0 +1,1 @@
+"""Training loaders. Planning is pure arithmetic, kept apart from filling."""

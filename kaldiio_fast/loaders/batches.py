@@ -1,0 +1,252 @@
+"""Padded batches of whole or cropped utterances."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core import Filler, Order, pooled_array
+from .._errors import FormatError
+from .base import Loader, at_least
+from .plan import Batches, Numbers, Sizing, plan_batches
+from .streams import as_rows
+
+Utterance = dict[str, Any]
+Transform = Callable[[Utterance], Utterance] | Mapping[str, Callable[[Any], Any]]
+
+
+class Batch(NamedTuple):
+    """`data[name]` is (utterances, longest, ...), and `lengths[name]` says how much is real."""
+
+    keys: list[str]
+    data: dict[str, NDArray[Any]]
+    lengths: dict[str, NDArray[np.int64]]
+
+
+def _held_by(dtype: np.dtype[Any], value: float, what: str) -> NDArray[Any]:
+    with np.errstate(all="ignore"):
+        cast = np.array(value).astype(dtype)
+    if dtype.kind != "f" and cast != value:
+        raise ValueError(f"{what} is {value}, which {dtype} cannot hold")
+    return cast
+
+
+class BatchLoader(Loader[Batch]):
+    """Yields padded batches from streams joined by key. See docs/training.md."""
+
+    def __init__(
+        self,
+        streams: Mapping[str, Any],
+        batch_size: int | None = None,
+        *,
+        max_frames: int | None = None,
+        bucket: bool | None = None,
+        pad: float | Mapping[str, float] = 0,
+        bos: Mapping[str, int] | None = None,
+        eos: Mapping[str, int] | None = None,
+        crop: int | None = None,
+        aligned: Iterable[str] | None = None,
+        transform: Transform | None = None,
+        keys: Iterable[str] | None = None,
+        skip_mismatched: bool = False,
+        shuffle: bool = False,
+        seed: int = 0,
+        drop_last: bool = False,
+        threads: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        if batch_size is None and max_frames is None:
+            raise ValueError("give batch_size, max_frames or both")
+        self._sizing = Sizing(
+            batch_size if batch_size is None else at_least(1, "batch_size", batch_size),
+            max_frames if max_frames is None else at_least(1, "max_frames", max_frames),
+            max_frames is not None if bucket is None else bool(bucket),
+        )
+        self._crop = crop if crop is None else at_least(1, "crop", crop)
+        super().__init__(
+            streams, keys, skip_mismatched, shuffle, seed, drop_last, threads, rank, world_size
+        )
+        joined = self._joined
+        self._pad, self._bos, self._eos = pad, dict(bos or {}), dict(eos or {})
+        self._transform = transform
+        if not callable(transform):
+            joined.named(transform or (), "transform")
+            joined.named(pad if isinstance(pad, Mapping) else (), "pad")
+            joined.named([*self._bos, *self._eos], "bos or eos")
+        if aligned is None:
+            aligned = [n for n in joined.streams if crop and n not in self._bos | self._eos]
+        self._aligned = joined.named(aligned, "aligned")
+        if crop and not self._aligned:
+            raise ValueError("crop needs a stream to cut; name it in aligned=")
+        joined.align(self._aligned)
+        for stream in joined.streams.values() if transform is None else ():
+            stream.lengths  # noqa: B018  (read now, so that forked workers inherit them)
+            self._fillings(stream.name, stream.dtype)
+        self._planned: tuple[Any, Batches] | None = None
+        len(self)  # says now if the ranks cannot be evened out
+
+    def _settings(self) -> tuple[Any, ...]:
+        return "batches", self._sizing[:], self._crop
+
+    def _has_steady_length(self) -> bool:
+        return self._sizing.bucket or not (self._sizing.max_frames and self._dealing.shuffle)
+
+    def _planning_lengths(self) -> Numbers:
+        first = next(iter(self._joined.streams.values()))
+        lengths = first.lengths + (first.name in self._bos) + (first.name in self._eos)
+        if self._crop and first in self._aligned:
+            lengths -= np.maximum(first.lengths - self._crop, 0)
+        return lengths
+
+    def _plan(self, epoch: int) -> Batches:
+        if self._planned is None or self._planned[0] != (epoch, self._dealing):
+            sizing = self._sizing
+            lengths = self._planning_lengths() if sizing.bucket or sizing.max_frames else None
+            plan = plan_batches(len(self._joined), lengths, sizing, self._dealing, epoch)
+            self._planned = (epoch, self._dealing), plan
+        return self._planned[1]
+
+    def __len__(self) -> int:
+        return len(self._plan(self._epoch).spans)
+
+    def padding_report(self) -> dict[str, float]:
+        """Count the first stream's frames and padding on this rank, with and without buckets."""
+        lengths, plan = self._planning_lengths(), self._plan(self._epoch)
+        unsorted = self._sizing._replace(bucket=False)
+        without = plan_batches(len(lengths), lengths, unsorted, self._dealing, self._epoch)
+        padding, unbucketed = plan.padding(lengths), without.padding(lengths)
+        return {
+            "frames": sum(int(lengths[plan.members(n)].sum()) for n in range(len(plan.spans))),
+            "padding": padding,
+            "padding_unbucketed": unbucketed,
+            "saved": 1 - padding / unbucketed if unbucketed else 0.0,
+        }
+
+    def _items(self, epoch: int, numbers: range) -> Generator[Batch, None, None]:
+        plan = self._plan(epoch)
+        starts = None
+        if self._crop:
+            spare = np.maximum(self._aligned[0].lengths - self._crop, 0)
+            starts = self._dealing.rng(epoch, 1).integers(spare + 1)
+        start = self._start_filling if self._transform is None else self._start_transforming
+        return self._ahead(numbers, lambda filler, n: start(filler, plan.members(n), starts), 3)
+
+    def _fillings(self, name: str, dtype: np.dtype[Any]) -> list[NDArray[Any] | None]:
+        """The stream's pad value, and its begin and end tokens or None."""
+        pad = self._pad.get(name, 0) if isinstance(self._pad, Mapping) else self._pad
+        values = {"pad": pad, "bos": self._bos.get(name), "eos": self._eos.get(name)}
+        return [
+            None if value is None else _held_by(dtype, value, f"{option} for {name!r}")
+            for option, value in values.items()
+        ]
+
+    def _lay_out(
+        self, batch: Batch, name: str, counts: Numbers, row_shape: tuple[int, ...], dtype: Any
+    ) -> tuple[NDArray[Any], Numbers, tuple[Numbers, Numbers, bytes]]:
+        """Add the stream's array, with its tokens. Return its rows, and what goes where."""
+        pad, bos, eos = self._fillings(name, dtype)
+        assert pad is not None
+        lengths = batch.lengths[name] = counts + (bos is not None) + (eos is not None)
+        longest = int(lengths.max())
+        if self._crop and self._transform is None and any(s.name == name for s in self._aligned):
+            longest += self._crop - int(counts.max())  # every cropped batch has one shape
+        array = batch.data[name] = pooled_array((len(counts), longest, *row_shape), dtype)
+        rows, tops = (
+            array.reshape(len(counts) * longest, *row_shape),
+            np.arange(len(counts)) * longest,
+        )
+        if bos is not None:
+            rows[tops] = bos
+        if eos is not None:
+            rows[tops + lengths - 1] = eos
+        return rows, tops + (bos is not None), (tops + lengths, tops + longest, pad.tobytes())
+
+    def _start_filling(
+        self, filler: Filler, members: Numbers, starts: Numbers | None
+    ) -> Callable[[], Batch]:
+        batch, orders = Batch(self._joined.keys(members), {}, {}), []
+        for name, stream in self._joined.streams.items():
+            firsts, counts = np.zeros_like(members), stream.lengths[members]
+            if starts is not None and stream in self._aligned:
+                firsts, counts = starts[members], np.minimum(counts, self._crop or 0)
+            rows, targets, padding = self._lay_out(
+                batch, name, counts, stream.row_shape, stream.dtype
+            )
+            orders.append(stream.order(filler, rows, members, (firsts, counts), targets, padding))
+            if stream.scalar and len(rows) == len(members):
+                batch.data[name] = rows
+
+        def finish() -> Batch:
+            for order in orders:
+                filler.wait(order)
+            return batch
+
+        return finish
+
+    def _transformed(self, utterance: int, starts: Numbers | None) -> Utterance:
+        values = {}
+        for name, stream in self._joined.streams.items():
+            rows = None
+            if starts is not None and stream in self._aligned:
+                rows = slice(starts[utterance], starts[utterance] + (self._crop or 0))
+            values[name] = stream.value(int(stream.positions[utterance]), rows)
+        transform = self._transform
+        try:
+            if callable(transform):
+                return transform(values)
+            return values | {
+                name: change(values[name]) for name, change in (transform or {}).items()
+            }
+        except Exception as error:
+            if hasattr(error, "add_note"):
+                error.add_note(f"while transforming {self._joined.keys([utterance])[0]!r}")
+            raise
+
+    def _start_transforming(
+        self, filler: Filler, members: Numbers, starts: Numbers | None
+    ) -> Callable[[], Batch]:
+        results: list[Utterance] = [{} for _ in members]
+
+        def work(number: int) -> None:
+            results[number] = self._transformed(int(members[number]), starts)
+
+        order = Order(
+            None,
+            np.zeros((len(members), 6), np.int64),
+            np.empty((0, 0), np.uint8),
+            None,
+            b"\0",
+            work,
+        )
+        filler.submit(order)
+
+        def finish() -> Batch:
+            filler.wait(order)
+            batch = Batch(self._joined.keys(members), {}, {})
+            for name in results[0]:
+                pairs = zip(batch.keys, results, strict=True)
+                self._collate(batch, name, [as_rows(r[name], name, key) for key, r in pairs])
+            return batch
+
+        return finish
+
+    def _collate(self, batch: Batch, name: str, arrays: list[NDArray[Any]]) -> None:
+        if not any(array.ndim for array in arrays):
+            batch.data[name], batch.lengths[name] = np.stack(arrays), np.ones(len(arrays), np.int64)
+            return
+        filled = [array for array in arrays if array.size] or arrays
+        row_shape, dtype = filled[0].shape[1:], np.result_type(*{array.dtype for array in filled})
+        counts = np.array([len(array) for array in arrays], np.int64)
+        rows, targets, (pad_starts, pad_ends, pad) = self._lay_out(
+            batch, name, counts, row_shape, dtype
+        )
+        for number, array in enumerate(arrays):
+            if len(array) and array.shape[1:] != row_shape:
+                reason = f"the shape {array.shape} does not go with {filled[0].shape}"
+                raise FormatError(reason, f"stream {name!r}", batch.keys[number])
+            rows[targets[number] :][: len(array)] = array.reshape(len(array), *row_shape)
+            rows[pad_starts[number] : pad_ends[number]] = np.frombuffer(pad, dtype)

@@ -1,0 +1,229 @@
+"""Minibatches of frames, each with its window of context."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core import Filler, gather_windows, pooled_array
+from .._errors import FormatError
+from .base import Loader, at_least
+from .plan import FrameShare, Numbers, plan_frames
+from .streams import Stream
+
+Frames = dict[str, NDArray[Any]]
+
+
+class _Buffer(NamedTuple):
+    rows: Frames
+    picks: Numbers  # in the order of delivery: a row, and the first and last rows of its utterance
+
+
+class FrameLoader(Loader[Frames]):
+    """Yields dicts of frames from streams whose frames line up. See docs/training.md."""
+
+    def __init__(
+        self,
+        streams: Mapping[str, Any],
+        batch_size: int = 256,
+        *,
+        context: Mapping[str, int | tuple[int, int]] | None = None,
+        buffer_frames: int = 1 << 17,
+        flatten: bool = False,
+        columns: Mapping[str, slice | Sequence[int]] | None = None,
+        ignore_labels: Mapping[str, Iterable[int]] | None = None,
+        map_labels: Mapping[str, Mapping[int, int]] | None = None,
+        one_hot: Mapping[str, int] | None = None,
+        keys: Iterable[str] | None = None,
+        skip_mismatched: bool = False,
+        shuffle: bool = False,
+        seed: int = 0,
+        drop_last: bool = False,
+        threads: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        self._batch_size = at_least(1, "batch_size", batch_size)
+        self._batches_a_buffer = max(at_least(1, "buffer_frames", buffer_frames) // batch_size, 1)
+        self._context: dict[str, tuple[int, int]] = {}
+        for name, sides in (context or {}).items():
+            left, right = sides if isinstance(sides, (tuple, list)) else (sides, sides)
+            self._context[name] = at_least(0, "context", left), at_least(0, "context", right)
+        self._flatten, self._columns = flatten, dict(columns or {})
+        self._ignored = {name: sorted(map(int, ids)) for name, ids in (ignore_labels or {}).items()}
+        self._mapped = {name: dict(pairs) for name, pairs in (map_labels or {}).items() if pairs}
+        self._one_hot = {name: at_least(1, "one_hot", n) for name, n in (one_hot or {}).items()}
+        super().__init__(
+            streams, keys, skip_mismatched, shuffle, seed, drop_last, threads, rank, world_size
+        )
+        joined = self._joined
+        joined.named(self._context, "context")
+        joined.align(list(joined.streams.values()))
+        self._lengths = self._counts = next(iter(joined.streams.values())).lengths
+        for stream in joined.named(self._columns, "columns") if len(joined) else ():
+            if len(stream.row_shape) != 1:
+                raise ValueError(f"the stream {stream.name!r} has no columns to choose from")
+            self._row_shape(stream)  # raises for a column that is not there
+        for stream in joined.named(
+            [*self._ignored, *self._mapped, *self._one_hot], "a label option"
+        ):
+            if len(joined) and (
+                stream.dtype.kind not in "iu" or stream.row_shape not in ((), (1,))
+            ):
+                raise ValueError(f"the stream {stream.name!r} is not one integer label a frame")
+        if self._ignored:
+            self._counts = np.array([len(self._kept_rows(n)) for n in range(len(joined))], np.int64)
+        len(self)  # says now if the ranks cannot be evened out
+
+    def _settings(self) -> tuple[Any, ...]:
+        total = int(self._counts.sum())
+        return "frames", self._batch_size, self._batches_a_buffer, self._ignored, total
+
+    def _frames(self) -> FrameShare:
+        return plan_frames(int(self._counts.sum()), self._batch_size, self._dealing)
+
+    def __len__(self) -> int:
+        return self._frames().batches
+
+    def partitions(self, frames: int) -> Iterator[Frames]:
+        """Yield this epoch in partitions of that many frames, each shuffled within itself."""
+        whole = copy.copy(self)
+        whole._batch_size, whole._batches_a_buffer = at_least(1, "frames", frames), 1
+        whole._resume_at = 0
+        return iter(whole)
+
+    def _row_shape(self, stream: Stream) -> tuple[int, ...]:
+        if stream.name not in self._columns:
+            return stream.row_shape
+        chosen: Any = self._columns[stream.name]
+        return np.arange(stream.row_shape[0])[
+            chosen if isinstance(chosen, slice) else [*chosen]
+        ].shape
+
+    def _is_kept(self, labels: Frames) -> NDArray[np.bool_]:
+        ignored = [np.isin(labels[name].ravel(), ids) for name, ids in self._ignored.items()]
+        kept: NDArray[np.bool_] = ~np.logical_or.reduce(ignored)
+        return kept
+
+    def _kept_rows(self, utterance: int) -> Numbers:
+        streams = self._joined.named(self._ignored, "ignore_labels")
+        labels = {s.name: s.array(int(s.positions[utterance])) for s in streams}
+        return np.flatnonzero(self._is_kept(labels))
+
+    def _items(self, epoch: int, numbers: range) -> Generator[Frames, None, None]:
+        share, per_buffer = self._frames(), self._batches_a_buffer
+        order = self._dealing.order(len(self._joined), epoch)
+        order = order[self._counts[order] > 0]
+        ends = np.cumsum(self._counts[order])
+
+        def start(filler: Filler, buffer: int) -> Callable[[], _Buffer]:
+            first, end = (share.start + share.edge(n * per_buffer) for n in (buffer, buffer + 1))
+            low, high = np.searchsorted(ends, [first, end - 1], "right")
+            skipped = first - (ends[low] - self._counts[order[low]])
+            rng = self._dealing.rng(epoch, 2, self._dealing.rank, buffer)
+            return self._start_buffer(filler, order[low : high + 1], skipped, ends[high] - end, rng)
+
+        def by_buffer() -> Iterator[tuple[int, Iterator[int]]]:
+            return itertools.groupby(numbers, lambda number: number // per_buffer)
+
+        buffers = self._ahead((buffer for buffer, _ in by_buffer()), start, 1)
+        try:
+            for number, batches in by_buffer():
+                rows, picks = next(buffers)
+                base = share.edge(number * per_buffer)
+                for batch in batches:
+                    chosen = picks[share.edge(batch) - base : share.edge(batch + 1) - base]
+                    yield {name: self._gather(name, rows[name], chosen) for name in rows}
+                del rows, picks
+        finally:
+            buffers.close()
+
+    def _start_buffer(
+        self,
+        filler: Filler,
+        utterances: Numbers,
+        before: int,
+        after: int,
+        rng: np.random.Generator,
+    ) -> Callable[[], _Buffer]:
+        """`before` frames of the first utterance, and `after` of the last, are in other buffers.
+
+        They are read here only as far as the windows reach.
+        """
+        lengths = self._lengths[utterances]
+        begin, stop = before, lengths[-1] - after
+        if self._ignored:
+            begin = self._kept_rows(utterances[0])[before]
+            stop = self._kept_rows(utterances[-1])[-1 - after] + 1
+        left, right = np.max([(0, 0), *self._context.values()], axis=0)
+        firsts, counts = np.zeros_like(lengths), lengths.copy()
+        firsts[0], counts[-1] = max(begin - left, 0), min(stop + right, lengths[-1])
+        margin = counts[-1] - stop
+        counts -= firsts
+        tops, total = np.cumsum(counts) - counts, int(counts.sum())
+        rows, orders = {}, []
+        for name, stream in self._joined.streams.items():
+            cols = self._columns.get(name)
+            cols = cols if isinstance(cols, slice) else None
+            shape = stream.row_shape if cols is None else self._row_shape(stream)
+            rows[name] = pooled_array((total, *shape), stream.dtype)
+            orders.append(
+                stream.order(filler, rows[name], utterances, (firsts, counts), tops, None, cols)
+            )
+
+        def finish() -> _Buffer:
+            for order in orders:
+                filler.wait(order)
+            centres = np.arange(begin - firsts[0], total - margin)
+            if self._ignored:
+                centres = centres[self._is_kept(rows)[centres]]
+            if self._dealing.shuffle:
+                rng.shuffle(centres)
+            owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+            for name in rows:
+                rows[name] = self._adjust(name, rows[name], centres, utterances, owners)
+            picks, owners = np.empty((len(centres), 3), np.int64), owners[centres]
+            picks[:, 0], picks[:, 1] = centres, tops.take(owners)
+            picks[:, 2] = (tops + counts - 1).take(owners)
+            return _Buffer(rows, picks)
+
+        return finish
+
+    def _adjust(
+        self, name: str, rows: NDArray[Any], centres: Numbers, utterances: Numbers, owners: Any
+    ) -> NDArray[Any]:
+        """Apply a list of columns and the label map, and check labels for one-hot."""
+        if not isinstance(chosen := self._columns.get(name, slice(None)), slice):
+            rows = np.take(rows, chosen, axis=1)
+        if name in self._mapped:
+            sources, targets = np.array(sorted(self._mapped[name].items())).T
+            if not np.array_equal(targets.astype(rows.dtype), targets):
+                raise ValueError(
+                    f"map_labels for {name!r} gives a label that {rows.dtype} cannot hold"
+                )
+            places = np.minimum(np.searchsorted(sources, rows), len(sources) - 1)
+            rows = np.where(sources[places] == rows, targets[places], rows).astype(rows.dtype)
+        if name in self._one_hot:
+            rows = rows.reshape(-1)
+            used = np.arange(len(rows)) if name in self._context else centres
+            outside = used[(rows[used] < 0) | (rows[used] >= self._one_hot[name])]
+            if len(outside):
+                [key] = self._joined.keys([utterances[owners[outside[0]]]])
+                reason = f"the label {rows[outside[0]]} is not one of {self._one_hot[name]} classes"
+                raise FormatError(reason, f"stream {name!r}", key)
+        return rows
+
+    def _gather(self, name: str, rows: NDArray[Any], picks: Numbers) -> NDArray[Any]:
+        left, right = self._context.get(name, (0, 0))
+        window = (left + right + 1,) if name in self._context else ()
+        found = gather_windows(rows.reshape(len(rows), -1), picks, left, right)
+        found = found.reshape(len(picks), *window, *rows.shape[1:])
+        if name in self._one_hot:
+            labels, found = found, np.zeros((*found.shape, self._one_hot[name]), np.float32)
+            np.put_along_axis(found, labels[..., None], 1, axis=-1)
+        return found.reshape(len(picks), -1) if self._flatten and window else found

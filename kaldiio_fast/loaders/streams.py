@@ -1,0 +1,230 @@
+"""Named tables, joined by key and seen as numbered utterances of rows."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core import Filler, Order, Part, outline_of
+from .._errors import FormatError
+from .._locator import Locator
+from .._options import ReadOptions
+from .._prefetch import native_side
+from .._table import open as open_table
+
+Numbers = NDArray[np.int64]
+
+
+def _open(source: Any) -> Mapping[str, Any]:
+    if isinstance(source, Mapping):
+        return source
+    try:
+        table = open_table(source)
+        for position in range(min(len(table), 8)):
+            table.shape(position)
+    except FormatError as error:
+        if "kind=" not in error.reason:
+            raise
+        try:
+            table = open_table(source, kind="posterior")
+            table.shape(0)
+        except (FormatError, IndexError):
+            error.reason += '; open "key,id id" lines with format="comma-labels"'
+            raise error.locate() from None
+    return table
+
+
+def index_of(keys: Iterable[str]) -> Locator:
+    index = Locator(ReadOptions())
+    for key in keys:
+        index._add_location(key, "-")
+    if (repeats := index._hash_keys())[0]:
+        raise ValueError(f"the key {index._key_at(repeats[1])!r} is given twice")
+    return index
+
+
+def as_rows(value: Any, name: str, key: str) -> NDArray[Any]:
+    """Audio stands for its samples, and a posterior with one id a frame for those ids."""
+    if outline_of(value)[2] is not None:
+        value = value[1]
+    elif isinstance(value, list) and all(isinstance(frame, list) for frame in value):
+        pairs = [frame for frame in value if frame and isinstance(frame[0], tuple)]
+        if pairs and any(len(frame) != 1 for frame in value):
+            raise FormatError("a posterior must have one id a frame", f"stream {name!r}", key)
+        if pairs or not value:
+            value = np.array([frame[0][0] for frame in pairs], np.int32)
+    array = np.asarray(value)
+    if array.dtype.kind not in "fiub":
+        raise FormatError(f"a loader takes numbers, not {array.dtype}", f"stream {name!r}", key)
+    return array
+
+
+class Stream:
+    """`positions` says where each utterance is in the table, once the streams are joined."""
+
+    def __init__(self, name: str, source: Any) -> None:
+        self.name = name
+        self._mapping = _open(source)
+        self._native = native_side(self._mapping)
+        self.index = index_of(self._mapping) if self._native is None else self._native
+        self.positions: Numbers = np.empty(0, np.int64)
+        self._lengths: Numbers | None = None
+        self.dtype: np.dtype[Any] = np.dtype(np.float32)
+        self.row_shape: tuple[int, ...] = ()
+        self.scalar = False
+
+    def value(self, position: int, rows: slice | None = None) -> Any:
+        if self._native is not None:
+            return self._native._read_at(position, rows)
+        value = self._mapping[self.index._key_at(position)]
+        return Part(rows).cut(value, f"stream {self.name!r}", -1)
+
+    def array(self, position: int, rows: slice | None = None) -> NDArray[Any]:
+        return as_rows(self.value(position, rows), self.name, self.index._key_at(position))
+
+    def _error(self, reason: str, position: int) -> FormatError:
+        return FormatError(reason, f"stream {self.name!r}", self.index._key_at(position))
+
+    @property
+    def lengths(self) -> Numbers:
+        """Each utterance's rows. Learning them also settles `dtype` and `row_shape`."""
+        if self._lengths is None:
+            self._lengths = self._survey()
+        return self._lengths
+
+    def keep(self, kept: NDArray[np.bool_]) -> None:
+        self.positions = self.positions[kept]
+        self._lengths = None if self._lengths is None else self._lengths[kept]
+
+    def _outline(self, position: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        if self._native is not None:
+            shape, dtype, _ = self._native._outline_at(position)
+            if not dtype.hasobject:
+                return shape, dtype
+        array = self.array(position)
+        return array.shape, array.dtype
+
+    def _survey(self) -> Numbers:
+        if self._native is None:
+            found = np.full((len(self.positions), 3), -1, np.int64)
+        else:
+            found = self._native._native_outlines(self.positions)
+        # One utterance stands for all that the native pass found to be alike.
+        native = np.flatnonzero(found[:, 0] > 0)
+        _, examples = np.unique(found[native, 1] << 8 | found[native, 2], return_index=True)
+        asked = np.sort(np.concatenate([native[examples], np.flatnonzero(found[:, 0] < 0)]))
+        first_shape, types = None, set()
+        for number in asked.tolist() or range(len(found[:1])):
+            shape, dtype = self._outline(int(self.positions[number]))
+            found[number, 0] = shape[0] if shape else 1
+            if not found[number, 0] and len(asked) > 1:
+                continue  # Kaldi gives every empty matrix the shape (0, 0)
+            if first_shape is None:
+                first_shape = shape
+            if (shape[1:], len(shape)) != (first_shape[1:], len(first_shape)):
+                reason = f"the shape {shape} does not go with an earlier one, {first_shape}"
+                raise self._error(reason, int(self.positions[number]))
+            types.add(dtype)
+        self.scalar, self.row_shape = first_shape == (), (first_shape or ())[1:]
+        self.dtype = np.result_type(*types) if types else self.dtype
+        return found[:, 0].copy()
+
+    def order(
+        self,
+        filler: Filler,
+        out: NDArray[Any],
+        utterances: Numbers,
+        rows: tuple[Any, Any],
+        targets: Numbers,
+        padding: tuple[Any, Any, bytes] | None = None,
+        cols: slice | None = None,
+    ) -> Order:
+        """Have rows (first, count) of each utterance put at `targets` in `out`, a run of rows.
+
+        `padding` is where each utterance's padding starts and ends, and its value's bytes.
+        """
+        tasks = np.zeros((len(utterances), 6), np.int64)
+        tasks[:, 0], tasks[:, 3] = self.positions[utterances], targets
+        tasks[:, 1], tasks[:, 2] = rows
+        tasks[:, 4], tasks[:, 5], pad = padding or (0, 0, bytes(out.itemsize))
+
+        def read_in_python(number: int) -> None:
+            position, first, count, target = tasks[number, :4].tolist()
+            rows = None if self.scalar else slice(first, first + count)
+            part = np.atleast_1d(self.array(position, rows))
+            if len(part) != count or (count and part.shape[1:] != self.row_shape):
+                raise self._error("its shape has changed since the loader was made", position)
+            if count:
+                out[target : target + count] = part if cols is None else part[:, cols]
+
+        flat = out.reshape(len(out), int(np.prod(out.shape[1:])))
+        order = Order(self._native, tasks, flat, cols, pad, read_in_python)
+        filler.submit(order)
+        return order
+
+
+class Joined:
+    """The utterances that every stream has, in the order of `keys` or of the first stream."""
+
+    def __init__(self, sources: Mapping[str, Any], keys: Iterable[str] | None, skip: bool) -> None:
+        if not isinstance(sources, Mapping) or not sources or native_side(sources) is not None:
+            raise TypeError('streams are named, as in {"feats": "feats.scp"}')
+        self.streams = {name: Stream(name, source) for name, source in sources.items()}
+        self._skip = skip
+        self.skipped = 0
+        self._first = next(iter(self.streams.values()))
+        wanted = self._first.index if keys is None else index_of(keys)
+        kept = np.ones(len(wanted), np.bool_)
+        extra: set[str] = set()
+        for stream in self.streams.values():
+            stream.positions = stream.index._find_keys_of(wanted)
+            kept &= stream.positions >= 0
+            if not kept.all() and not skip:
+                self._refuse("this key is missing", stream, wanted._key_at(int(kept.argmin())))
+            unwanted = np.flatnonzero(wanted._find_keys_of(stream.index) < 0)
+            for key in map(stream.index._key_at, unwanted.tolist() if keys is None else []):
+                if not skip:
+                    self._refuse(f"this key of {stream.name!r} is missing", self._first, key)
+                extra.add(key)
+        self._drop(kept, "missing from some stream", len(extra))
+
+    def __len__(self) -> int:
+        return len(self._first.positions)
+
+    def keys(self, utterances: Iterable[int]) -> list[str]:
+        return [self._first.index._key_at(self._first.positions[n]) for n in utterances]
+
+    def named(self, names: Iterable[str], option: str) -> list[Stream]:
+        names = [names] if isinstance(names, str) else list(names)
+        if unknown := [name for name in names if name not in self.streams]:
+            raise ValueError(
+                f"{option} names {unknown[0]!r}, but the streams are {[*self.streams]}"
+            )
+        return [self.streams[name] for name in names]
+
+    @staticmethod
+    def _refuse(reason: str, stream: Stream, key: str) -> None:
+        reason += "; skip_mismatched=True leaves such utterances out"
+        raise FormatError(reason, f"stream {stream.name!r}", key)
+
+    def _drop(self, kept: NDArray[np.bool_], why: str, more: int = 0) -> None:
+        if count := int((~kept).sum()) + more:
+            self.skipped += count
+            warnings.warn(f"skipping {count} utterance(s): {why}", stacklevel=5)
+        for stream in self.streams.values():
+            stream.keep(kept)
+
+    def align(self, streams: list[Stream]) -> None:
+        """Keep the utterances that have equally many frames in these streams."""
+        kept = np.ones(len(self), np.bool_)
+        for stream in streams[1:]:
+            kept &= stream.lengths == streams[0].lengths
+            if not kept.all() and not self._skip:
+                at = int(kept.argmin())
+                counts = f"{stream.lengths[at]} frames, but {streams[0].lengths[at]}"
+                self._refuse(f"{counts} in {streams[0].name!r}", stream, self.keys([at])[0])
+        self._drop(kept, "unequal lengths")

@@ -1,0 +1,125 @@
+"""Ways in which a writer could lose or mix up what the user had."""
+
+import gzip
+import json
+import os
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ark_bytes, assert_same, run_python, write_table
+
+import kaldiio_fast as kf
+
+ONE = {"a": np.int32([1])}
+
+
+def test_two_appenders_never_lose_each_others_records():
+    first, second = kf.create("new.arkz", append=True), kf.create("new.arkz", append=True)
+    first["a"] = second["b"] = np.int32([1])
+    first.close()
+    with pytest.raises(FileExistsError):
+        second.close()
+    write_table("x.ark", ONE, scp="all.scp")
+    with kf.create("y.ark", scp="all.scp", append=True), pytest.raises(OSError, match="appending"):
+        kf.create("z.ark", scp="all.scp", append=True)
+    assert_same([kf.open("new.arkz"), kf.open("all.scp")], [ONE, ONE])
+
+
+@pytest.mark.parametrize(
+    "append", [lambda *a: kf.save_ark(*a, append=True), lambda *a: write_table(*a, append=True)]
+)
+def test_appending_goes_on_as_the_file_began(append):
+    Path("text.ark").write_text("100 1 2 3")
+    append("text.ark", {"101": np.int32([4])})
+    assert_same(kf.open("text.ark"), {"100": np.int32([1, 2, 3]), "101": np.int32([4])})
+    looks_like_text = {"v": np.frombuffer(b"text" * 30, np.float32).copy()}
+    Path("zipped.ark").write_bytes(gzip.compress(ark_bytes(looks_like_text)))
+    append("zipped.ark", ONE)
+    assert gzip.decompress(Path("zipped.ark").read_bytes()) == ark_bytes(looks_like_text | ONE)
+
+
+def test_an_scp_survives_an_archive_that_cannot_be_written():
+    Path("a.scp").write_text("precious")
+    with pytest.raises(FileNotFoundError):
+        kf.save_ark("no/folder.ark", ONE, scp="a.scp")
+    with pytest.raises(OSError), kf.create("a.ark", scp="a.scp"):
+        os.mkdir("a.ark")
+    assert Path("a.scp").read_text() == "precious" and len(os.listdir()) == 2
+
+
+def test_forking_while_writing():
+    code = """
+        import os, sys, numpy as np, kaldiio_fast as kf
+        hold, release = os.pipe()
+        kf.save_ark("a.ark", {"old": np.int32([1])})
+        with kf.create("a.ark", append=True) as table, kf.WriteHelper("ark:| cat > b.ark") as piped:
+            table["a"] = piped["a"] = np.int32([1])
+            if not os.fork():
+                os.close(release)
+                os.read(hold, 1)
+                sys.exit()
+        kf.create("a.ark", append=True).close()
+        os.close(release)
+        assert os.wait()[1] == 0
+        print(*(key for name in "ab" for key, _ in kf.load_ark(f"{name}.ark")))
+    """
+    assert run_python(code).stdout == b"old a a\n"
+
+
+@pytest.mark.parametrize("name", ["a.ark", "a.arkz"])
+def test_threads_can_share_a_writer(name):
+    records = {f"k{n}": np.full(30_000, n, np.float32) for n in range(60)}
+    with kf.create(name, scp="a.scp") as table:
+        threads = [
+            threading.Thread(target=table.__setitem__, args=pair) for pair in records.items()
+        ]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+    assert_same({key: kf.open("a.scp")[key] for key in records}, records)
+
+
+def test_a_full_non_blocking_pipe_is_an_error():
+    read_end, write_end = os.pipe()
+    os.set_blocking(write_end, False)
+    with open(read_end), open(write_end, "wb", 0) as pipe, pytest.raises(BlockingIOError):
+        kf.save_mat(pipe, np.ones(10**6))
+
+
+def test_an_archive_rewritten_larger_is_not_taken_for_an_appended_one():
+    kf.save_ark("a.ark", ONE, scp="a.scp")
+    table = kf.open("a.scp")
+    kf.save_ark("a.ark", {"x": np.int32([2]), "y": np.int32([3])})
+    with pytest.raises(kf.FormatError, match="rewritten"):
+        table["a"]
+
+
+def test_converting_text_says_what_it_assumed(cli):
+    Path("a.txt").write_text("a [ 0 1 ]\nb [ 123456789.125 ]\nc rows=1 dim=9 [ 3 0.5 ]\n")
+    warned = cli("convert", "a.txt", "b.ark")[1]
+    assert "--kind vector" in warned and "--dtype float64" in warned
+    assert b"SM " in Path("b.ark").read_bytes()
+    assert "warning" not in cli("convert", "a.txt", "c.arkz", "--dtype", "float64")[1]
+    assert_same(kf.open("c.arkz")["b"], np.float64([123456789.125]))
+
+
+def test_compressing_leaves_every_integer_vector_alone(cli):
+    kf.save_ark("a.ark", {f"k{n}": np.zeros(n, np.int32) for n in range(256)})
+    cli("convert", "a.ark", "b.ark", "--compression-method", 2)
+    assert Path("a.ark").read_bytes() == Path("b.ark").read_bytes()
+
+
+def test_copies_of_lossy_data_say_so(cli, speech):
+    write_table("a.arkz", speech, max_error=0.5)
+    cli("convert", "a.arkz", "b.arkz", "--max-error", 0.25)
+    os.truncate("a.arkz", os.path.getsize("a.arkz") - 1)
+    cli("repair", "a.arkz", "c.arkz")
+    assert [json.loads(cli("info", f"{n}.arkz", "--json")[0])["max_error"] for n in "bc"] == [
+        0.75,
+        0.5,
+    ]
+
+
+def test_repair_fails_if_it_recovers_nothing(cli):
+    kf.save_ark("a.ark", {"a": [[(1, 1.0)]]}, kind="posterior")
+    assert "kind=" in cli("repair", "a.ark", "b.ark", status=1)[1] and not os.path.exists("b.ark")
