@@ -36,7 +36,7 @@ def _torch_loader(scp: str, keys: list[str], workers: int) -> Iterable[Any]:
             return len(keys)
 
         def __getitem__(self, number: int) -> tuple[str, Any]:
-            return keys[number], torch.from_numpy(self.reader[keys[number]])
+            return keys[number], torch.from_numpy(self.reader[keys[number]].copy())  # it reuses one
 
     def collate(items: list[tuple[str, Any]]) -> tuple[Any, ...]:
         names, tensors = zip(*items, strict=True)

@@ -73,9 +73,10 @@ class Prefetching:
             return self._start(IndexPrefetcher(table, None, self._max_bytes))
         keys = list(keys)
         positions = table._find_all(keys)
-        for number in np.flatnonzero(positions < 0).tolist() if isinstance(table, Table) else ():
-            with contextlib.suppress(LookupError):  # it may be a position
-                positions[number] = table._position(keys[number])
+        if isinstance(table, Table):
+            for number in np.flatnonzero(positions < 0).tolist():
+                with contextlib.suppress(LookupError):  # it may be a position
+                    positions[number] = table._position(keys[number])
         found = int(np.argmin(np.append(positions, -1) >= 0))
         missing = KeyError(keys[found]) if found < len(keys) else None
         return self._start(IndexPrefetcher(table, positions[:found], self._max_bytes), then=missing)

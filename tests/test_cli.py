@@ -1,10 +1,13 @@
+import fcntl
 import itertools
 import json
 import os
 import pty
 import signal
+import struct
 import subprocess
 import sys
+import termios
 import time
 from pathlib import Path
 
@@ -113,15 +116,13 @@ def test_termination_leaves_no_file():
 
 
 def test_a_progress_bar_on_a_terminal():
-    import termios
-
     leader, follower = pty.openpty()
-    getattr(termios, "tcsetwinsize", lambda *_: None)(follower, (24, 80))
+    fcntl.ioctl(follower, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     arguments = [sys.executable, "-m", "kaldiio_fast", "convert", "a.scp", "b.arkz"]
     subprocess.run(arguments, stderr=follower, check=True)
     shown = os.read(leader, 9999)
     os.close(leader), os.close(follower)
-    assert b"0/5" in shown or sys.version_info < (3, 11)
+    assert b"0/5" in shown
 
 
 def test_info(cli):

@@ -73,17 +73,23 @@ def test_torch_iterable_follows_the_loader(workers, frames):
     assert len(batches) == len(alone)
     dataset.load_state_dict(dataset.state_dict(3))
     assert_same(features(batches), features(alone)[3:])
+    assert_same(features(batches), features(alone))
 
 
-def test_torch_batches_can_be_pinned(monkeypatch):
+def test_torch_pinning_reaches_every_tensor():
+    """Pinning needs a GPU, so a tensor subclass records that PyTorch's own walk asked for it."""
     torch = need("torch")
     from kaldiio_fast.integrations.torch import LoaderDataset
 
-    # Pinning itself needs a GPU. This is the walk over a batch that PyTorch makes for it.
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor, *_: tensor + 1)
+    class Noting(torch.Tensor):
+        def pin_memory(self, *_):
+            return "pinned"
+
     batch = next(iter(LoaderDataset(kf.BatchLoader(STREAMS, 4))))
+    for tensors in (batch.data, batch.lengths):
+        tensors.update({name: tensor.as_subclass(Noting) for name, tensor in tensors.items()})
     pinned = torch.utils.data._utils.pin_memory.pin_memory(batch)
-    assert pinned.keys == batch.keys and pinned.data["feats"].equal(batch.data["feats"] + 1)
+    assert pinned == kf.Batch(batch.keys, *[dict.fromkeys(STREAMS, "pinned")] * 2)
 
 
 def test_two_process_ddp_with_an_uneven_corpus(feats, monkeypatch):
@@ -146,6 +152,7 @@ def test_tensorflow_frames():
     assert_same([np.array(batch["feats"]) for batch in dataset], [b["feats"] for b in loader])
 
 
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # RETURNN leaves files of its own open
 def test_returnn_ordering_and_partitions(feats):
     need("returnn")
     from returnn.datasets import init_dataset

@@ -15,6 +15,8 @@ from ..loaders.streams import Joined, as_rows
 
 __all__ = ["LoaderDataset", "TableDataset"]
 
+_MOST_WORKERS = 4096
+
 
 def _tensor(array: Any) -> Any:
     """Labels become int64, which PyTorch's losses ask for."""
@@ -23,6 +25,12 @@ def _tensor(array: Any) -> Any:
 
 def _tensors(arrays: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _tensor(array) for name, array in arrays.items()}
+
+
+def _as_tensors(item: Any) -> Any:
+    if isinstance(item, Batch):
+        return Batch(item.keys, _tensors(item.data), _tensors(item.lengths))
+    return _tensors(item)
 
 
 class TableDataset(torch.utils.data.Dataset):
@@ -77,6 +85,8 @@ class LoaderDataset(torch.utils.data.IterableDataset):
             len(loader)  # says now if the ranks cannot be evened out
         # Persistent workers have their own copy of the loader, and see only shared memory.
         self._shared = torch.zeros(3, dtype=torch.int64).share_memory_()
+        # A loaded place serves one pass, so each worker marks that it has used it.
+        self._resumed = torch.zeros(_MOST_WORKERS, dtype=torch.bool).share_memory_()
         self._publish()
 
     def _publish(self) -> None:
@@ -93,6 +103,7 @@ class LoaderDataset(torch.utils.data.IterableDataset):
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         self.loader.load_state_dict(state)
+        self._resumed[:] = False
         self._publish()
 
     def __len__(self) -> int:
@@ -100,14 +111,11 @@ class LoaderDataset(torch.utils.data.IterableDataset):
 
     def __iter__(self) -> Iterator[Any]:
         worker = torch.utils.data.get_worker_info()
-        if worker is None:
-            items = iter(self.loader)
-        else:
+        number, workers = (0, 1) if worker is None else (worker.id, worker.num_workers)
+        if worker is not None:
             epoch, batches, seed = self._shared.numpy().view(np.uint64).tolist()
             self.loader._move_to(seed, epoch, batches)
-            items = self.loader._share(worker.id, worker.num_workers)
-        for item in items:
-            if isinstance(item, Batch):
-                yield Batch(item.keys, _tensors(item.data), _tensors(item.lengths))
-            else:
-                yield _tensors(item)
+        if self._resumed[number]:
+            self.loader._resume_at = 0
+        self._resumed[number::workers] = True
+        return map(_as_tensors, self.loader._share(number, workers))
