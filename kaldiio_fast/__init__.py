@@ -22,7 +22,7 @@ _MODULES = {
     "loaders.frames": ["FrameLoader"],
     "compat.utils": ["open_like_kaldi", "parse_specifier"],
 }
-_SUBMODULES = ["highlevel", "matio", "utils", "wavio"]
+_SUBMODULES = ["highlevel", "kaldi_io", "matio", "utils", "wavio"]
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 if _typing.TYPE_CHECKING:
@@ -31,6 +31,7 @@ if _typing.TYPE_CHECKING:
     from ._table import Table
     from ._table import open as open
     from .compat import highlevel as highlevel
+    from .compat import kaldi_io as kaldi_io
     from .compat import matio as matio
     from .compat import utils as utils
     from .compat import wavio as wavio

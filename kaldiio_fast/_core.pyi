@@ -40,13 +40,21 @@ class Part:
     def __bool__(self) -> bool: ...
     def slices(self, shape: tuple[int, ...], name: str, offset: int) -> tuple[slice, ...]: ...
     def cut(self, value: Any, name: str, offset: int) -> Any: ...
+    def cut_rows(self, labels: NDArray[Any], name: str, offset: int) -> NDArray[Any]: ...
 
 class Options:
     kind: str | None
     dtype: np.dtype[Any] | None
+    companion: str | None
     def __init__(
-        self, kind: str | None, big_endian: bool, dtype: np.dtype[Any] | None, stored: bool
+        self,
+        kind: str | None,
+        big_endian: bool,
+        dtype: np.dtype[Any] | None,
+        stored: bool,
+        companion: str | None,
     ) -> None: ...
+    def widen_text(self) -> None: ...
 
 class Stored:
     data: bytes | memoryview

@@ -128,19 +128,20 @@ def create(
     The file and its `scp` appear only once complete. `max_error` lets a block archive round
     floats by at most that much, and `level` is LZ4HC's, from 1 to 12.
     """
-    if isinstance(path, str) and is_specifier(path):
-        ark, listing, switches = parse_specifier(path)
+    as_ark = is_specifier(path)
+    if as_ark:
+        ark, listing, switches = parse_specifier(str(path))
         if ark is None or (listing and scp):
             raise ValueError(f"{path!r} must name an archive, and its scp may be named only once")
         path, scp, text = ark, listing or scp, text or "t" in switches
     encoder = Encoder(
         text=text, kind=kind, compression_method=compression_method, write_function=write_function
     )
-    chosen = format_for_writing(path, append, format)
+    chosen = format_for_writing(path, append, format, encoder if as_ark else None)
     options = {"max_error": max_error, "level": level, **format_options}
     options = {name: value for name, value in options.items() if value is not None}
     refused = sorted(set(options) - set(chosen.write_options))
-    if not chosen.native and (text or compression_method or write_function):
+    if not chosen.native and encoder.needs_kaldis_bytes:
         refused.append("text, compression_method or write_function")
     if refused:
         raise ValueError(f"the {chosen.name} format does not take {refused[0]}")

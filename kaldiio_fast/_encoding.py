@@ -67,6 +67,11 @@ class Encoder:
         self.compression_method, self.write_function = compression_method, write_function
         self.write_kwargs = write_kwargs or {}
 
+    @property
+    def needs_kaldis_bytes(self) -> bool:
+        """Whether a choice was made that only Kaldi's objects can carry out."""
+        return bool(self.text or self.compression_method or self.write_function)
+
     def encode(self, value: Any) -> tuple[list[Any], str | None]:
         """Return the object's bytes in parts, and the kind needed to read them, if any."""
         kind = self.kind

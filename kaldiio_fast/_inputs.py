@@ -78,6 +78,11 @@ class Input(Source):
             raise
         return self.wrap(decompressor) if decompressor else self
 
+    def read_rest(self) -> bytes:
+        if self.size is not None:
+            return self.take(max(self.size - self.tell(), 0))
+        return b"".join(iter(lambda: self.read_some(1 << 20), b""))
+
     def drain(self) -> None:
         """Read a command to its end, so that a late failure is not missed."""
         if self._command:
@@ -152,7 +157,7 @@ def script_of(source: Input, separator: str | None = None) -> Script:
     """Read an input as a list of lines. Closing the script's source closes the input."""
     source = source.unpacked()
     if source.starts_with(b"\xff\xfe") or source.starts_with(b"\xfe\xff"):
-        data = b"".join(iter(lambda: source.read_some(1 << 20), b""))
+        data = source.read_rest()
         try:
             source = source.wrap(data.decode("utf-16").encode())
         except UnicodeError as error:

@@ -52,6 +52,25 @@ def read_once(
     return value
 
 
+def read_location(location: Target, options: ReadOptions, root: str | None = None) -> Any:
+    """Only a string can have an offset or a range, or be a command."""
+    if not isinstance(location, str):
+        return read_once(open_input(binary_side(location)), WHOLE_FILE, Part(), options)
+    path, address, part = split_location(location)
+    return read_once(open_place(path, address, root), address, part, options)
+
+
+def read_here(stream: Any, options: ReadOptions, alone: bool = False) -> tuple[Any, int]:
+    """Return the Kaldi object at the caller's stream's position, and the bytes that it took.
+
+    `alone` says that no record follows, which decides how far a WAV file runs.
+    """
+    with open_stream(binary_side(stream)) as source:
+        start = source.tell()
+        value = source.read_object(WHOLE_FILE if alone else start, None, options)
+        return value, source.tell() - start
+
+
 def _read(reader: Reader, address: int, part: Part, outline: bool) -> Any:
     try:
         return reader.outline(address, part) if outline else reader.read(address, part)
@@ -116,11 +135,7 @@ class Locator(Catalog):
 
     def _read_location(self, key: str | None, location: str) -> Any:
         """Read from a location that is not in the index."""
-        path, address, part = split_location(location)
-        return self._naming(
-            key,
-            lambda: read_once(open_place(path, address, self._root), address, part, self._options),
-        )
+        return self._naming(key, lambda: read_location(location, self._options, self._root))
 
     def _read_foreign(self, key: str, path: str, address: int, part: Part, outline: bool) -> Any:
         def read() -> Any:

@@ -11,7 +11,9 @@ from ._inputs import Input, Target, binary_side, open_input
 from ._options import ReadOptions
 from ._sequential import open_archive
 from ._specifiers import is_specifier, parse_rspecifier
-from .formats import ARK, bare_name, format_of
+from .formats import ARK, format_of
+from .formats.ark import OBJECT_START
+from .formats.base import bare_name
 
 Sources: TypeAlias = "Target | list[Any] | tuple[Any, ...]"
 
@@ -49,11 +51,7 @@ def _starts_with_location(source: Input, kind: str) -> bool:
         head = longer
     if kind.startswith("token") or b"\0" in head.lstrip().partition(b"\n")[0]:
         return False
-    # What follows the key is an object if it opens with a bracket or a tag, or is a number.
-    an_object = (
-        rb"\[|rows=|<|;|RIF[FX]|fLaC|PKL|NPY|AUDIO|[-+]?(?:[\d.]+(?:e\S+)?|inf|nan)(?:[\s;]|$)"
-    )
-    return bool(re.match(rb"\s*\S+[ \t]+(?!%s)\S" % an_object, head))
+    return bool(re.match(rb"\s*\S+[ \t]+(?!%s)\S" % OBJECT_START, head))
 
 
 def _in_natural_order(path: str) -> list[Any]:

@@ -15,7 +15,7 @@ from ._core import Source
 from ._errors import FormatError
 
 SIGNATURE = b"\x93NUMPY"
-_MAX_HEADER = 10_000  # NumPy's own limit
+MAX_HEADER = 10_000  # NumPy's own limit
 
 
 class NpyHeader(NamedTuple):
@@ -23,13 +23,28 @@ class NpyHeader(NamedTuple):
     fortran_order: bool
     dtype: np.dtype[Any]
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def checked_header(header: NpyHeader) -> NpyHeader:
+    if header.dtype.hasobject:
+        raise FormatError("the array holds Python objects, which only a pickle could restore")
+    if header.dtype.shape or not header.dtype.itemsize:
+        raise FormatError(f"the array's header claims the type {header.dtype}")
+    sound = len(header.shape) <= 32 and all(type(n) is int and n >= 0 for n in header.shape)
+    if not sound or math.prod(filter(None, header.shape)) * header.dtype.itemsize >= 2**60:
+        raise FormatError(f"the array's header claims the shape {header.shape}")
+    return header
+
 
 def read_npy_header(source: Source) -> NpyHeader:
     lead = source.take(8)
     if not lead.startswith(SIGNATURE) or lead[6] not in (1, 2, 3):
         raise FormatError("this is not .npy data of version 1, 2 or 3")
     size = int.from_bytes(source.take(2 if lead[6] == 1 else 4), "little")
-    if size > _MAX_HEADER:
+    if size > MAX_HEADER:
         raise FormatError(f"the .npy header claims {size} bytes")
     text = source.take(size)
     try:
@@ -41,25 +56,21 @@ def read_npy_header(source: Source) -> NpyHeader:
             header = NpyHeader(*np.lib.format.read_array_header_2_0(stream))
     except Exception as error:  # the header is a Python literal, and fails as Python source can
         raise FormatError(f"the .npy header is malformed: {error}") from None
-    if header.dtype.hasobject:
-        raise FormatError("the array holds Python objects, which only a pickle could restore")
-    if min(header.shape, default=0) < 0 or math.prod(filter(None, header.shape)) >= 2**56:
-        raise FormatError(f"the .npy header claims the shape {header.shape}")
-    return header
+    return checked_header(header)
+
+
+def array_from(data: Any, header: NpyHeader) -> NDArray[Any]:
+    """Return the array in a writeable buffer: C-contiguous, and in native byte order."""
+    order: Any = "F" if header.fortran_order else "C"
+    array: NDArray[Any] = np.ndarray(header.shape, header.dtype, data, order=order)
+    return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
 
 
 def read_array(source: Source, header: NpyHeader) -> NDArray[Any]:
-    """Return the array at the source's position: C-contiguous, writeable, in native order."""
-    size = math.prod(header.shape) * header.dtype.itemsize
-    source.require(min(size, 2**62))
-    data = np.empty(size, np.uint8)
+    source.require(header.size)
+    data = np.empty(header.size, np.uint8)
     source.take_into(data)
-    try:
-        order: Any = "F" if header.fortran_order else "C"
-        array: NDArray[Any] = np.ndarray(header.shape, header.dtype, data, order=order)
-    except (ValueError, TypeError) as error:
-        raise FormatError(f"the array's header is malformed: {error}") from None
-    return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
+    return array_from(data, header)
 
 
 def encode_npy(value: Any, **settings: Any) -> bytes:

@@ -15,6 +15,8 @@ from ._core import Options, Source, Stored
 from ._errors import FormatError, place_name
 from ._npy import read_array, read_npy_header
 
+COMPANIONS = ("labels", "transcripts")  # what some formats store beside the features
+
 
 class _EndianError(ValueError, AssertionError):
     """kaldiio raises AssertionError here."""
@@ -41,14 +43,22 @@ class ReadOptions(Options):
         float_type = None if dtype is None else np.dtype(dtype)
         if float_type is not None and float_type not in (np.float32, np.float64):
             raise ValueError(f"dtype must be float32 or float64, not {float_type}")
-        super().__init__(kind, is_big_endian(endian), float_type, stored)
-        self.allow_pickle, self.stored = allow_pickle, stored
         self.extra = extra or {}
+        companion = next((name for name in COMPANIONS if self.extra.get(name)), None)
+        if companion and not isinstance(self.extra[companion], (int, np.bool_)):
+            raise TypeError(f"{companion}=True reads a file's own {companion}; it takes no path")
+        super().__init__(kind, is_big_endian(endian), float_type, stored, companion)
+        self.allow_pickle, self.stored = allow_pickle, stored
         self._noted: set[str] = set()
         self._arguments = (kind, endian, dtype, allow_pickle, stored, extra)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._arguments
+
+    @property
+    def bundled(self) -> bool:
+        """Whether a reader is to give a value together with its companions."""
+        return bool(self.extra.get("bundled"))
 
     def as_asked(self, array: Any) -> Any:
         """Apply `dtype` to a value that a format has decoded in Python."""

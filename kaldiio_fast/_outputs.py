@@ -90,6 +90,13 @@ class Output:
             self.position += len(part)
         self.failed = False
 
+    def overwrite_start(self, data: bytes) -> None:
+        """For a header that is known last. The output must be seekable."""
+        end = self.position
+        self.stream.seek(0)
+        self.write([data])
+        self.position = self.stream.seek(end)
+
     def check_process(self) -> None:
         if self._process != os.getpid():
             raise RuntimeError(f"{self.name} is being written by the parent process")

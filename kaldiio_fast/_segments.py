@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import sys
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ._core import Script
 from ._errors import FormatError
 from ._inputs import Target, open_input, script_of
 from ._locator import Locator
@@ -23,7 +26,7 @@ class _SegmentsError(FormatError, RuntimeError):
 
 
 class _Segment(NamedTuple):
-    recording: int  # its position in the scp
+    recording: str
     start: float
     end: float  # -1 for the recording's end
     channel: int | None
@@ -33,17 +36,25 @@ class _Segment(NamedTuple):
         return slice(first, None if self.end == -1 else last)
 
 
-def _parse(fields: list[str], recordings: Locator) -> _Segment:
+def _parse(fields: list[str]) -> _Segment:
     if len(fields) not in (3, 4):
         raise ValueError("expected 'utterance recording start end', and perhaps a channel")
-    recording = recordings._find(fields[0].strip())
-    if recording < 0:
-        raise ValueError(f"the recording {fields[0]!r} is not in the scp")
     start, end = float(fields[1]), float(fields[2])
     channel = int(fields[3]) if len(fields) == 4 else None
     if not (0 <= start < math.inf and (start <= end or end == -1)) or (channel or 0) < 0:
         raise ValueError(f"'{' '.join(fields[1:])}' is no span of a recording")
-    return _Segment(recording, start, end, channel)
+    return _Segment(sys.intern(fields[0].strip()), start, end, channel)
+
+
+def parse_segments(script: Script, separator: str | None) -> Iterator[tuple[str, _Segment]]:
+    """Yield each line's utterance and segment, and close the script's source."""
+    with contextlib.closing(script.source):
+        for key, rest in script:
+            try:
+                segment = _parse(rest.split(separator))
+            except ValueError as error:
+                raise FormatError(str(error), script.source.name, key, line=script.line) from None
+            yield key, segment
 
 
 class Segments(Mapping[str, Audio]):
@@ -52,11 +63,11 @@ class Segments(Mapping[str, Audio]):
         self._segments: dict[str, _Segment] = {}
         script = script_of(open_input(target), separator)
         try:
-            for key, rest in script:
-                try:
-                    self._segments[key] = _parse(rest.split(separator), recordings)
-                except ValueError as error:
-                    raise FormatError(str(error), key=key, line=script.line) from None
+            for key, segment in parse_segments(script, separator):
+                if segment.recording not in recordings:
+                    reason = f"the recording {segment.recording!r} is not in the scp"
+                    raise FormatError(reason, key=key, line=script.line)
+                self._segments[key] = segment
         except FormatError as error:
             where = script.source.name, error.key, None, error.line
             raise _SegmentsError(error.reason, *where) from None
@@ -78,7 +89,7 @@ class Segments(Mapping[str, Audio]):
     def generator(self, permissive: bool = False) -> Generator[tuple[str, Audio], None, None]:
         """Yield every pair in order, decoding no recording twice."""
         remaining = Counter(segment.recording for segment in self._segments.values())
-        decoded: dict[int, Any] = {}
+        decoded: dict[str, Any] = {}
         for key, segment in self._segments.items():
             try:
                 yield key, self._cut(key, segment, decoded)
@@ -90,15 +101,15 @@ class Segments(Mapping[str, Audio]):
             if not remaining[segment.recording]:
                 decoded.pop(segment.recording, None)
 
-    def _cut(self, key: str, segment: _Segment, decoded: dict[int, Any]) -> Audio:
-        recordings, position = self._recordings, segment.recording
-        rate = 0 if position in decoded else recordings._native_rate(position)
+    def _cut(self, key: str, segment: _Segment, decoded: dict[str, Any]) -> Audio:
+        recordings, position = self._recordings, self._recordings._find(segment.recording)
+        rate = 0 if segment.recording in decoded else recordings._native_rate(position)
         if rate:
             samples = recordings._read_at(position, segment.rows(rate))[1]
         else:
-            if position not in decoded:
-                decoded[position] = recordings._read_at(position)
-            audio = decoded[position]
+            if segment.recording not in decoded:
+                decoded[segment.recording] = recordings._read_at(position)
+            audio = decoded[segment.recording]
             if not (isinstance(audio, tuple) and isinstance(audio[-1], np.ndarray)):
                 raise _SegmentsError("this is not audio", recordings._location_at(position), key)
             rate, samples = audio[0], audio[1][segment.rows(audio[0])].copy()

@@ -137,7 +137,7 @@ class Table(Locator, Mapping[str, Any]):
             source.seek(start)
         else:  # a pipe can be read only once
             path = f"{source.name} (input {len(self._held) + 1})"
-            self._hold(path, b"".join(iter(lambda: source.read_some(1 << 20), b"")))
+            self._hold(path, source.read_rest())
             source = Input(self._held[path], path)
         reader = open_reader(source, self._options)
         with reader.source:

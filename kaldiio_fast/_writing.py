@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import os
 import threading
 from typing import Any
@@ -18,10 +19,18 @@ from .formats import ARK, format_called, format_named_by, open_reader
 from .formats.base import Format
 
 
-def format_for_writing(target: Target, append: bool, name: str | None = None) -> Format:
-    """When appending, the file's contents decide, and they must not end unfinished."""
+def format_for_writing(
+    target: Target, append: bool, name: str | None = None, as_ark: Encoder | None = None
+) -> Format:
+    """When appending, the file's contents decide, and they must not end unfinished.
+
+    `as_ark` is for calls that ask for an archive in so many words. Kaldi's go under any name, so
+    a suffix counts there only if its format can take the table as it is to be encoded.
+    """
     path = str(target) if is_path(target) else None
     chosen = format_called(name) if name else format_named_by(path)
+    if as_ark and not (name or chosen.native):
+        chosen = ARK if chosen.one_record or as_ark.needs_kaldis_bytes else chosen
     if append and path and os.path.isfile(path) and os.path.getsize(path):
         reader = open_reader(open_file(path), ReadOptions())
         with reader.source:
@@ -109,7 +118,7 @@ class TableWriter:
 
 def open_writer(ark: Target, scp: Target | None, encoder: Encoder, append: bool) -> TableWriter:
     """Write in place, as Kaldi does, so that others can read the records as they come."""
-    chosen = format_for_writing(ark, append)
+    chosen = format_for_writing(ark, append, as_ark=encoder)
     if scp is not None:
         check_listable(ark)
     for target in (ark, scp):  # so that one which cannot be opened leaves the other as it was
@@ -127,12 +136,12 @@ def open_writer(ark: Target, scp: Target | None, encoder: Encoder, append: bool)
     return TableWriter(chosen, output, lines, encoder, {})
 
 
-def write_object(target: Target, value: Any, encoder: Encoder) -> int:
-    """Write one value without a key, and return its size in bytes."""
+def write_object(target: Target, value: Any, encoder: Encoder, key: str | None = None) -> int:
+    """Write one Kaldi object, after its key if it has one. Return the size in bytes."""
     try:
-        parts, _ = encoder.encode(value)
+        parts = [*([] if key is None else [encode_key(key) + b" "]), *encoder.encode(value)[0]]
     except FormatError as error:
-        raise error.locate(str(target) if is_path(target) else None) from None
+        raise error.locate(str(target) if is_path(target) else None, key) from None
     output = open_output(target)
     try:
         output.write(parts)
@@ -144,8 +153,11 @@ def write_object(target: Target, value: Any, encoder: Encoder) -> int:
 class ScatteredWriter:
     """Kaldi's "scp:" for writing: an existing script says which file each key goes to."""
 
-    def __init__(self, scp: str, encoder: Encoder, permissive: bool) -> None:
+    def __init__(
+        self, scp: str, encoder: Encoder, permissive: bool, options: dict[str, Any] | None = None
+    ) -> None:
         self.encoder, self._scp, self._permissive = encoder, scp, permissive
+        self._options = options or {}
         try:
             script = script_of(open_input(scp))
         except FileNotFoundError:
@@ -168,9 +180,20 @@ class ScatteredWriter:
         if offset >= 0 or part or self._targets[key].endswith("|"):
             raise FormatError(f"{self._targets[key]!r} cannot be written to", self._scp, key)
         try:
-            write_object(self._targets[key], value, self.encoder)
+            self._write_file(self._targets[key], key, value)
         except (FormatError, CommandError) as error:
             raise error.locate(key=key) from None
+
+    def _write_file(self, target: str, key: str, value: Any) -> None:
+        chosen = format_named_by(target if is_path(target) else None)
+        if not (chosen.one_record and chosen.writer) or self.encoder.needs_kaldis_bytes:
+            write_object(target, value, self.encoder)
+            return
+        data = io.BytesIO()  # so that a refused value leaves the file as it was
+        held = Output(data, target, owned=False)
+        TableWriter(chosen, held, None, self.encoder, self._options).write(key, value)
+        with contextlib.closing(open_output(target)) as output:
+            output.write([data.getvalue()])
 
     def flush(self) -> None:
         """Each file is closed as soon as it is written."""

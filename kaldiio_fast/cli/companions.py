@@ -5,18 +5,51 @@ from __future__ import annotations
 import argparse
 import contextlib
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core import Stored
 from .._create import create
+from .._encoding import Encoder
 from .._errors import FormatError
 from .._members import members_of
 from .._table import open as open_table
 from ..formats.base import Bundle, Format
 from .common import files_of
 
-_HELP = {
-    "transcripts": "a Kaldi text file: read if DST holds transcripts (TFRecord), else written",
+
+class _Sort(NamedTuple):
+    """How a companion is kept in a table of its own."""
+
+    help: str
+    kind: str | None
+    from_table: Callable[[Any], Any]
+    to_table: Callable[[Any], Any]
+
+
+def _storable_labels(labels: NDArray[Any]) -> Any:
+    """Kaldi has no integer matrix, so several labels a frame go as an NPY record."""
+    if labels.ndim == 1 or labels.dtype.kind == "f":
+        return labels
+    return Stored(b"".join(Encoder(write_function="numpy").encode(labels)[0]), "NPY")
+
+
+_SORTS = {
+    "labels": _Sort(
+        "frame labels: read if DST holds labels (PFile), else written",
+        None,
+        np.asarray,
+        _storable_labels,
+    ),
+    "transcripts": _Sort(
+        "a Kaldi text file: read if DST holds transcripts (TFRecord), else written",
+        "token-vector",
+        " ".join,
+        str.split,
+    ),
 }
 
 
@@ -25,11 +58,11 @@ class Companions:
 
     @staticmethod
     def add_arguments(parser: argparse.ArgumentParser) -> None:
-        for name, text in _HELP.items():
-            parser.add_argument(f"--{name}", metavar="TABLE", help=text)
+        for name, sort in _SORTS.items():
+            parser.add_argument(f"--{name}", metavar="TABLE", help=sort.help)
 
     def __init__(self, arguments: argparse.Namespace, target: Format) -> None:
-        named = {name: getattr(arguments, name) for name in _HELP if getattr(arguments, name)}
+        named = {name: getattr(arguments, name) for name in _SORTS if getattr(arguments, name)}
         self._target = target
         self._to_read = {name: named[name] for name in named if name in target.companions}
         self._to_write = {name: named[name] for name in named if name not in target.companions}
@@ -45,29 +78,33 @@ class Companions:
 
     def open(self, stack: contextlib.ExitStack) -> None:
         for name, source in self._to_read.items():
-            kind = "token-vector" if name == "transcripts" else None
-            self._tables[name] = stack.enter_context(open_table(source, kind=kind))
+            self._tables[name] = stack.enter_context(open_table(source, kind=_SORTS[name].kind))
         for name, target in self._to_write.items():
-            kind = "token-vector" if name == "transcripts" else None
-            self._writers[name] = stack.enter_context(create(target, kind=kind))
+            text = target.endswith((".txt", ".txt.gz"))
+            table = create(target, kind=_SORTS[name].kind, text=text)
+            self._writers[name] = stack.enter_context(table)
 
-    def route(self, key: str, value: Any) -> Any:
-        """Write the record's companions where they go, and return what the target takes."""
-        value, held = value if isinstance(value, Bundle) else (value, {})
+    def kept(self, key: str, value: Any) -> Any:
+        """Return the record with the companions that the target is to hold."""
+        value, held = Bundle.of(value)
+        held = {name: held[name] for name in held if name in self._target.companions}
         for name, table in self._tables.items():
             if key not in table:
                 raise FormatError(f"this key has no {name}", self._to_read[name], key)
-            held[name] = " ".join(table[key]) if name == "transcripts" else table[key]
+            held[name] = _SORTS[name].from_table(table[key])
+        return Bundle(value, held) if held else value
+
+    def route(self, key: str, value: Any) -> Any:
+        """Write the companions that go to tables of their own, and return what is `kept`."""
+        held = Bundle.of(value).companions
         for name, writer in self._writers.items():
             if name in held:
-                companion = held.pop(name)
-                writer[key] = companion.split() if name == "transcripts" else companion
+                writer[key] = _SORTS[name].to_table(held[name])
             else:
                 self._warn(name, f"{key!r}, and perhaps others, has no {name} to write")
-        for name in set(held) - set(self._target.companions):
-            del held[name]
+        for name in held.keys() - {*self._target.companions, *self._writers}:
             self._warn(name, f"leaving the {name} behind; --{name} TABLE keeps them")
-        return Bundle(value, held) if held else value
+        return self.kept(key, value)
 
     def _warn(self, name: str, message: str) -> None:
         if name not in self._dropped:

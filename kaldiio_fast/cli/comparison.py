@@ -55,6 +55,7 @@ def compare(
     arguments: argparse.Namespace,
 ) -> None:
     extra = {k: v for k, v in common.format_options(arguments).items() if k in chosen.write_options}
+    extra["bundled"] = True
     kind = None if arguments.kind == "sparse-matrix" else arguments.kind
     dtype = np.float64 if encoder.text else None
     options = ReadOptions(kind, dtype=dtype, stored=not encoder.text, extra=extra)
@@ -63,11 +64,17 @@ def compare(
         for (key, wanted), (found_key, found) in itertools.zip_longest(
             sources, written, fillvalue=(None, None)
         ):
-            wanted = wanted.value if isinstance(wanted, Bundle) else wanted
+            (wanted, beside), (found, found_beside) = Bundle.of(wanted), Bundle.of(found)
             if key is not None and encoder.compression_method and not encoder.text:
                 parts, stored_kind = encoder.encode(wanted)
                 wanted = Stored(b"".join(parts), stored_kind or "matrix")
             named = key == found_key if chosen.keeps_keys else None not in (key, found_key)
-            if not named or not _same(wanted, found, arguments.max_error or 0, encoder.text):
+            carried = all(
+                np.array_equal(np.ravel(beside[n]), np.ravel(found_beside.get(n, [])))
+                for n in beside
+            )
+            if not (named and carried) or not _same(
+                wanted, found, arguments.max_error or 0, encoder.text
+            ):
                 reason = "what was written differs from the source"
                 raise FormatError(reason, arguments.target, key or found_key)

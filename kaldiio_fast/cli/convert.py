@@ -12,6 +12,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import fractions
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -157,18 +158,21 @@ def _size_of(value: Any) -> int:
 def run(arguments: argparse.Namespace) -> None:
     started = time.perf_counter()
     ark, scp, text = _outputs(arguments)
-    chosen = ARK if ark is None else format_for_writing(ark, False, arguments.format)
+    encoding = {"text": text, "kind": arguments.kind}
+    encoding["compression_method"] = arguments.compression_method
+    encoder, options = Encoder(**encoding), common.format_options(arguments)
+    as_ark = encoder if is_specifier(arguments.target) else None
+    chosen = ARK if ark is None else format_for_writing(ark, False, arguments.format, as_ark)
     if arguments.verify and (ark is None or not is_regular(ark)):
         raise UsageError("--verify reads DST back, so it must be one file")
     if arguments.max_error and "max_error" not in chosen.write_options:
         raise UsageError("--max-error needs a block archive: name DST .arkz, or use --format arkz")
-    encoding = {"text": text, "kind": arguments.kind}
-    encoding["compression_method"] = arguments.compression_method
     companions = Companions(arguments, chosen)
-    scattered = None if ark is not None else ScatteredWriter(scp or "", Encoder(**encoding), False)
+    scattered = None if ark is not None else ScatteredWriter(scp or "", encoder, False, options)
     targets = [*(scattered.targets() if scattered else [ark, scp]), *companions.outputs()]
     sources = _Sources(arguments, overwriting=bool(common.existing(targets)))
-    inputs = (file for files in (sources.files(), companions.inputs()) for file in files)
+    named_files = [value for value in options.values() if isinstance(value, str)]
+    inputs = itertools.chain(sources.files(), companions.inputs(), named_files)
     common.check_targets(targets, inputs, arguments.force)
 
     count = size = 0
@@ -177,7 +181,6 @@ def run(arguments: argparse.Namespace) -> None:
         if scattered:
             write: Callable[[str, Any], None] = scattered.write
         else:
-            options = common.format_options(arguments)
             table = create(
                 ark or "",
                 scp=scp,
@@ -194,11 +197,10 @@ def run(arguments: argparse.Namespace) -> None:
             count, size = count + 1, size + _size_of(value)
             write(key, companions.route(key, value))
         if arguments.verify:
-            table._commit(
-                lambda path: compare(
-                    sources.records(), path or "", chosen, Encoder(**encoding), arguments
-                )
-            )
+            again = ((key, companions.kept(key, value)) for key, value in sources.records())
+            table._commit(lambda path: compare(again, path or "", chosen, encoder, arguments))
+    if not (chosen.keeps_keys or chosen.one_record or scp):
+        common.say(f"warning: the {chosen.name} format stores no keys; --scp FILE keeps them")
 
     written = ""
     if ark is not None and is_regular(ark):

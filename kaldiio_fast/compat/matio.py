@@ -11,16 +11,16 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._core import Part, split_location
+from .._core import split_location
 from .._encoding import Encoder, encode_length
 from .._errors import FormatError
-from .._inputs import Target, binary_side, open_input, open_stream, stream_name
-from .._locator import load_script, open_place, read_once
+from .._inputs import Target, binary_side, open_stream, stream_name
+from .._locator import load_script, read_here, read_location, read_once
 from .._options import ReadOptions
 from .._segments import Segments
 from .._sequential import read_archive, read_script
 from .._writing import open_writer, write_object
-from ..formats.base import WHOLE_FILE, Record
+from ..formats.base import Record
 from ._scp_mapping import ScpMapping
 from .utils import LazyLoader, default_encoding, open_like_kaldi, open_or_fd, string_types
 from .wavio import read_wav, write_wav
@@ -76,11 +76,11 @@ def load_mat(
     options = ReadOptions(kind, endian, dtype, allow_pickle)
     if fd_dict is not None and not isinstance(fd_dict, Mapping):
         raise RuntimeError(f"fd_dict must be a mapping or None, not {type(fd_dict).__name__}")
-    if not isinstance(ark_name, str):
-        return read_once(open_input(binary_side(ark_name)), WHOLE_FILE, Part(), options)
+    if fd_dict is None or not isinstance(ark_name, str):
+        return read_location(ark_name, options)
     path, address, part = split_location(ark_name)
-    if fd_dict is None or path == "-" or path.endswith("|"):
-        return read_once(open_place(path, address), address, part, options)
+    if path == "-" or path.endswith("|"):
+        return read_location(ark_name, options)
     if path not in fd_dict:
         fd_dict[path] = open(path, "rb")  # noqa: SIM115
     fd_dict[path].seek(0)
@@ -208,18 +208,10 @@ def write_array_ascii(fd: IO[bytes], array: NDArray[Any], digit: str | None = No
     return write_object(fd, array, Encoder(text=True))
 
 
-def _read_here(fd: Any, options: ReadOptions, alone: bool = False) -> tuple[Any, int]:
-    """`alone` says that no record follows, which decides how far a WAV file runs."""
-    with open_stream(binary_side(fd)) as source:
-        start = source.tell()
-        value = source.read_object(WHOLE_FILE if alone else start, None, options)
-        return value, source.tell() - start
-
-
 def _load_mat(fd: IO[bytes], offset: int | None, slices: Any = None, endian: str = "<") -> Any:
     if offset is not None:
         fd.seek(offset)
-    value, _ = _read_here(fd, ReadOptions(endian=endian), alone=offset is None)
+    value, _ = read_here(fd, ReadOptions(endian=endian), alone=offset is None)
     if slices is None:
         return value
     if isinstance(value, tuple):
@@ -241,11 +233,11 @@ def read_kaldi(
     if audio_loader != "soundfile":
         raise ValueError(f"the only audio_loader is 'soundfile', not {audio_loader!r}")
     options = ReadOptions(kind, endian, dtype, allow_pickle, extra={"load_kwargs": load_kwargs})
-    return _read_here(fd, options)[0]
+    return read_here(fd, options)[0]
 
 
 def read_matrix_or_vector(fd: IO[bytes], endian: str = "<", return_size: bool = False) -> Any:
-    array, size = _read_here(fd, ReadOptions(endian=endian))
+    array, size = read_here(fd, ReadOptions(endian=endian))
     return (array, size) if return_size else array
 
 

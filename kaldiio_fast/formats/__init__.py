@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-import re
 from importlib import import_module
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from .. import _core, _decompress
+from .._errors import FormatError
 from .._inputs import Input
 from .._options import ReadOptions
-from .base import Format, Reader
+from .ark import looks_like_kaldis
+from .base import Format, Reader, bare_name
 
 # Every other module here is a format, so that adding one takes no edit elsewhere.
 _MODULES = sorted(
@@ -24,17 +25,11 @@ FORMATS: dict[str, Format] = {
     if module not in ("", "base") and not module.startswith("_")
 }
 ARK = FORMATS["ark"]
-ARK_HEAD = re.compile(rb"(?:[!-~\x80-\xff]+ )?\0B(?:[FD][MV] |CM[23]? |SM )")
 
 _core.leave_to_python(
     [*_decompress.SIGNATURES, *(s for f in FORMATS.values() if not f.native for s in f.signatures)],
     [".zlib", *(suffix for f in FORMATS.values() if not f.native for suffix in f.suffixes)],
 )
-
-
-def bare_name(path: str) -> str:
-    """The file's name without .gz and the like, or a shard number such as -00001-of-00010."""
-    return re.sub(r"(\.gz|\.bz2|\.zlib|-\d+-of-\d+)+$", "", os.path.basename(path))
 
 
 def format_called(name: str) -> Format:
@@ -57,8 +52,8 @@ def format_of(source: Input, options: ReadOptions) -> Format:
             return candidate
         if candidate.recognises and candidate.recognises(head):
             return candidate
-    # Kaldi's own objects go under any name.
-    return ARK if ARK_HEAD.match(head) else format_named_by(source.path)
+    named = format_named_by(source.path)
+    return named if named is ARK or not looks_like_kaldis(head) else ARK  # they go under any name
 
 
 def open_reader(source: Input, options: ReadOptions) -> Reader:
@@ -66,6 +61,8 @@ def open_reader(source: Input, options: ReadOptions) -> Reader:
     source = source.unpacked()
     try:
         found = format_of(source, options)
+        if options.companion and options.companion not in found.read_options:
+            raise FormatError(f"the {found.name} format holds no {options.companion}", source.name)
         return found.reader(found, source, options)
     except BaseException:
         source.close()

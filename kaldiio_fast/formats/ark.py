@@ -12,6 +12,19 @@ from .._inputs import open_file
 from .._options import ReadOptions
 from .base import Format, Outline, Reader, Record, Writer
 
+# How an object starts. src/parse/record.pxi is the authority; these only tell files apart.
+_BINARY_START = rb"\0B|RIF[FX]|fLaC|PKL|NPY|AUDIO"
+_TEXT_START = rb"\[|rows=|<|;|[-+]?(?:[\d.]+(?:e\S+)?|inf|nan)(?:[\s;]|$)"
+OBJECT_START = _BINARY_START + b"|" + _TEXT_START
+
+
+def looks_like_kaldis(head: bytes) -> bool:
+    """Whether a file starts as an archive does, or as one object without a key."""
+    keyed = rb"\s*[!-~\x80-\xff]+[ \t]+(?:%s)" % OBJECT_START
+    return bool(
+        re.match(keyed + rb"|\0B(?:[FD][MV] |CM[23]? |SM |\x04.{4}\x04)|\s*\[\s|RIFF", head, re.S)
+    )
+
 
 class ArkReader(Reader):
     def records(self) -> Iterator[Record]:
@@ -43,7 +56,7 @@ class ArkWriter(Writer):
             except ValueError:
                 return True
             source.seek(address)
-            return not source.peek(4).startswith((b"\0B", b"RIF", b"fLaC", b"NPY", b"PKL", b"AUDI"))
+            return not re.match(_BINARY_START, source.peek(5))
 
     def write(self, key: bytes, value: Any) -> None:
         parts, _ = self.encoder.encode(value)

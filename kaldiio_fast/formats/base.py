@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
@@ -21,6 +23,11 @@ Outline: TypeAlias = tuple[tuple[int, ...], np.dtype[Any], int | None]  # shape,
 WHOLE_FILE = -1  # the address of the one object in a file that an scp names without an offset
 
 
+def bare_name(path: str) -> str:
+    """The file's name without .gz and the like, or a shard number such as -00001-of-00010."""
+    return re.sub(r"(\.gz|\.bz2|\.zlib|-\d+-of-\d+)+$", "", os.path.basename(path))
+
+
 class Bundle(NamedTuple):
     """A value with what a format stores beside it, such as {"labels": ...}.
 
@@ -29,6 +36,10 @@ class Bundle(NamedTuple):
 
     value: Any
     companions: dict[str, Any]
+
+    @classmethod
+    def of(cls, value: Any) -> Bundle:
+        return value if isinstance(value, cls) else cls(value, {})
 
 
 class Loss(NamedTuple):
@@ -43,6 +54,13 @@ class Reader:
     def __init__(self, format: Format, source: Input, options: ReadOptions) -> None:
         self.format, self.source, self.options = format, source, options
 
+    @property
+    def stem(self) -> str:
+        """What names the records of a format that stores no keys."""
+        name = bare_name(self.source.path or "input")
+        known = [suffix for suffix in self.format.suffixes if name.endswith(suffix)]
+        return name.removesuffix(known[0]) if known else os.path.splitext(name)[0]
+
     def entries(self) -> Iterator[tuple[str, int]]:
         """Yield each record's key and address in stored order, reading as little as possible."""
         raise NotImplementedError
@@ -55,12 +73,12 @@ class Reader:
             try:
                 value = self.read(address, Part())
             except FormatError as error:
-                raise error.locate(self.source.name, key) from None
+                raise error.locate(self.source.name, key, address) from None
             yield key, value
 
     def outline(self, address: int, part: Part) -> Outline:
         value = self.read(address, part)
-        return outline_of(value.value if isinstance(value, Bundle) else value)
+        return outline_of(Bundle.of(value).value)
 
     def facts(self) -> dict[str, Any]:
         """Return what the file says of itself."""
@@ -121,13 +139,12 @@ class Format(NamedTuple):
     writer: type[Writer] | None = None
     signatures: tuple[bytes, ...] = ()
     suffixes: tuple[str, ...] = ()
-    recognises: Callable[[bytes], bool] | None = (
-        None  # from the first bytes, where no signature tells
-    )
+    recognises: Callable[[bytes], bool] | None = None  # where no signature tells
     native: bool = False  # the core reads it by itself, without the GIL
     appendable: bool = False
     companions: tuple[str, ...] = ()  # what the writer takes in a Bundle
     keeps_keys: bool = True
+    one_record: bool = False  # a table is then many files, which an scp or a glob names
     read_options: tuple[str, ...] = ()
     write_options: tuple[str, ...] = ()
     # Those of the options that the command line offers: the type, its placeholder, and the help.

@@ -123,10 +123,10 @@ class TFRecordReader(Reader):
             warnings.warn(
                 f"{self.source.name}: leaving behind the features {unknown}", stacklevel=2
             )
-        if self.options.extra.get("transcripts"):
+        if self.options.companion:
             return _text_of(self._needed(features, self._transcript, "transcript_feature"))
         frames = self.options.as_asked(part.cut(self._array(features), self.source.name, address))
-        if self.options.extra.get("bundled") and self._transcript in features:
+        if self.options.bundled and self._transcript in features:
             return Bundle(frames, {"transcripts": _text_of(features[self._transcript])})
         return frames
 

@@ -18,6 +18,7 @@ cdef struct Index:
     Strings spelled  # locations that are more than path:offset, or less
     Buffer root  # empty, or a folder and a slash
     Allowance allowance
+    bint all_foreign  # what is asked for, such as labels, is nothing that Kaldi's bytes hold
 
 
 cdef struct Place:
@@ -218,6 +219,8 @@ cdef inline int enter_place(const Index* index, Reader* r, const Place* place) n
     cdef File* file = place.file
     cdef PyThreadState* paused
     cdef int sort
+    if index.all_foreign:
+        return FOREIGN
     if file == NULL:
         paused = pause(c)
         sort = enter_whole_file(index, r, place)

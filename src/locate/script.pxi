@@ -12,7 +12,7 @@ cdef class Script:
     cdef readonly i64 line
     cdef readonly i64 offset  # of the line
     cdef bytes separator
-    cdef bint may_be_empty  # after a separator
+    cdef bint may_be_empty  # the rest of the line
     cdef Line key
     cdef Line rest
     cdef bint line_open
@@ -60,7 +60,8 @@ cdef class Script:
             return fail(c.failure, MALFORMED, -1, "this is binary data, not a list of lines")
         cdef bint separated = self.split(text)
         if self.key.at == self.key.end or (
-                self.rest.at == self.rest.end and not (separated and self.may_be_empty)):
+                self.rest.at == self.rest.end and not (
+                    self.may_be_empty and (separated or self.separator is None))):
             return fail(c.failure, MALFORMED, -1, "the line needs a key and something after it")
         if self.key.end - self.key.at > MAX_KEY:
             return fail(c.failure, MALFORMED, -1, "the key is over the limit of 1 MiB")

@@ -168,6 +168,10 @@ cdef class Part:
     def cut(self, value, name, i64 offset):
         return cut_value(value, &self.request, name, None, offset)
 
+    def cut_rows(self, labels, name, i64 offset):
+        """Cut what goes with a matrix's rows, whichever of its columns are chosen."""
+        return labels[self.slices((len(labels), INT32_MAX), name, offset)[0]].copy()
+
 
 cdef Part part_of(const Request* request):
     cdef Part part = Part.__new__(Part)

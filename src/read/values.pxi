@@ -13,15 +13,21 @@ cdef class Options:
     cdef Settings settings
     cdef readonly object kind
     cdef readonly object dtype
+    cdef readonly object companion  # what to read in place of the features, such as "labels"
 
-    def __init__(self, kind, bint big_endian, dtype, bint stored):
+    def __init__(self, kind, bint big_endian, dtype, bint stored, companion):
         self.kind = kind
+        self.companion = companion
         self.dtype = dtype
         self.settings.kind = kind_from_name(kind)
         self.settings.swap = big_endian
         self.settings.float_text = dtype is not None
         self.settings.wide_text = dtype is not None and dtype == np.float64
         self.settings.stored = stored
+
+    def widen_text(self):
+        """Parse text as float64, leaving binary records as they are."""
+        self.settings.wide_text = True
 
 
 @cython.final

@@ -59,6 +59,8 @@ cdef Memory take_memory(size_t size) noexcept nogil:
     pthread_mutex_unlock(&pool_lock)
     if block == NULL:
         block = <uint8_t*>malloc(class_size(fitting))
+        if block != NULL:
+            prefer_huge_pages(block, class_size(fitting))
     return Memory(block, size_class)
 
 

@@ -1,0 +1,335 @@
+"""The names of the `kaldi_io` package. See docs/migration.md for the differences."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import re
+import sys
+from collections.abc import Generator, Iterator
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._commands import command_in, read_from_command, write_to_command
+from .._core import Source
+from .._encoding import Encoder
+from .._errors import CommandError, FormatError
+from .._inputs import Target, binary_side, open_input, script_of, stream_name
+from .._locator import read_here, read_location
+from .._options import ReadOptions
+from .._segments import parse_segments
+from .._sequential import read_archive, read_script
+from .._specifiers import is_specifier, parse_specifier
+from .._writing import write_object
+from ..formats.base import WHOLE_FILE, Record
+
+__all__ = [
+    *("BadInputFormat", "BadSampleSize", "SubprocessFailed", "UnknownMatrixHeader"),
+    *("UnknownVectorHeader", "UnsupportedDataType", "open_or_fd", "popen", "read_ali_ark"),
+    *("read_cnet_ark", "read_cntime", "read_cntime_ark", "read_key", "read_mat", "read_mat_ark"),
+    *("read_mat_scp", "read_post", "read_post_ark", "read_post_rxspec", "read_post_scp"),
+    *("read_segments_as_bool_vec", "read_vec_flt", "read_vec_flt_ark", "read_vec_flt_scp"),
+    *("read_vec_int", "read_vec_int_ark", "read_vec_int_scp", "write_ark_scp", "write_mat"),
+    *("write_post", "write_vec_flt", "write_vec_int"),
+]
+
+kaldi_io = sys.modules[__name__]
+Records = Generator[Record, None, None]
+_MOST_FRAMES = 10**8  # eleven days
+
+
+class UnsupportedDataType(Exception):
+    pass
+
+
+class UnknownVectorHeader(Exception):
+    pass
+
+
+class UnknownMatrixHeader(Exception):
+    pass
+
+
+class BadSampleSize(Exception):
+    pass
+
+
+class BadInputFormat(Exception):
+    pass
+
+
+SubprocessFailed = CommandError
+
+
+# Each error is a FormatError, and also of the class that programs catch from kaldi_io.
+class _TypeRefused(FormatError, UnsupportedDataType):
+    pass
+
+
+class _BadVector(FormatError, UnknownVectorHeader):
+    pass
+
+
+class _BadMatrix(FormatError, UnknownMatrixHeader):
+    pass
+
+
+class _CutMatrix(FormatError, BadInputFormat):
+    pass
+
+
+class _Refused(FormatError, AssertionError):
+    pass
+
+
+@contextlib.contextmanager
+def _raising_as_for(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        matrix_error = _CutMatrix if error.reason.startswith("cut short") else _BadMatrix
+        sort = {"matrix": matrix_error, "vector": _BadVector}.get(kind, _Refused)
+        raise sort(error.reason, error.path, error.key, error.offset, error.line) from None
+
+
+def _options(kind: str) -> ReadOptions:
+    options = ReadOptions(kind)
+    if kind == "vector":
+        options.widen_text()
+    return options
+
+
+def _without_prefix(target: Any) -> Any:
+    return target.partition(":")[2] if is_specifier(target) else target
+
+
+def _is_permissive(target: Any) -> bool:
+    return is_specifier(target) and "p" in parse_specifier(target).switches
+
+
+def popen(cmd: str, mode: str = "rb") -> Any:
+    """Return a command's output or input. A failure raises at the output's end, or on closing."""
+    if not isinstance(cmd, str):
+        raise TypeError(f"a command is a string, not {type(cmd).__name__}")
+    if mode not in ("r", "rb", "w", "wb"):
+        raise ValueError(f"a command is opened with r, rb, w or wb, not {mode!r}")
+    pipe = read_from_command(cmd) if "r" in mode else write_to_command(cmd)
+    return pipe if "b" in mode else io.TextIOWrapper(pipe, "utf-8")
+
+
+def open_or_fd(file: Target, mode: str = "rb") -> Any:
+    """Open a path, perhaps gzipped or with an offset, or a command. A stream is handed back."""
+    if hasattr(file, "read") or hasattr(file, "write"):
+        return file
+    file = _without_prefix(file)
+    if (command := command_in(file)) is not None:
+        return popen(command, "rb" if str(file).rstrip().endswith("|") else "wb")
+    located = re.fullmatch(r"(.*):([0-9]+)", file, re.DOTALL) if isinstance(file, str) else None
+    path = located[1] if located else str(file)
+    if path.endswith(".gz"):
+        import gzip
+
+        stream: Any = gzip.open(path, mode)  # noqa: SIM115
+    else:
+        stream = open(path, mode)  # noqa: SIM115
+    if located:
+        stream.seek(int(located[2]))
+    return stream
+
+
+def read_key(fd: IO[bytes]) -> str | None:
+    """Return the next key and take its space, or return None at the end."""
+    if isinstance(fd, io.TextIOBase):
+        raise _Refused("the stream must be opened in binary mode", stream_name(fd))
+    key = bytearray()
+    while (byte := fd.read(1)) and not (byte in b" \t" and key):
+        if key or not byte.isspace():
+            key += byte
+    if len(key.split()) > 1:
+        raise _Refused("a key cannot hold whitespace", stream_name(fd), key.decode("latin-1"))
+    return key.strip().decode("latin-1") or None
+
+
+def _read_one(source: Target, kind: str) -> Any:
+    source, options = _without_prefix(source), _options(kind)
+    with _raising_as_for(kind):
+        if hasattr(source, "read"):
+            return read_here(source, options)[0]
+        return read_location(source, options)
+
+
+def _read_ark(source: Target, kind: str) -> Records:
+    target = binary_side(_without_prefix(source))
+    records = read_archive(target, _options(kind), _is_permissive(source))
+    with _raising_as_for(kind), contextlib.closing(records):
+        for key, value in records:
+            if not key.isascii():  # kaldi_io takes an archive's keys as Latin-1
+                key = key.encode("utf-8", "surrogateescape").decode("latin-1")
+            yield key, value
+
+
+def _read_scp(source: Target, kind: str) -> Records:
+    with _raising_as_for(kind):
+        yield from read_script(
+            _without_prefix(source), _options(kind), None, _is_permissive(source)
+        )
+
+
+def read_mat(file_or_fd: Target) -> Any:
+    return _read_one(file_or_fd, "matrix")
+
+
+def read_mat_ark(file_or_fd: Target) -> Records:
+    return _read_ark(file_or_fd, "matrix")
+
+
+def read_mat_scp(file_or_fd: Target) -> Records:
+    return _read_scp(file_or_fd, "matrix")
+
+
+def read_vec_flt(file_or_fd: Target) -> Any:
+    return _read_one(file_or_fd, "vector")
+
+
+def read_vec_flt_ark(file_or_fd: Target) -> Records:
+    return _read_ark(file_or_fd, "vector")
+
+
+def read_vec_flt_scp(file_or_fd: Target) -> Records:
+    return _read_scp(file_or_fd, "vector")
+
+
+def read_vec_int(file_or_fd: Target) -> Any:
+    return _read_one(file_or_fd, "int-vector")
+
+
+def read_vec_int_ark(file_or_fd: Target) -> Records:
+    return _read_ark(file_or_fd, "int-vector")
+
+
+def read_vec_int_scp(file_or_fd: Target) -> Records:
+    return _read_scp(file_or_fd, "int-vector")
+
+
+def read_post(file_or_fd: Target) -> Any:
+    return _read_one(file_or_fd, "posterior")
+
+
+def read_post_ark(file_or_fd: Target) -> Records:
+    return _read_ark(file_or_fd, "posterior")
+
+
+def read_post_scp(file_or_fd: Target) -> Records:
+    return _read_scp(file_or_fd, "posterior")
+
+
+def read_post_rxspec(file_: str) -> Records:
+    return (read_post_ark if parse_specifier(file_).ark is not None else read_post_scp)(file_)
+
+
+def read_cntime(file_or_fd: Target) -> Any:
+    return _read_one(file_or_fd, "float-pairs")
+
+
+def read_cntime_ark(file_or_fd: Target) -> Records:
+    return _read_ark(file_or_fd, "float-pairs")
+
+
+read_ali_ark = read_vec_int_ark
+read_cnet_ark = read_post_ark
+
+
+class _Rejoined:
+    """A stream with the bytes that the caller has already taken put back in front."""
+
+    def __init__(self, taken: bytes, stream: IO[bytes]) -> None:
+        self._taken, self._stream, self.name = io.BytesIO(taken), stream, stream_name(stream)
+
+    def read(self, count: int) -> bytes:
+        return self._taken.read(count) or self._stream.read(count)
+
+
+def _read_after(taken: bytes, fd: IO[bytes], kind: str) -> Any:
+    rejoined: Any = _Rejoined(taken, fd)
+    return _read_one(rejoined, kind)
+
+
+def _read_mat_binary(fd: IO[bytes]) -> Any:
+    return _read_after(b"\0B", fd, "matrix")
+
+
+def _read_vec_flt_binary(fd: IO[bytes]) -> Any:
+    return _read_after(b"\0B", fd, "vector")
+
+
+def _read_compressed_mat(fd: IO[bytes], format: str) -> Any:
+    """Callers take three bytes as the token, which leaves the space after CM2 or CM3."""
+    return _read_after(b"\0B" + format.encode(), fd, "matrix")
+
+
+def _read_mat_ascii(fd: IO[bytes]) -> Any:
+    lines = [b" ["]
+    while lines[-1] and b"]" not in lines[-1]:
+        lines.append(fd.readline())
+    with _raising_as_for("matrix"):
+        text = Source(b"".join(lines), stream_name(fd))
+        return text.read_object(WHOLE_FILE, None, _options("matrix"))
+
+
+def _write(target: Target, value: Any, key: str, kind: str) -> int:
+    with _raising_as_for("writing"):
+        try:
+            stored_key = key.encode("latin-1").decode("utf-8", "surrogateescape")
+        except UnicodeEncodeError:
+            raise FormatError("kaldi_io's keys are Latin-1", key=key) from None
+        return write_object(_without_prefix(target), value, Encoder(kind=kind), stored_key or None)
+
+
+def _checked_floats(array: Any) -> Any:
+    if not isinstance(array, np.ndarray):
+        raise _Refused(f"expected a NumPy array, not a {type(array).__name__}")
+    if array.dtype.str[1:] not in ("f4", "f8"):
+        raise _TypeRefused(f"{array.dtype} cannot be stored; use float32 or float64")
+    return array
+
+
+def write_mat(file_or_fd: Target, m: NDArray[Any], key: str = "") -> None:
+    _write(file_or_fd, _checked_floats(m), key, "matrix")
+
+
+def write_vec_flt(file_or_fd: Target, v: NDArray[Any], key: str = "") -> None:
+    _write(file_or_fd, _checked_floats(v), key, "vector")
+
+
+def write_vec_int(file_or_fd: Target, v: NDArray[Any], key: str = "") -> None:
+    if not isinstance(v, np.ndarray) or v.dtype.str[1:] != "i4":
+        raise _Refused("expected a NumPy array of int32", key=key or None)
+    _write(file_or_fd, v, key, "int-vector")
+
+
+def write_post(file_or_fd: Target, p: Any, key: str = "") -> None:
+    _write(file_or_fd, p, key, "posterior")
+
+
+def write_ark_scp(key: str, mat: NDArray[Any], ark_fout: IO[bytes], scp_out: IO[str]) -> None:
+    offset = ark_fout.tell() + len(key) + 1
+    write_mat(ark_fout, mat, key)
+    scp_out.write(f"{key} {ark_fout.name}:{offset}\n")
+
+
+def read_segments_as_bool_vec(segments_file: Target, return_key: bool = False) -> Any:
+    """Return a flag for each 10 ms of one recording, true within its segments."""
+    with _raising_as_for("segments"):
+        script = script_of(open_input(segments_file))
+        name, segments = script.source.name, [s for _, s in parse_segments(script, None)]
+        if len({segment.recording for segment in segments}) != 1:
+            raise FormatError("the segments must be of exactly one recording", name)
+        if not all(0 <= 100 * segment.end <= _MOST_FRAMES for segment in segments):
+            raise FormatError("a segment has no end, or one beyond eleven days", name)
+    spans = np.rint(100 * np.array([(s.start, s.end) for s in segments], np.float32)).astype(int)
+    speech = np.zeros(spans.max(), bool)
+    for start, end in spans:
+        speech[start:end] = True
+    return (speech, segments[0].recording) if return_key else speech

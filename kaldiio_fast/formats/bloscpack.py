@@ -1,0 +1,180 @@
+"""A Bloscpack partition: one array in NAME.blp, and its labels in NAME.blp.labels."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core import Part, Source
+from .._errors import FormatError, import_extra
+from .._inputs import open_file
+from .._npy import MAX_HEADER, NpyHeader, array_from, checked_header
+from ._arrays import ArrayReader, OneRecordReader, partition_labels
+from .base import Bundle, Format, Outline, Reader
+
+_SIGNATURE = b"blpk\3"
+_HEADER = struct.Struct("<5sBBBiiqq")
+_METADATA = struct.Struct("<8sBBBBIII8s")
+_CHUNK = struct.Struct("<4xI4xI")  # Blosc's own header: the sizes after and before decoding
+_HAS_OFFSETS, _HAS_METADATA = 1, 2
+_CHECKSUMS = (None, "adler32", "crc32", "md5", "sha1", "sha224", "sha256", "sha384", "sha512")
+_ANY_CHUNK, _MAX_EXPANSION = 64 << 20, 4096  # a larger chunk may expand by at most that much
+
+
+def _checksum(number: int) -> Callable[[bytes], bytes]:
+    import hashlib
+    import zlib
+
+    if number >= len(_CHECKSUMS):
+        raise FormatError(f"the Bloscpack header names the unknown checksum {number}")
+    name = _CHECKSUMS[number]
+    if name is None:
+        return lambda data: b""
+    if hasattr(zlib, name):
+        return lambda data: struct.pack("<I", getattr(zlib, name)(data))
+    return lambda data: hashlib.new(name, data, usedforsecurity=False).digest()
+
+
+def _take_metadata(source: Source) -> NpyHeader:
+    import ast
+    import json
+    import zlib
+
+    _, _, summed, packed, _, size, room, used, _ = _METADATA.unpack(source.take(_METADATA.size))
+    if size > MAX_HEADER or used > room:
+        raise FormatError(f"the Bloscpack metadata claims {size} bytes")
+    text = source.take(room)[:used]
+    wanted = _checksum(summed)(text)
+    if source.take(len(wanted)) != wanted:
+        raise FormatError("the Bloscpack metadata fails its checksum")
+    try:
+        facts = json.loads(zlib.decompressobj().decompress(text, MAX_HEADER) if packed else text)
+        described = facts["dtype"]  # a Python literal, or in early files the bare name
+        if described[0] in "'[":
+            described = ast.literal_eval(described)
+        header = NpyHeader(tuple(facts["shape"]), facts["order"] == "F", np.dtype(described))
+    except Exception as error:
+        raise FormatError(f"the Bloscpack metadata describes no array ({error!r})") from None
+    return checked_header(header)
+
+
+class _Layout(NamedTuple):
+    array: NpyHeader
+    chunk_size: int
+    checksum: Callable[[bytes], bytes]
+    chunk_starts: list[int]  # as far as they have been walked
+
+
+class BloscpackReader(OneRecordReader, ArrayReader):
+    @functools.cached_property
+    def _layout(self) -> _Layout:
+        source = self.source
+        source.seek(0)
+        signature, flags, summed, _, chunk_size, last_size, chunks, spare = _HEADER.unpack(
+            source.take(_HEADER.size)
+        )
+        if signature != _SIGNATURE or not flags & _HAS_METADATA:
+            raise FormatError("this is not a NumPy array in a Bloscpack file of version 3")
+        array = _take_metadata(source)
+        sound = min(chunks - 1, spare, last_size) >= 0 and last_size <= chunk_size
+        if not sound or (chunks - 1) * chunk_size + last_size != array.size:
+            raise FormatError(f"the chunks do not add up to {array.dtype} of shape {array.shape}")
+        offsets = 8 * (chunks + spare) * (flags & _HAS_OFFSETS)
+        source.require(min(offsets + _CHUNK.size * chunks, 2**62))
+        source.take(offsets)
+        return _Layout(array, max(chunk_size, 1), _checksum(summed), [source.tell()])
+
+    def _chunk_head(self, number: int) -> tuple[int, int]:
+        """Move to a chunk. Return its size decoded, and as stored without its checksum."""
+        array, chunk_size, checksum, starts = self._layout
+        for walked in range(min(number, len(starts) - 1), number + 1):
+            self.source.seek(starts[walked])
+            self.source.require(_CHUNK.size)
+            size, stored = _CHUNK.unpack(self.source.peek(_CHUNK.size))
+            if size != min(chunk_size, array.size - walked * chunk_size) or stored < _CHUNK.size:
+                raise FormatError("a Blosc chunk's header is damaged", offset=starts[walked])
+            if size > max(_ANY_CHUNK, _MAX_EXPANSION * stored):
+                reason = f"a Blosc chunk of {stored} bytes claims to hold {size}"
+                raise FormatError(reason, offset=starts[walked])
+            self.source.require(stored + len(checksum(b"")))
+            if walked + 1 == len(starts):
+                starts.append(starts[walked] + stored + len(checksum(b"")))
+        return size, stored
+
+    def _decode_chunk(self, number: int) -> bytes:
+        blosc = import_extra("blosc", "Reading Bloscpack")
+        size, stored = self._chunk_head(number)
+        offset, packed = self.source.tell(), self.source.take(stored)
+        wanted = self._layout.checksum(packed)
+        if self.source.take(len(wanted)) != wanted:
+            raise FormatError("a Blosc chunk fails its checksum", offset=offset)
+        try:
+            data: bytes = blosc.decompress(packed)
+        except Exception as error:
+            raise FormatError(f"a Blosc chunk is damaged ({error})", offset=offset) from None
+        if len(data) != size:
+            raise FormatError("a Blosc chunk is damaged", offset=offset)
+        return data
+
+    def _array_at(self, start: int, header: NpyHeader) -> NDArray[Any]:
+        chunk_size, data = self._layout.chunk_size, bytearray()
+        for number in range(start // chunk_size, -(-(start + header.size) // chunk_size)):
+            skipped = max(start - number * chunk_size, 0)
+            data += memoryview(self._decode_chunk(number))[skipped:][: header.size - len(data)]
+        return array_from(data, header)
+
+    def _labels(self) -> NDArray[Any]:
+        shape = self._layout.array.shape
+        with open_file(f"{self.source.path}.labels").unpacked() as source:
+            reader = BloscpackReader(self.format, source, self.options)
+            try:
+                return partition_labels(reader._array_at(0, reader._layout.array), sum(shape[:1]))
+            except FormatError as error:
+                raise error.locate(source.name) from None
+
+    def check(self) -> None:
+        layout = self._layout
+        if self.source.size is not None:
+            self._chunk_head(max(layout.array.size - 1, 0) // layout.chunk_size)
+
+    def describe(self, address: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        self.check_address(address)
+        return self._layout.array.shape, self._layout.array.dtype.newbyteorder("=")
+
+    def outline(self, address: int, part: Part) -> Outline:
+        return (Reader if self.options.companion else ArrayReader).outline(self, address, part)
+
+    def read(self, address: int, part: Part) -> Any:
+        shape, dtype = self.describe(address)
+        header, name = self._layout.array, self.source.name
+        if self.options.companion:
+            return part.cut(self._labels(), name, 0)
+
+        def fetch(first: int, count: int) -> NDArray[Any]:
+            start = first * math.prod(shape[1:]) * dtype.itemsize
+            return self._array_at(start, header._replace(shape=(count, *shape[1:])))
+
+        if header.fortran_order or not shape:
+            features = self.options.as_asked(part.cut(self._array_at(0, header), name, 0))
+        else:
+            features = self.select(shape, address, part, fetch)
+        if self.options.bundled and os.path.exists(f"{self.source.path}.labels"):
+            return Bundle(features, {"labels": part.cut_rows(self._labels(), name, 0)})
+        return features
+
+
+FORMAT = Format(
+    "bloscpack",
+    BloscpackReader,
+    signatures=(_SIGNATURE,),
+    suffixes=(".blp", ".blp.labels"),
+    one_record=True,
+    read_options=("labels",),
+)

@@ -1,0 +1,104 @@
+"""HTK's parameter file: a 12-byte header and one big-endian matrix."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core import Part, take_big_endian_rows
+from .._encoding import flat_bytes
+from .._errors import FormatError
+from ._arrays import ArrayReader, OneRecordReader, OneRecordWriter, float32_matrix
+from .base import Format
+
+_HEADER = struct.Struct(">iihH")  # frames, period in 100 ns, bytes a frame, kind
+_BASE_KIND, _CHECKSUMMED = 0o77, 0o10000
+_REFUSED_FLAGS = {0o2000: "compressed (_C)", 0o40000: "VQ (_V)"}
+_REFUSED_KINDS = {0: "WAVEFORM", 5: "IREFC", 10: "DISCRETE"}  # these hold 16-bit integers
+_USER = 9
+
+
+def _check_kind(kind: int) -> None:
+    flagged = (name for flag, name in _REFUSED_FLAGS.items() if kind & flag)
+    if name := next(flagged, _REFUSED_KINDS.get(kind & _BASE_KIND)):
+        raise FormatError(f"HTK files of the {name} kind are not supported")
+
+
+class HtkReader(OneRecordReader, ArrayReader):
+    @functools.cached_property
+    def _header(self) -> tuple[int, int, int, int]:
+        self.source.seek(0)
+        frames, period, frame_size, kind = _HEADER.unpack(self.source.take(_HEADER.size))
+        _check_kind(kind)
+        if frames < 0 or frame_size % 4 or frame_size < (frames > 0):
+            raise FormatError(f"this is no HTK header: {frames} frames of {frame_size} bytes")
+        size = frames * frame_size + 2 * bool(kind & _CHECKSUMMED)
+        self.source.require(frames * frame_size)
+        # The count of frames has no checksum, and a low one must not give a short matrix.
+        if self.source.size is None:
+            longer = len(self.source.peek(size + 1)) > size
+        else:
+            longer = self.source.size > _HEADER.size + size
+        if longer:
+            raise FormatError(f"more data follows the {frames} frames that the HTK header claims")
+        return frames, period, frame_size // 4, kind
+
+    def check(self) -> None:
+        self.describe(0)
+
+    def describe(self, address: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        self.check_address(address)
+        frames, _, cols, _ = self._header
+        return (frames, cols), np.dtype(np.float32)
+
+    def read(self, address: int, part: Part) -> Any:
+        shape, dtype = self.describe(address)
+
+        def fetch(first: int, count: int) -> NDArray[Any]:
+            rows = np.empty((count, shape[1]), dtype)
+            if rows.size:
+                self.source.seek(_HEADER.size + 4 * first * shape[1])
+                take_big_endian_rows(self.source, shape[1], 0, rows)
+            return rows
+
+        return self.select(shape, address, part, fetch)
+
+    def facts(self) -> dict[str, Any]:
+        return {"htk_period": self._header[1], "htk_kind": self._header[3]}
+
+
+class HtkWriter(OneRecordWriter):
+    def start(self) -> None:
+        self._period = self.options.get("htk_period", 100_000)
+        self._kind = self.options.get("htk_kind", _USER)
+        if self._period not in range(1, 2**31) or self._kind not in range(2**16):
+            raise ValueError("htk_period is a positive int32, and htk_kind a 16-bit number")
+        if self._kind & _CHECKSUMMED:
+            raise ValueError("HTK files with a checksum (_K) cannot be written")
+        _check_kind(self._kind)
+
+    def encode(self, value: Any) -> list[Any]:
+        matrix = float32_matrix(value, "an HTK file")
+        frames, cols = matrix.shape
+        if frames >= 2**31 or not (frames > 0) <= 4 * cols < 2**15:
+            raise FormatError(f"an HTK header cannot hold the shape {matrix.shape}")
+        return [_HEADER.pack(frames, self._period, 4 * cols, self._kind), flat_bytes(matrix, ">")]
+
+
+FORMAT = Format(
+    "htk",
+    HtkReader,
+    HtkWriter,
+    suffixes=(".htk", ".fea", ".mfc", ".plp"),
+    keeps_keys=False,
+    one_record=True,
+    write_options=("htk_period", "htk_kind"),
+    flags={
+        "htk_period": (int, "N", "HTK: the frame period in units of 100 ns; default 100000"),
+        "htk_kind": (int, "N", "HTK: the parameter kind with its flags; default 9, USER"),
+    },
+)

@@ -1,0 +1,64 @@
+"""NumPy's file of one array."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core import Part
+from .._npy import SIGNATURE, NpyHeader, encode_npy, read_array, read_npy_header
+from ._arrays import ArrayReader, OneRecordReader, OneRecordWriter, plain_array
+from .base import Format
+
+
+class NpyReader(OneRecordReader, ArrayReader):
+    @functools.cached_property
+    def _layout(self) -> tuple[NpyHeader, int]:
+        self.source.seek(0)
+        header = read_npy_header(self.source)
+        self.source.require(header.size)
+        if self.source.size is None:
+            self.source.peek(header.size + 1)  # reaches gzip's checksum
+        return header, self.source.tell()
+
+    def check(self) -> None:
+        self.describe(0)
+
+    def describe(self, address: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        self.check_address(address)
+        header, _ = self._layout
+        return header.shape, header.dtype.newbyteorder("=")
+
+    def read(self, address: int, part: Part) -> Any:
+        shape, dtype = self.describe(address)
+        header, start = self._layout
+        if header.fortran_order or not shape:
+            self.source.seek(start)
+            array = read_array(self.source, header)
+            return self.options.as_asked(part.cut(array, self.source.name, 0))
+
+        def fetch(first: int, count: int) -> NDArray[Any]:
+            self.source.seek(start + first * math.prod(shape[1:]) * dtype.itemsize)
+            return read_array(self.source, header._replace(shape=(count, *shape[1:])))
+
+        return self.select(shape, address, part, fetch)
+
+
+class NpyWriter(OneRecordWriter):
+    def encode(self, value: Any) -> list[Any]:
+        return [encode_npy(plain_array(value, "an .npy file"))]
+
+
+FORMAT = Format(
+    "npy",
+    NpyReader,
+    NpyWriter,
+    signatures=(SIGNATURE,),
+    suffixes=(".npy",),
+    keeps_keys=False,
+    one_record=True,
+)
