@@ -17,7 +17,7 @@ from kaldiio_fast import _core
 from . import speech
 from .harness import Bench, markdown
 
-SUITES = ("sequential", "random_access", "block_archive", "loaders")
+SUITES = ("sequential", "random_access", "block_archive", "loaders", "pfile")
 
 
 def main() -> None:

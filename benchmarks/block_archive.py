@@ -209,8 +209,7 @@ def _memory(bench: Bench, corpus: speech.Corpus) -> None:
         "assert main(['convert', '--force', *sys.argv[1:]]) == 0\nprint(memory('VmHWM') / 1e6)"
     )
     one, ten = (in_new_process(code, *[ark] * n, bench.path("m.arkz"))[0] for n in (1, 10))
-    work = "converting ten times the data: peak memory"
-    bench.add(work, f"{ten:.0f} MB", f"once, {one:.0f} MB", f"{ten / one:.2f}x", "flat")
+    bench.add_growth("converting ten times the data", one, ten)
 
 
 def run(bench: Bench, features: dict[str, list[Any]]) -> None:

@@ -116,6 +116,11 @@ class Bench:
         self.rows.append((work, ours, beside, result, target))
         print("  " + " | ".join(filter(None, self.rows[-1])), file=sys.stderr, flush=True)
 
+    def add_growth(self, work: str, once: float, tenfold: float) -> None:
+        """Report peak memory, in MB, that should not follow the size of the data."""
+        beside, ratio = f"once, {once:.0f} MB", f"{tenfold / once:.2f}x"
+        self.add(f"{work}: peak memory", f"{tenfold:.0f} MB", beside, ratio, "flat")
+
     def judge(
         self,
         work: str,

@@ -125,8 +125,7 @@ def _memory(bench: Bench) -> None:
             "print(memory('VmHWM') / 1e6)"
         )
         one, ten = (in_new_process(code, bench.path(scp))[0] for scp in ("feats.scp", "ten.scp"))
-        work = f"{name} on ten times the corpus: peak memory"
-        bench.add(work, f"{ten:.0f} MB", f"once, {one:.0f} MB", f"{ten / one:.2f}x", "flat")
+        bench.add_growth(f"{name} on ten times the corpus", one, ten)
 
 
 def run(bench: Bench, features: dict[str, list[Any]]) -> None:
