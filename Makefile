@@ -7,7 +7,19 @@ NATIVE := setup.py $(shell find src -type f -not -path '*.egg-info/*')
 KALDI_BIN ?= $(CURDIR)/.kaldi/bin
 export KALDI_BIN
 
-.PHONY: demo test test-all lint bench kaldi clean
+# A second build of the package, under AddressSanitizer and UBSan, with coverage for libFuzzer.
+SANITIZED := $(CURDIR)/build/sanitized
+SANITIZE := -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all \
+	-fsanitize-ignorelist=tests/fuzzing/unchecked.txt
+WITH_SANITIZERS = cd tests && PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc \
+	ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+	LD_PRELOAD=$$($(abspath $(BIN))/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so \
+	$(abspath $(BIN))/python
+FUZZ_TARGETS := ark_binary ark_text scp wav arkz sealed_arkz lz4_block tfrecord pfile htk \
+	bloscpack numpy_files any_file
+FUZZ_FLAGS ?= -max_total_time=300
+
+.PHONY: demo test test-all test-sanitized sanitized fuzz lint bench kaldi clean
 
 demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py
@@ -18,6 +30,21 @@ test: $(VENV)/.built $(VENV)/.extra-test
 # Installs Kaldi, the peers and the frameworks, and lets no test skip for want of them.
 test-all: kaldi $(VENV)/.extra-references
 	KALDIIO_FAST_REQUIRE_REFERENCES=1 $(MAKE) test
+
+test-sanitized: sanitized
+	$(WITH_SANITIZERS) -m pytest --capture=sys -m 'not outside' $(ARGS)
+
+fuzz: $(FUZZ_TARGETS:%=fuzz-%)
+
+fuzz-%: sanitized
+	@mkdir -p build/fuzz
+	@($(WITH_SANITIZERS) -m fuzzing $* ../build/fuzz $(FUZZ_FLAGS)) >build/fuzz/$*.log 2>&1 \
+		|| { tail -n 60 build/fuzz/$*.log; exit 1; }
+	@echo "$*: $$(grep '^Done' build/fuzz/$*.log)"
+
+sanitized: $(VENV)/.extra-test $(VENV)/.extra-fuzz
+	CC=clang LDSHARED='clang -shared' CFLAGS='$(SANITIZE) -g -fno-wrapv' $(BIN)/python setup.py \
+		--quiet build --build-lib $(SANITIZED) --build-temp build/sanitized-objects
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .

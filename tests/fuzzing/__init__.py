@@ -1,0 +1,1 @@
+"""Fuzz targets, one for each parser. `make fuzz` guides them by coverage."""

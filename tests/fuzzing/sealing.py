@@ -1,0 +1,37 @@
+"""Mends the checksums of damaged files, so that fuzzing reaches what lies behind them."""
+
+import struct
+
+from kaldiio_fast._core import crc32c
+
+
+def seal_arkz(data):
+    data, at = bytearray(data), 0
+    while at + 24 <= len(data):
+        if data.startswith(b"\x89ARKZ", at):
+            at += 8
+            continue
+        table_size, payload_size = struct.unpack_from("<IQ", data, at + 4)
+        table, payload = at + 24, at + 24 + table_size
+        if payload > len(data):
+            break
+        if data.startswith(b"KZB", at) and table_size >= 11:
+            pieces, piece = struct.unpack_from("<I", data, table + 7)[0], payload
+            for entry in range(table + 11, min(table + 11 + 8 * pieces, payload - 7), 8):
+                (size,) = struct.unpack_from("<I", data, entry)
+                struct.pack_into("<I", data, entry + 4, crc32c(data[piece : piece + size]))
+                piece += size
+        struct.pack_into("<I", data, at + 16, crc32c(data[table:payload]))
+        struct.pack_into("<I", data, at + 20, crc32c(data[at : at + 20]))
+        at = payload + payload_size
+    return bytes(data)
+
+
+def _masked(data):
+    crc = crc32c(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+
+
+def as_tfrecord(example):
+    length = struct.pack("<Q", len(example))
+    return length + _masked(length) + example + _masked(example)

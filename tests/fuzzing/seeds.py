@@ -1,0 +1,140 @@
+"""Sound inputs for each target to start from."""
+
+import bz2
+import gzip
+import io
+import json
+import struct
+import zlib
+from pathlib import Path
+
+import lz4.block
+import numpy as np
+import soundfile
+
+import kaldiio_fast as kf
+
+from .targets import KINDS
+
+_TESTS = Path(__file__).parent.parent
+_CORPUS = _TESTS / "corpus"
+_LARGEST = 3000
+_RAMP = np.cumsum(np.random.default_rng(0).normal(size=(40, 9)), axis=0).astype(np.float32)
+_SMALL = _RAMP[:3, :2]
+
+
+def _table(values, **options):
+    stream = io.BytesIO()
+    with kf.create(stream, **options) as table:
+        for number, value in enumerate(values):
+            table[f"k{number}"] = value
+    return stream.getvalue()
+
+
+def _corpus_arks():
+    for case in json.loads((_CORPUS / "cases.json").read_text()):
+        path = _CORPUS / case["rspecifier"].partition(":")[2]
+        if path.suffix == ".ark" and path.is_file():
+            yield case["kind"], path.read_bytes()
+
+
+def _arks(binary):
+    for kind, data in _corpus_arks():
+        if (b"\0" in data) == binary:
+            yield from (bytes([choice]) + data for choice in (0, KINDS.index(kind)))
+    for function in ("numpy", "pickle") if binary else ():
+        yield b"\0" + _table([_SMALL, _SMALL[0]], write_function=function)
+
+
+def _sounds():
+    yield from (path.read_bytes() for path in sorted(_CORPUS.glob("*.wav")))
+    subtypes = "PCM_16", "PCM_U8", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW", "ALAW"
+    for form, subtype in [*(("WAV", s) for s in subtypes), ("WAVEX", None), ("FLAC", None)]:
+        for endian in ("FILE", "BIG") if form == "WAV" else ("FILE",):
+            stream = io.BytesIO()
+            soundfile.write(stream, _RAMP[:9, :2] / 9, 8000, subtype, endian, form)
+            yield stream.getvalue()
+
+
+def _lists():
+    yield b"a m.ark:2\r\nb\tm.ark:2[1:5,0:2]\nc m.ark:163[3]\nd m.ark:2[0:8:2]\na cat m.ark |\n"
+    yield b"\xef\xbb\xbfa w 0.5 1.5\nb w 1e0 -1 0\n"
+    yield b'a,1 2 3\nb,"4"\nc,\nd,m.ark:2\n'
+    yield b"ark,scp,t,ns:a.ark,a.scp"
+    yield "a m.ark:2\n".encode("utf-16")
+
+
+def _block_archives():
+    odd = np.float32([[1, np.nan], [1e30, -0.0]])
+    for values in ([_RAMP], [_SMALL, odd, _SMALL[0]], [_RAMP.astype(float)], [_RAMP.T - 99]):
+        yield from (_table(values, format="arkz", max_error=error) for error in (None, 0.1))
+    yield 2 * _table([np.arange(300, dtype=np.int32) // 9, (8000, np.int16(_RAMP))], format="arkz")
+    yield from (_table([_RAMP], format="arkz", compression_method=method) for method in (2, 3, 5))
+    yield _table([[[(1, 0.5)], []]], format="arkz", kind="posterior")
+    yield _table([_SMALL], format="arkz", text=True)
+
+
+def _lz4_blocks():
+    for data in (bytes(900), b"abc" * 99 + _RAMP.tobytes()[:400] * 3, b"0123456789" * 30):
+        yield struct.pack("<H", len(data)) + lz4.block.compress(data, store_size=False)
+
+
+def _tfrecords():
+    for value in (_SMALL, (_SMALL, "some words"), np.int32([1, -300])):
+        data = _table([value], format="tfrecord")
+        yield from (2 * data, data[12:-4], zlib.compress(data))
+
+
+def _pfiles():
+    for values in ([_SMALL] * 3, [(_SMALL, np.arange(3))] * 2, [np.ones((2, 2), int)]):
+        data = _table(values, format="pfile")
+        data = data[:400].replace(b"32768", b"00400") + data[32768:]
+        yield from (data, data.replace(b"-sent_table", b"-sent_other").replace(b"ddff", b"2d2f"))
+
+
+def _bloscpacks():
+    """With no checksums, which would stop nearly every change at once."""
+    import blosc
+
+    for array, order in ((_SMALL, "C"), (_RAMP.round(), "C"), (_SMALL.T, "F")):
+        facts = json.dumps({"dtype": "'<f4'", "shape": array.shape, "order": order}).encode()
+        half, data = array.nbytes // 2, array.tobytes()
+        head = struct.pack("<5sBBBiiqq", b"blpk\3", 3, 0, 4, half, half, 2, 0)
+        head += struct.pack("<8s4B3I8x", b"JSON", 0, 0, 0, 0, *[len(facts)] * 3) + facts
+        yield head + bytes(16) + blosc.compress(data[:half], 4) + blosc.compress(data[half:], 4)
+
+
+def _numpy_files():
+    yield from (_table([value], format="npy") for value in (_SMALL, _SMALL.T, np.array(1)))
+    yield _table([_SMALL, np.zeros(2, "i2,>f4")], format="npz")
+    stream = io.BytesIO()
+    np.savez_compressed(stream, a=_SMALL)
+    yield stream.getvalue()
+
+
+def _any_files():
+    for name in ("ark", "arkz", "tfrecord", "npz"):
+        data = _table([_SMALL] * 2, format=name)
+        yield from (data, 2 * gzip.compress(data, mtime=0), bz2.compress(data))
+    yield gzip.compress(next(_pfiles()), mtime=0)
+
+
+_SEEDS = {
+    "ark_binary": lambda: _arks(binary=True),
+    "ark_text": lambda: _arks(binary=False),
+    "scp": _lists,
+    "wav": _sounds,
+    "arkz": _block_archives,
+    "sealed_arkz": _block_archives,
+    "lz4_block": _lz4_blocks,
+    "tfrecord": _tfrecords,
+    "pfile": _pfiles,
+    "htk": lambda: (_table([value], format="htk") for value in (_SMALL, _SMALL[:0], _RAMP)),
+    "bloscpack": _bloscpacks,
+    "numpy_files": _numpy_files,
+    "any_file": _any_files,
+}
+
+
+def seeds_for(name):
+    return [data[:_LARGEST] for data in _SEEDS[name]()]
