@@ -19,7 +19,7 @@ FUZZ_TARGETS := ark_binary ark_text scp wav arkz sealed_arkz lz4_block tfrecord 
 	bloscpack numpy_files any_file
 FUZZ_FLAGS ?= -max_total_time=300
 
-.PHONY: demo test test-all test-sanitized sanitized fuzz lint bench kaldi clean
+.PHONY: demo test test-all test-sanitized test-packaging sanitized fuzz lint bench kaldi clean
 
 demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py
@@ -45,6 +45,11 @@ fuzz-%: sanitized
 sanitized: $(VENV)/.extra-test $(VENV)/.extra-fuzz
 	CC=clang LDSHARED='clang -shared' CFLAGS='$(SANITIZE) -g -fno-wrapv' $(BIN)/python setup.py \
 		--quiet build --build-lib $(SANITIZED) --build-temp build/sanitized-objects
+
+# Builds an sdist and a wheel into dist/, and tries them and a git install in clean environments.
+# The wheel is then tested in full with the oldest NumPy, and so is each of OTHER_PYTHONS.
+test-packaging: $(VENV)/.extra-packaging
+	PATH=$(abspath $(BIN)):$$PATH tools/check_packaging.sh $(OTHER_PYTHONS)
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .

@@ -106,6 +106,7 @@ class Script(Iterator[tuple[str, str]]):
     source: Source
     line: int
     offset: int
+    separated: bool
     def __init__(
         self, source: Source, separator: str | None = None, may_be_empty: bool = False
     ) -> None: ...

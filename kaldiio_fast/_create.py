@@ -12,7 +12,7 @@ from ._encoding import Encoder
 from ._inputs import Target, open_file
 from ._options import ReadOptions
 from ._outputs import LineOutput
-from ._specifiers import is_specifier, parse_specifier
+from ._specifiers import is_specifier, writing_targets
 from ._staging import Staged, is_regular, stage
 from ._workers import thread_count
 from ._writing import TableWriter, check_listable, format_for_writing
@@ -20,7 +20,7 @@ from .formats import ARK, open_reader
 from .formats.base import Format
 
 
-class Creation:
+class NewTable:
     """Takes records by `table[key] = value`. `create` makes one."""
 
     _open = False
@@ -92,7 +92,7 @@ class Creation:
                 file.output.close()
             file.discard()
 
-    def __enter__(self) -> Creation:
+    def __enter__(self) -> NewTable:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
@@ -122,7 +122,7 @@ def create(
     compression_method: int | None = None,
     write_function: str | None = None,
     **format_options: Any,
-) -> Creation:
+) -> NewTable:
     """Start a table in the format that the suffix names, or `format`. Use it in a `with` block.
 
     The file and its `scp` appear only once complete. `max_error` lets a block archive round
@@ -130,10 +130,10 @@ def create(
     """
     as_ark = is_specifier(path)
     if as_ark:
-        ark, listing, switches = parse_specifier(str(path))
+        ark, listing, as_text = writing_targets(str(path))
         if ark is None or (listing and scp):
             raise ValueError(f"{path!r} must name an archive, and its scp may be named only once")
-        path, scp, text = ark, listing or scp, text or "t" in switches
+        path, scp, text = ark, listing or scp, text or as_text
     encoder = Encoder(
         text=text, kind=kind, compression_method=compression_method, write_function=write_function
     )
@@ -153,6 +153,6 @@ def create(
         reader = open_reader(open_file(str(path)), ReadOptions(kind))
         with reader.source:
             reader.check_finished()
-    return Creation(
+    return NewTable(
         chosen, path, scp, encoder, options | {"threads": thread_count(threads)}, append
     )

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -182,6 +182,12 @@ class Locator(Catalog):
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = type(self), self._options, self._root, self._max_open, self._held, self._save()
         return _restored, arguments
+
+
+def native_side(mapping: Mapping[str, Any]) -> Locator | None:
+    """Return the index that serves a mapping's lookups. A wrapper offers its own as `_locator`."""
+    locator = getattr(mapping, "_locator", mapping)
+    return locator if isinstance(locator, Locator) else None
 
 
 def _restored(

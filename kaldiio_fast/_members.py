@@ -67,6 +67,7 @@ def _expand(target: Target) -> list[Target]:
     import glob
     from pathlib import Path
 
+    os.close(os.open(os.devnull, os.O_RDONLY))  # glob takes a lack of descriptors for no match
     matches = sorted(glob.glob(name, recursive=True), key=_in_natural_order)
     if not matches:
         raise FileNotFoundError(errno.ENOENT, "No file matches", name)

@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._core import IndexPrefetcher, Prefetcher, PythonPrefetcher, Records, ScanPrefetcher
-from ._errors import CommandError, FormatError
+from ._errors import FormatError
 from ._inputs import Input
-from ._locator import Locator
+from ._locator import Locator, native_side
 from ._members import Member, Sources, members_of
 from ._options import ReadOptions
-from ._sequential import UNREADABLE, read_script, warn_ended, warn_skipped
+from ._sequential import UNREADABLE, ending_archive, read_script, warn_skipped
 from ._table import Table, absolute_root, open_table
 from ._workers import Workers, thread_count
 from .formats import open_reader, read_options
@@ -108,14 +108,9 @@ class Prefetching:
 
         # Telling the format waits for a pipe's first bytes, so that is left to the first `next`.
         def later() -> Generator[Record, None, None]:
-            is_script = member.is_script
-            try:
-                with source, self._opened(member, source) as run:
-                    yield from run._records
-            except (FormatError, CommandError) as error:
-                if is_script or not member.permissive:
-                    raise error.locate(source.name) from error.__cause__
-                warn_ended(error)
+            ending = ending_archive(source.name, member.permissive and not member.is_script)
+            with ending, source, self._opened(member, source) as run:
+                yield from run._records
 
         return Run(later(), None)
 
@@ -217,11 +212,3 @@ def prefetch(
             yield from run._records
 
     return Run(closing(), run)
-
-
-def native_side(mapping: Mapping[str, Any]) -> Locator | None:
-    """Return the index behind a table, or behind a `load_scp` mapping that was not edited."""
-    if isinstance(mapping, Locator):
-        return mapping
-    locator: Locator | None = getattr(mapping, "_unedited_locator", None)
-    return locator

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 
 from ._core import ScriptRecords, split_location
 from ._errors import CommandError, FormatError
@@ -34,22 +35,26 @@ def warn_skipped(error: Exception) -> None:
     warnings.warn(f"skipping an unreadable entry: {error}", stacklevel=3)
 
 
-def warn_ended(error: Exception) -> None:
-    warnings.warn(f"ending the table early: {error}", stacklevel=3)
+@contextlib.contextmanager
+def ending_archive(name: str, permissive: bool) -> Iterator[None]:
+    """Name the archive in an error, which Kaldi's "p" option turns into an early end."""
+    try:
+        yield
+    except (FormatError, CommandError) as error:
+        error.locate(name)
+        if not permissive:
+            raise
+        warnings.warn(f"ending the table early: {error}", stacklevel=4)
 
 
 def read_archive(
     target: Input | Target, options: ReadOptions, permissive: bool = False
 ) -> Generator[Record, None, None]:
     source = target if isinstance(target, Input) else open_archive(target)
-    try:
+    with ending_archive(source.name, permissive):
         reader = open_reader(source, options)
         with reader.source:
             yield from reader.records()
-    except (FormatError, CommandError) as error:
-        if not permissive:
-            raise error.locate(source.name) from error.__cause__
-        warn_ended(error)
 
 
 def read_script(

@@ -51,3 +51,11 @@ def parse_rspecifier(text: str) -> Specifier:
     if specifier.ark is not None and specifier.scp is not None:
         raise RuntimeError(f"{text!r} names both an ark and an scp; reading takes one of them")
     return specifier
+
+
+def writing_targets(target: str) -> tuple[str | None, str | None, bool]:
+    """Return the archive and scp that a wspecifier or a path names, and whether to write text."""
+    if not is_specifier(target):
+        return target, None, False
+    ark, scp, switches = parse_specifier(target)
+    return ark, scp, "t" in switches

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._core import IndexPrefetcher
-from ._errors import CommandError, FormatError
+from ._errors import FormatError
 from ._inputs import Input, open_descriptor
 from ._locator import Locator
 from ._members import Member, Sources, members_of
 from ._options import ReadOptions
-from ._sequential import UNREADABLE, warn_ended, warn_skipped
+from ._sequential import UNREADABLE, ending_archive, warn_skipped
 from ._workers import Workers, thread_count
 from .formats import open_reader, read_options
 
@@ -116,12 +116,8 @@ class Table(Locator, Mapping[str, Any]):
         """Index one scp or archive, and return its name."""
         with member.open().unpacked() as source:
             if not member.holds_script(source, self._options):
-                try:
+                with ending_archive(source.name, member.permissive):
                     self._add_archive(source)
-                except (FormatError, CommandError) as error:
-                    if not member.permissive:
-                        raise error.locate(source.name) from None
-                    warn_ended(error)
             elif member.permissive:
                 self._add_readable(source)
             else:

@@ -12,7 +12,10 @@ from helpers import ROOT, assert_same, matrices, need
 import kaldiio_fast as kf
 
 STREAMS = {"feats": "feats.scp", "labels": "ali.ark"}
-pytestmark = pytest.mark.filterwarnings("ignore:.*(pin_memory|fork|worker processes)")
+pytestmark = [
+    pytest.mark.outside,
+    pytest.mark.filterwarnings("ignore:.*(pin_memory|fork|worker processes)"),
+]
 
 
 @pytest.fixture(autouse=True)

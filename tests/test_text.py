@@ -120,3 +120,26 @@ def test_a_comma_locale_changes_nothing(tmp_path):
     """
     written = run_python(code, LOCPATH=str(tmp_path)).stdout
     assert_same(parse(written), [("k", f32([1.5, 8388609, 1.5e-42]))])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"a","1 2 3"\r\n"b",""\r\n',
+        "sep=,\na,1 2 3,\n,,\nb,\n",
+        "\ufeffa;1 2 3\n\nb;",
+        "a\t1 2 3\nb,\n",
+    ],
+)
+def test_label_lines_as_spreadsheets_save_them(text):
+    Path("labels.csv").write_bytes(text.encode())
+    wanted = {"a": np.int32([1, 2, 3]), "b": np.int32([])}
+    for read in (kf.open, kf.prefetch):
+        assert_same(dict(read("labels.csv", format="comma-labels")), wanted)
+
+
+@pytest.mark.parametrize("line", ["b", ",4"])
+def test_a_label_line_needs_its_key_and_comma(line):
+    Path("labels.csv").write_text(f"a,1\n{line}\n")
+    with pytest.raises(kf.FormatError, match="line 2"):
+        kf.open("labels.csv", format="comma-labels")

@@ -13,7 +13,7 @@ from .._core import KIND_NAMES
 from .._members import Member
 from .._options import ReadOptions
 from .._outputs import LineOutput, Output
-from .._specifiers import is_specifier, parse_specifier
+from .._specifiers import writing_targets
 from .._staging import is_regular, stage
 from .._table import absolute_root
 from ..formats import FORMATS, open_reader
@@ -81,12 +81,12 @@ def inherited_options(
 ) -> dict[str, Any]:
     """A copy of rounded floats must not claim to be exact."""
     errors = [0.0]
-    for member in members if "inherited_error" in to.write_options else ():
+    for member in members if "_inherited_error" in to.write_options else ():
         if os.path.isfile(str(member.target)):
             with member.open().unpacked() as source:
                 if not member.holds_script(source, options):
                     errors.append(open_reader(source, options).recorded_error())
-    return {"inherited_error": max(errors)} if max(errors) else {}
+    return {"_inherited_error": max(errors)} if max(errors) else {}
 
 
 def with_progress(items: Iterable[T], total: int | None = None) -> Iterator[T]:
@@ -124,8 +124,10 @@ def _identity(path: Any) -> tuple[int, int] | None:
     return facts.st_dev, facts.st_ino
 
 
-def files_of(target: str) -> list[str | None]:
-    return list(parse_specifier(target)[:2]) if is_specifier(target) else [target]
+def outputs_of(target: str) -> tuple[str | None, str | None, bool]:
+    """Return the archive, the scp and whether to write text, as a .txt suffix asks."""
+    ark, scp, text = writing_targets(target)
+    return ark, scp, text or (ark == target and target.endswith((".txt", ".txt.gz")))
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ from .._errors import FormatError
 from .._members import members_of
 from .._table import open as open_table
 from ..formats.base import Bundle, Format
-from .common import files_of
+from .common import outputs_of
 
 
 class _Sort(NamedTuple):
@@ -74,14 +74,13 @@ class Companions:
         return [member.target for member in members_of(list(self._to_read.values()))]
 
     def outputs(self) -> list[str | None]:
-        return [file for target in self._to_write.values() for file in files_of(target)]
+        return [file for target in self._to_write.values() for file in outputs_of(target)[:2]]
 
     def open(self, stack: contextlib.ExitStack) -> None:
         for name, source in self._to_read.items():
             self._tables[name] = stack.enter_context(open_table(source, kind=_SORTS[name].kind))
         for name, target in self._to_write.items():
-            text = target.endswith((".txt", ".txt.gz"))
-            table = create(target, kind=_SORTS[name].kind, text=text)
+            table = create(target, kind=_SORTS[name].kind, text=outputs_of(target)[2])
             self._writers[name] = stack.enter_context(table)
 
     def kept(self, key: str, value: Any) -> Any:

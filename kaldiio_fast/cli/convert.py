@@ -26,7 +26,7 @@ from .._encoding import Encoder
 from .._members import Member, members_of
 from .._options import decoded
 from .._prefetch import Prefetching, Run
-from .._specifiers import is_specifier, parse_specifier
+from .._specifiers import is_specifier
 from .._staging import is_regular
 from .._table import Table, list_records
 from .._writing import ScatteredWriter, format_for_writing
@@ -85,17 +85,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _outputs(arguments: argparse.Namespace) -> tuple[str | None, str | None, bool]:
     """Return the archive, the scp and whether to write text."""
-    ark, scp, text = arguments.target, None, arguments.text
-    if is_specifier(ark):
-        ark, scp, switches = parse_specifier(ark)
-        text = text or "t" in switches
-    elif ark.endswith(".scp"):
+    ark, scp, text = common.outputs_of(arguments.target)
+    if ark and ark == arguments.target and ark.endswith(".scp"):
         ark, scp = ark.removesuffix("scp") + (arguments.format or "ark"), ark
-    else:
-        text = text or ark.endswith((".txt", ".txt.gz"))
     if scp and arguments.scp:
         raise UsageError("the scp is named twice")
-    return ark, scp or arguments.scp, text
+    return ark, scp or arguments.scp, text or arguments.text
 
 
 class _Sources:

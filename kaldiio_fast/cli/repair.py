@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     members = members_of(arguments.source)
     if len(members) != 1:
         raise common.UsageError("repair takes one archive")
-    targets = common.files_of(arguments.target)
+    targets = common.outputs_of(arguments.target)[:2]
     common.check_targets([*targets, arguments.scp], [members[0].target], arguments.force)
     reader = common.reader_for_archive(members[0], common.reading(arguments, copying=True)[0])
     named = format_named_by(targets[0])

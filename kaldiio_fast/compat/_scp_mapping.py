@@ -74,7 +74,8 @@ class ScpMapping(LazyLoader):
             raise
 
     @property
-    def _unedited_locator(self) -> Locator | None:
+    def _locator(self) -> Locator | None:
+        """Workers may read through the index only while it is all there is."""
         locations = self._locations
         edited = self._dict is not locations or locations.replaced or locations.added
         return None if edited else locations.locator

@@ -50,7 +50,7 @@ def format_of(source: Input, options: ReadOptions) -> Format:
     for candidate in FORMATS.values():
         if any(s[:1] == head[:1] and source.starts_with(s) for s in candidate.signatures):
             return candidate
-        if candidate.recognises and candidate.recognises(head):
+        if candidate.recognises and candidate.recognises(source):
             return candidate
     named = format_named_by(source.path)
     return named if named is ARK or not looks_like_kaldis(head) else ARK  # they go under any name

@@ -118,7 +118,7 @@ class ArkzWriter(Writer):
         self._index: list[bytes] = []
         self._count = 0
         self._start = self.output.position
-        inherited = self.options.get("inherited_error", 0)  # from before the values got here
+        inherited = self.options.get("_inherited_error", 0)  # from before the values got here
         header = layout.section(layout.HEADER, struct.pack("<d", max_error + inherited))
         self.output.write([layout.SIGNATURE, header])
 

@@ -167,5 +167,5 @@ FORMAT = Format(
     suffixes=(".arkz",),
     native=True,
     appendable=True,
-    write_options=("max_error", "level", "inherited_error"),
+    write_options=("max_error", "level", "_inherited_error"),
 )

@@ -139,7 +139,7 @@ class Format(NamedTuple):
     writer: type[Writer] | None = None
     signatures: tuple[bytes, ...] = ()
     suffixes: tuple[str, ...] = ()
-    recognises: Callable[[bytes], bool] | None = None  # where no signature tells
+    recognises: Callable[[Input], bool] | None = None  # where no signature tells
     native: bool = False  # the core reads it by itself, without the GIL
     appendable: bool = False
     companions: tuple[str, ...] = ()  # what the writer takes in a Bundle

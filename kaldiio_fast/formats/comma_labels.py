@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,14 +15,24 @@ _INTEGERS = ReadOptions("int-vector")
 
 
 class CommaLabelsReader(Reader):
-    def entries(self) -> Iterator[tuple[str, int]]:
+    def _lines(self) -> Iterator[tuple[str, str, Script]]:
+        """Spreadsheets add quotes, empty cells and rows, and may use a semicolon or a tab."""
         script = Script(self.source, ",", True)
-        for key, _ in script:
-            yield key, script.offset
+        for start, rest in script:
+            cells = [start, rest] if script.separated else re.split("[;\t]", start, maxsplit=1)
+            key, labels = (cell.strip('",; \t') for cell in (cells[0], cells[-1]))
+            if key == "sep=" or not (key or labels):
+                continue
+            if len(cells) < 2 or not key:
+                reason = "the line needs a key, a comma and the labels"
+                raise FormatError(reason, self.source.name, key, line=script.line)
+            yield key, labels, script
+
+    def entries(self) -> Iterator[tuple[str, int]]:
+        return ((key, script.offset) for key, _, script in self._lines())
 
     def records(self) -> Iterator[tuple[str, Any]]:
-        script = Script(self.source, ",", True)
-        for key, labels in script:
+        for key, labels, script in self._lines():
             try:
                 yield key, self._parse(labels)
             except FormatError as error:
@@ -29,17 +40,16 @@ class CommaLabelsReader(Reader):
 
     def read(self, address: int, part: Part) -> Any:
         self.source.seek(max(address, 0))
-        _, labels = next(Script(self.source, ",", True), (None, None))
-        if labels is None:
-            raise FormatError("the offset is at or past the end of the file")
         try:
-            return part.cut(self._parse(labels), self.source.name, address)
+            for _, labels, _ in self._lines():
+                return part.cut(self._parse(labels), self.source.name, address)
         except FormatError as error:
             raise FormatError(error.reason, self.source.name, offset=address) from None
+        raise FormatError("the offset is at or past the end of the file")
 
     @staticmethod
     def _parse(labels: str) -> Any:
-        line = f" {labels.strip(chr(34))}\n".encode("utf-8", "surrogateescape")
+        line = f" {labels}\n".encode("utf-8", "surrogateescape")
         return Source(line, None).read_object(-1, None, _INTEGERS)
 
 

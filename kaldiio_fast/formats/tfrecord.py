@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import struct
 import warnings
 from collections.abc import Iterator
@@ -45,15 +46,23 @@ def _is_zlib(head: bytes) -> bool:
     return len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0
 
 
-def _recognises(head: bytes) -> bool:
-    if _is_zlib(head) and not _is_record_head(head):
-        import zlib
-
-        try:
-            head = inflater().decompress(head, 12)
-        except zlib.error:
+def _recognises(source: Input) -> bool:
+    """A pipe is waited on only while its bytes cannot be a whole record of an archive."""
+    head = source.peek(1024, wait=False)
+    while len(head) < 6 and not re.match(rb"[ -~\x80-\xff\t\r]+\n", head):
+        if head == (head := source.peek(len(head) + 1)):
             return False
-    return _is_record_head(head)
+    if head[4:6] == bytes(2) and not head.startswith(b"\0B\4") and _is_record_head(source.peek(12)):
+        return True
+    if not _is_zlib(head):
+        return False
+    import zlib
+
+    try:
+        packed = head if head[:2].decode("latin-1").isprintable() else source.peek(1024)
+        return _is_record_head(inflater().decompress(packed, 12))
+    except zlib.error:
+        return False
 
 
 def _feature_names(options: dict[str, Any]) -> list[str]:

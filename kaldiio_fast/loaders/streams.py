@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from .._core import Filler, Order, Part, outline_of
 from .._errors import FormatError
-from .._locator import Locator
+from .._locator import Locator, native_side
 from .._options import ReadOptions
-from .._prefetch import native_side
 from .._table import open as open_table
 
 Numbers = NDArray[np.int64]

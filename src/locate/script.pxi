@@ -11,8 +11,9 @@ cdef class Script:
     cdef readonly Source source
     cdef readonly i64 line
     cdef readonly i64 offset  # of the line
+    cdef readonly bint separated  # the line holds the separator
     cdef bytes separator
-    cdef bint may_be_empty  # the rest of the line
+    cdef bint may_be_empty  # the key, or the rest of the line
     cdef Line key
     cdef Line rest
     cdef bint line_open
@@ -58,10 +59,8 @@ cdef class Script:
             trim(&text)
         if memchr(text.at, 0, text.end - text.at) != NULL:
             return fail(c.failure, MALFORMED, -1, "this is binary data, not a list of lines")
-        cdef bint separated = self.split(text)
-        if self.key.at == self.key.end or (
-                self.rest.at == self.rest.end and not (
-                    self.may_be_empty and (separated or self.separator is None))):
+        self.separated = self.split(text)
+        if not self.may_be_empty and (self.key.at == self.key.end or self.rest.at == self.rest.end):
             return fail(c.failure, MALFORMED, -1, "the line needs a key and something after it")
         if self.key.end - self.key.at > MAX_KEY:
             return fail(c.failure, MALFORMED, -1, "the key is over the limit of 1 MiB")

@@ -1,0 +1,33 @@
+"""The kernels give the same bits on every processor."""
+
+import ast
+import re
+import shutil
+import subprocess
+
+import pytest
+from helpers import ROOT, missing
+
+pytestmark = pytest.mark.outside
+FLAGS = ast.literal_eval(re.search(r"^FLAGS = (.*)", (ROOT / "setup.py").read_text(), re.M)[1])
+SOURCES = [ROOT / "tests" / "kernel_digests.c", *sorted((ROOT / "src" / "kernels").glob("*.c"))]
+
+
+def digests(compiler, flags, *runs):
+    subprocess.run([compiler, *flags, f"-I{ROOT}/src", *SOURCES, "-lm", "-o", "check"], check=True)
+    return [subprocess.check_output(run, text=True).splitlines() for run in runs]
+
+
+def test_vector_and_portable_forms_agree():
+    portable, vector = digests("cc", FLAGS, ["./check"], ["./check", "vector"])
+    assert portable == vector and len(portable) > 100
+
+
+def test_aarch64_gives_the_same_bits():
+    compiler, run = "aarch64-linux-gnu-gcc", ["qemu-aarch64", "./check"]
+    if not (shutil.which(compiler) and shutil.which(run[0])):
+        missing("needs Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user")
+    here = digests("cc", FLAGS, ["./check"])
+    assert digests(compiler, [*FLAGS, "-static"], run) == here
+    # The check would notice fused multiply-adds.
+    assert digests(compiler, [*FLAGS, "-static", "-ffp-contract=fast"], run) != here
