@@ -27,8 +27,15 @@ class Command:
         import subprocess
 
         self.text = text
-        if os.environ.get("KALDIIO_FAST_ALLOW_COMMANDS", "1") in ("0", "false", "no"):
-            raise CommandError(f"not running {text!r}, since KALDIIO_FAST_ALLOW_COMMANDS is 0")
+        if os.environ.get("KALDIIO_FAST_ALLOW_COMMANDS", "").lower() not in (
+            "",
+            "1",
+            "true",
+            "yes",
+        ):
+            raise CommandError(
+                f"not running {text!r}, since KALDIIO_FAST_ALLOW_COMMANDS forbids it"
+            )
         # A reader gets a process group, so that stopping early reaches its whole pipeline.
         self._process = subprocess.Popen(
             text,
@@ -133,11 +140,18 @@ class _CommandStream(io.RawIOBase):
             self._command.stop()
 
 
-def read_from_command(text: str) -> io.BufferedReader:
-    """The stream raises CommandError at its end if the command failed."""
-    return io.BufferedReader(_CommandStream(text, reading=True), 1 << 16)
-
-
 def write_to_command(text: str) -> io.BufferedWriter:
     """Closing the stream waits for the command, and raises CommandError if it failed."""
     return io.BufferedWriter(_CommandStream(text, reading=False), 1 << 16)
+
+
+def command_stream(text: str, mode: str) -> Any:
+    """A stream for reading raises CommandError at its end if the command failed."""
+    if mode not in ("r", "rb", "rt", "w", "wb", "wt"):
+        raise ValueError(f"a command is opened with r, rb, w or wb, not {mode!r}")
+    pipe: Any
+    if "r" in mode:
+        pipe = io.BufferedReader(_CommandStream(text, reading=True), 1 << 16)
+    else:
+        pipe = write_to_command(text)
+    return pipe if "b" in mode else io.TextIOWrapper(pipe, "utf-8")

@@ -9,6 +9,7 @@ _Bytes = bytes | bytearray | memoryview | NDArray[np.uint8]
 
 KEY_LIMIT: int
 KIND_NAMES: tuple[str | None, ...]
+PUBLIC_KINDS: tuple[str, ...]
 
 def use_vector_code(wanted: bool) -> bool: ...
 def vector_code_in_use() -> bool: ...
@@ -45,14 +46,13 @@ class Part:
 class Options:
     kind: str | None
     dtype: np.dtype[Any] | None
-    companion: str | None
     def __init__(
         self,
         kind: str | None,
         big_endian: bool,
         dtype: np.dtype[Any] | None,
         stored: bool,
-        companion: str | None,
+        all_foreign: bool,
     ) -> None: ...
     def widen_text(self) -> None: ...
 

@@ -11,13 +11,13 @@ from typing import Any
 from ._encoding import Encoder
 from ._inputs import Target, open_file
 from ._options import ReadOptions
-from ._outputs import LineOutput
+from ._outputs import LineOutput, is_path
 from ._specifiers import is_specifier, writing_targets
 from ._staging import Staged, is_regular, stage
 from ._workers import thread_count
 from ._writing import TableWriter, check_listable, format_for_writing
-from .formats import ARK, open_reader
-from .formats.base import Format
+from .formats import ARK, format_named_by, open_reader
+from .formats.base import Format, bare_name
 
 
 class NewTable:
@@ -128,17 +128,33 @@ def create(
     The file and its `scp` appear only once complete. `max_error` lets a block archive round
     floats by at most that much, and `level` is LZ4HC's, from 1 to 12.
     """
-    as_ark = is_specifier(path)
-    if as_ark:
+    named_as_ark = is_specifier(path)
+    if named_as_ark:
         ark, listing, as_text = writing_targets(str(path))
         if ark is None or (listing and scp):
             raise ValueError(f"{path!r} must name an archive, and its scp may be named only once")
         path, scp, text = ark, listing or scp, text or as_text
+    elif is_path(path) and bare_name(str(path)).endswith(".scp"):
+        raise ValueError(f"{path} would not be an scp; name the archive first, and the scp as scp=")
     encoder = Encoder(
         text=text, kind=kind, compression_method=compression_method, write_function=write_function
     )
-    chosen = format_for_writing(path, append, format, encoder if as_ark else None)
+    chosen = format_for_writing(path, append, format, encoder if named_as_ark else None)
     options = {"max_error": max_error, "level": level, **format_options}
+    return start_table(chosen, path, scp, encoder, options, threads, append)
+
+
+def start_table(
+    chosen: Format,
+    path: Target,
+    scp: Target | None,
+    encoder: Encoder,
+    options: dict[str, Any],
+    threads: int | None = None,
+    append: bool = False,
+    inherited_error: float = 0,
+) -> NewTable:
+    """`inherited_error` is how far the floats were rounded before they got here."""
     options = {name: value for name, value in options.items() if value is not None}
     refused = sorted(set(options) - set(chosen.write_options))
     if not chosen.native and encoder.needs_kaldis_bytes:
@@ -149,10 +165,12 @@ def create(
         check_listable(path)
         if is_regular(scp) and os.path.realpath(str(scp)) == os.path.realpath(str(path)):
             raise ValueError(f"{path} cannot be both the archive and its scp")
+        unmarked = not (chosen.native or chosen.signatures or chosen.recognises)
+        if unmarked and format_named_by(str(path)) is not chosen:
+            raise ValueError(f"an scp finds a {chosen.name} file only by its suffix")
     if append and chosen is ARK and os.path.isfile(str(path)):
-        reader = open_reader(open_file(str(path)), ReadOptions(kind))
+        reader = open_reader(open_file(str(path)), ReadOptions(encoder.kind))
         with reader.source:
             reader.check_finished()
-    return NewTable(
-        chosen, path, scp, encoder, options | {"threads": thread_count(threads)}, append
-    )
+    options |= {"threads": thread_count(threads), "inherited_error": inherited_error}
+    return NewTable(chosen, path, scp, encoder, options, append)

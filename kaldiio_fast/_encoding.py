@@ -13,11 +13,10 @@ from . import _core
 from ._audio import encode_sound_file, encode_wav
 from ._errors import FormatError
 from ._npy import encode_npy
-from ._options import ReadOptions, decoded, is_big_endian
+from ._options import RANKS, decoded, is_big_endian
 from ._plain_values import ENCODERS, as_floats, as_int32, cells, float_words
 
 _WRITE_FUNCTIONS = ("numpy", "pickle", "soundfile", "soundfile_flac")
-_RANKS = {"matrix": 2, "sparse-matrix": 2, "vector": 1, "int-vector": 1}
 _NOT_IN_KEYS = re.compile(rb"[\x00-\x20\x7f\xff]")
 
 
@@ -40,6 +39,14 @@ def encode_length(length: int) -> bytes:
     return bytes([width]) + length.to_bytes(width, "little")
 
 
+def varint(number: int) -> bytes:
+    digits = bytearray()
+    while number > 127:
+        digits.append(number & 127 | 128)
+        number >>= 7
+    return bytes([*digits, number])
+
+
 def flat_bytes(array: NDArray[Any], endian: str = "<") -> memoryview:
     ordered = np.ascontiguousarray(array, array.dtype.newbyteorder(">" if endian == ">" else "<"))
     return ordered.reshape(-1).view(np.uint8).data
@@ -57,7 +64,10 @@ class Encoder:
         write_kwargs: dict[str, Any] | None = None,
     ) -> None:
         is_big_endian(endian)
-        ReadOptions(kind)  # refuses an unknown kind
+        if kind not in (None, *_core.PUBLIC_KINDS):
+            raise ValueError(
+                f"unknown kind {kind!r}; the kinds are {', '.join(_core.PUBLIC_KINDS)}"
+            )
         if compression_method is not None and compression_method not in range(1, 8):
             raise ValueError(f"compression_method is 1 to 7, not {compression_method!r}")
         if write_function is not None and write_function.lower() not in _WRITE_FUNCTIONS:
@@ -122,7 +132,7 @@ class Encoder:
                 f"a {type(value).__name__} cannot be stored; pass a NumPy array, or name its "
                 "kind= or a write_function"
             )
-        if value.ndim not in (1, 2) or value.ndim != _RANKS.get(kind or "", value.ndim):
+        if value.ndim not in (1, 2) or value.ndim != RANKS.get(kind or "", value.ndim):
             raise FormatError(f"an array of shape {value.shape} is no {kind or 'matrix or vector'}")
         if max(value.shape) >= 2**31:
             raise FormatError(f"the shape {value.shape} is too large for Kaldi's headers")

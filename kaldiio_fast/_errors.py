@@ -32,7 +32,7 @@ class _Located(Exception):
         self.path, self.key, self.offset, self.line = path, key, offset, line
         self.args = (str(self),)
 
-    def locate(
+    def _locate(
         self: _Self,
         path: str | None = None,
         key: str | None = None,

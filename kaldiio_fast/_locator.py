@@ -75,7 +75,7 @@ def _read(reader: Reader, address: int, part: Part, outline: bool) -> Any:
     try:
         return reader.outline(address, part) if outline else reader.read(address, part)
     except FormatError as error:
-        raise error.locate(reader.source.name, offset=max(address, 0)) from None
+        raise error._locate(reader.source.name, offset=max(address, 0)) from None
 
 
 class Locator(Catalog):
@@ -130,8 +130,24 @@ class Locator(Catalog):
             self._outline_into(positions[run], outlines[run])
         return outlines
 
+    def _position(self, key: Any) -> int:
+        position = self._find(key)
+        if position < 0:
+            raise KeyError(key)
+        return position
+
+    def _positions(self, keys: list[Any]) -> tuple[NDArray[np.int64], LookupError | None]:
+        """Return the positions before the first key that is missing, and the error for that."""
+        positions = self._find_all(keys)
+        for unlisted in np.flatnonzero(positions < 0).tolist():
+            try:
+                positions[unlisted] = self._position(keys[unlisted])
+            except LookupError as error:
+                return positions[:unlisted], error
+        return positions, None
+
     def _read_unlisted(self, key: Any) -> Any:
-        raise KeyError(key)
+        return self._read_at(self._position(key))
 
     def _read_location(self, key: str | None, location: str) -> Any:
         """Read from a location that is not in the index."""
@@ -153,7 +169,7 @@ class Locator(Catalog):
         try:
             return read()
         except (FormatError, CommandError) as error:
-            error.locate(key=key)
+            error._locate(key=key)
             raise
         except OSError as error:
             if error.errno is None or key is None:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from ._inputs import Input, Target, binary_side, open_input
 from ._options import ReadOptions
 from ._sequential import open_archive
 from ._specifiers import is_specifier, parse_rspecifier
-from .formats import ARK, format_of
+from .formats import ARK, format_of, open_reader
 from .formats.ark import OBJECT_START
-from .formats.base import bare_name
+from .formats.base import Reader, bare_name
 
 Sources: TypeAlias = "Target | list[Any] | tuple[Any, ...]"
 
@@ -34,12 +36,24 @@ class Member(NamedTuple):
         """`source` is this member, opened and unpacked."""
         if self.is_script is not None:
             return self.is_script
-        if format_of(source, options) is not ARK or options.extra.get("format"):
+        words = reversed(bare_name(source.path or "").split(".")[1:])
+        named = next((word for word in words if word in ("scp", "ark")), None)
+        if options.extra.get("format"):  # which is then that of the files in the scp
+            return named == "scp"
+        if format_of(source, options) is not ARK:
             return False
-        words = bare_name(source.path or "").split(".")[1:]
-        if "scp" in words or "ark" in words:
-            return next(word for word in reversed(words) if word in ("scp", "ark")) == "scp"
-        return _starts_with_location(source, options.kind or "")
+        return named == "scp" if named else _starts_with_location(source, options.kind or "")
+
+    @property
+    def is_file(self) -> bool:
+        """Whether it can be opened more than once."""
+        return os.path.isfile(str(self.target))
+
+    @contextlib.contextmanager
+    def reader(self, options: ReadOptions) -> Iterator[Reader | None]:
+        """Yield a reader of the archive, or None for an scp."""
+        with self.open().unpacked() as source:
+            yield None if self.holds_script(source, options) else open_reader(source, options)
 
 
 def _starts_with_location(source: Input, kind: str) -> bool:

@@ -15,6 +15,7 @@ from ._core import Options, Source, Stored
 from ._errors import FormatError, place_name
 from ._npy import read_array, read_npy_header
 
+RANKS = {"matrix": 2, "sparse-matrix": 2, "vector": 1, "int-vector": 1}
 COMPANIONS = ("labels", "transcripts")  # what some formats store beside the features
 
 
@@ -47,7 +48,9 @@ class ReadOptions(Options):
         companion = next((name for name in COMPANIONS if self.extra.get(name)), None)
         if companion and not isinstance(self.extra[companion], (int, np.bool_)):
             raise TypeError(f"{companion}=True reads a file's own {companion}; it takes no path")
-        super().__init__(kind, is_big_endian(endian), float_type, stored, companion)
+        all_foreign = bool(companion or self.extra.get("all_foreign"))
+        super().__init__(kind, is_big_endian(endian), float_type, stored, all_foreign)
+        self.companion = companion  # what to read in place of the features
         self.allow_pickle, self.stored = allow_pickle, stored
         self._noted: set[str] = set()
         self._arguments = (kind, endian, dtype, allow_pickle, stored, extra)
@@ -60,11 +63,17 @@ class ReadOptions(Options):
         """Whether a reader is to give a value together with its companions."""
         return bool(self.extra.get("bundled"))
 
-    def as_asked(self, array: Any) -> Any:
-        """Apply `dtype` to a value that a format has decoded in Python."""
-        if self.dtype is not None and isinstance(array, np.ndarray) and array.dtype.kind == "f":
-            return array.astype(self.dtype, copy=False)
-        return array
+    def dtype_for(self, stored: np.dtype[Any]) -> np.dtype[Any]:
+        return self.dtype if self.dtype is not None and stored.kind == "f" else stored
+
+    def as_asked(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Apply `kind` and `dtype` to an array that a format has decoded in Python."""
+        rank = RANKS.get(self.kind or "", None if self.kind else array.ndim)
+        if array.ndim != rank or (self.kind == "int-vector" and array.dtype.kind not in "iu"):
+            raise FormatError(
+                f'kind="{self.kind}" was asked for, but got {array.dtype} of shape {array.shape}'
+            )
+        return array.astype(self.dtype_for(array.dtype), copy=False)
 
     def note_parsed_text(self, array: NDArray[Any], bracketed: bool, name: str, key: str) -> None:
         """Text does not say what its numbers are, so a copy says once what it took them for."""

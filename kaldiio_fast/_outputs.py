@@ -61,6 +61,10 @@ def _disown_after_fork() -> None:
 os.register_at_fork(after_in_child=_disown_after_fork)
 
 
+def can_seek(stream: Any) -> bool:
+    return bool(hasattr(stream, "seekable") and stream.seekable())
+
+
 class Output:
     """A binary stream that knows its position, even where it cannot seek."""
 
@@ -71,7 +75,7 @@ class Output:
         if owned:
             _owned_streams.add(stream)
         self._owned = [stream] if owned else []
-        self.seekable = bool(getattr(stream, "seekable", bool)())
+        self.seekable = can_seek(stream)
         self.position: int = stream.tell() if self.seekable else 0
         self._compressed = False
         self.failed = False  # a write went wrong, so the contents are unknown

@@ -19,9 +19,9 @@ from ._locator import Locator, native_side
 from ._members import Member, Sources, members_of
 from ._options import ReadOptions
 from ._sequential import UNREADABLE, ending_archive, read_script, warn_skipped
-from ._table import Table, absolute_root, open_table
-from ._workers import Workers, thread_count
-from .formats import open_reader, read_options
+from ._table import absolute_root, open_table
+from ._workers import Workers, do_nothing, thread_count
+from .formats import gather_options, open_reader
 from .formats.base import Record
 
 _MAX_BYTES = 64 << 20
@@ -71,21 +71,14 @@ class Prefetching:
     def table(self, table: Locator, keys: Iterable[str] | None = None) -> Run:
         if keys is None:
             return self._start(IndexPrefetcher(table, None, self._max_bytes))
-        keys = list(keys)
-        positions = table._find_all(keys)
-        if isinstance(table, Table):
-            for number in np.flatnonzero(positions < 0).tolist():
-                with contextlib.suppress(LookupError):  # it may be a position
-                    positions[number] = table._position(keys[number])
-        found = int(np.argmin(np.append(positions, -1) >= 0))
-        missing = KeyError(keys[found]) if found < len(keys) else None
-        return self._start(IndexPrefetcher(table, positions[:found], self._max_bytes), then=missing)
+        positions, missing = table._positions(list(keys))
+        return self._start(IndexPrefetcher(table, positions, self._max_bytes), then=missing)
 
     def positions(self, table: Locator, positions: NDArray[np.int64]) -> Run:
         return self._start(IndexPrefetcher(table, positions, self._max_bytes))
 
     def pairs(self, records: Iterator[Record], source: Input | None = None) -> Run:
-        release = [getattr(records, "close", int), *([source.close] if source else [])]
+        release = [getattr(records, "close", do_nothing), *([source.close] if source else [])]
         prefetcher = PythonPrefetcher(records, self._max_bytes)
         return self._start(prefetcher, threads=1, source=source, release=release)
 
@@ -152,7 +145,7 @@ class Prefetching:
         then: Exception | None = None,
         skipping: bool = False,
     ) -> Run:
-        cancel = source.cancel if source else int
+        cancel = source.cancel if source else do_nothing
         workers = Workers(prefetcher, threads or self._threads, cancel, release)
         return Run(_drain(prefetcher, workers, then, skipping), workers)
 
@@ -194,7 +187,7 @@ def prefetch(
     """
     if isinstance(keys, str):
         raise TypeError("keys is a list of keys, not one key")
-    options = read_options(kind, dtype, allow_pickle, format_options)
+    options = gather_options(kind, dtype, allow_pickle, format_options)
     prefetching = Prefetching(options, threads, max_bytes, absolute_root(root))
     if isinstance(source, Mapping):
         if kind or root or dtype is not None or allow_pickle or format_options:

@@ -41,7 +41,7 @@ def ending_archive(name: str, permissive: bool) -> Iterator[None]:
     try:
         yield
     except (FormatError, CommandError) as error:
-        error.locate(name)
+        error._locate(name)
         if not permissive:
             raise
         warnings.warn(f"ending the table early: {error}", stacklevel=4)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-import shutil
+from collections.abc import Iterator
 
 from ._inputs import Target
 from ._outputs import Output, is_path, open_output
@@ -77,6 +77,8 @@ class _Replacement(Staged):
     written: str
 
     def __init__(self, path: str, keep_contents: bool) -> None:
+        import shutil
+
         self._final = os.path.realpath(path)
         folder, name = os.path.split(self._final)
         self.written = os.path.join(folder, f".partial-{os.urandom(4).hex()}-{name[-200:]}")
@@ -167,3 +169,16 @@ def stage(target: Target, *, append: bool = False, in_place: bool = False) -> St
     if append and in_place and os.path.exists(str(target)):
         return _Addition(str(target))
     return _Replacement(str(target), append)
+
+
+@contextlib.contextmanager
+def staged_output(target: str) -> Iterator[Output]:
+    """Yield an output whose file appears only if the block succeeds."""
+    staged = stage(target)
+    try:
+        with contextlib.closing(staged.output) as output:
+            yield output
+        staged.sync()
+        staged.publish()
+    finally:
+        staged.discard()

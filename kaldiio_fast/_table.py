@@ -19,7 +19,7 @@ from ._members import Member, Sources, members_of
 from ._options import ReadOptions
 from ._sequential import UNREADABLE, ending_archive, warn_skipped
 from ._workers import Workers, thread_count
-from .formats import open_reader, read_options
+from .formats import gather_options, open_reader
 
 
 class Table(Locator, Mapping[str, Any]):
@@ -52,13 +52,11 @@ class Table(Locator, Mapping[str, Any]):
             if not -len(self) <= position < len(self):
                 raise IndexError(f"position {key} is outside a table of {len(self)} records")
             return position % len(self)
-        position = self._find(key)
-        if position < 0:
-            raise KeyError(key)
-        return position
+        return super()._position(key)
 
-    def _read_unlisted(self, key: Any) -> Any:
-        return self._read_at(self._position(key))
+    def get(self, key: Any, default: Any = None) -> Any:
+        positions, missing = self._positions([key])
+        return default if missing else self._read_at(positions[0])
 
     def key_at(self, position: int) -> str:
         return self._key_at(self._position(position))
@@ -81,9 +79,9 @@ class Table(Locator, Mapping[str, Any]):
         if isinstance(keys, str):
             raise TypeError("read_many takes a list of keys, not one key")
         keys = list(keys)
-        positions = self._find_all(keys)
-        for unlisted in np.flatnonzero(positions < 0).tolist():
-            positions[unlisted] = self._position(keys[unlisted])
+        positions, missing = self._positions(keys)
+        if missing:
+            raise missing
         order = self._disk_order(positions)
         prefetcher = IndexPrefetcher(self, positions[order], sys.maxsize // 2)
         workers = Workers(prefetcher, min(thread_count(threads), len(keys)))
@@ -193,5 +191,5 @@ def open(
 
     `root` is the folder that relative paths in an scp start from: by default, the current one.
     """
-    options = read_options(kind, dtype, allow_pickle, format_options)
+    options = gather_options(kind, dtype, allow_pickle, format_options)
     return open_table(source, options, absolute_root(root))

@@ -17,6 +17,10 @@ _MOST_DEFAULT_THREADS = 4  # beyond this, memory and the disk set the pace
 _PATIENCE_SECONDS = 2.0  # for a worker that is stuck in a read of the caller's stream
 
 
+def do_nothing() -> None:
+    pass
+
+
 def usable_cpus() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:
@@ -45,7 +49,7 @@ class Workers:
         self,
         crew: Crew,
         count: int,
-        cancel: Callable[[], object] = int,
+        cancel: Callable[[], object] = do_nothing,
         release: Sequence[Callable[[], object]] = (),
     ) -> None:
         threads: list[threading.Thread] = []

@@ -14,23 +14,24 @@ from ._encoding import Encoder, encode_key
 from ._errors import CommandError, FormatError
 from ._inputs import Target, open_file, open_input, script_of
 from ._options import ReadOptions
-from ._outputs import LineOutput, Output, is_path, open_lines, open_output
+from ._outputs import LineOutput, Output, can_seek, is_path, open_lines, open_output
+from ._staging import staged_output
 from .formats import ARK, format_called, format_named_by, open_reader
 from .formats.base import Format
 
 
 def format_for_writing(
-    target: Target, append: bool, name: str | None = None, as_ark: Encoder | None = None
+    target: Target, append: bool, name: str | None = None, ark_encoder: Encoder | None = None
 ) -> Format:
     """When appending, the file's contents decide, and they must not end unfinished.
 
-    `as_ark` is for calls that ask for an archive in so many words. Kaldi's go under any name, so
+    `ark_encoder` is for calls that ask for an ark in so many words. Those go under any name, so
     a suffix counts there only if its format can take the table as it is to be encoded.
     """
     path = str(target) if is_path(target) else None
     chosen = format_called(name) if name else format_named_by(path)
-    if as_ark and not (name or chosen.native):
-        chosen = ARK if chosen.one_record or as_ark.needs_kaldis_bytes else chosen
+    if ark_encoder and not (name or chosen.native):
+        chosen = ARK if chosen.one_record or ark_encoder.needs_kaldis_bytes else chosen
     if append and path and os.path.isfile(path) and os.path.getsize(path):
         reader = open_reader(open_file(path), ReadOptions())
         with reader.source:
@@ -50,11 +51,11 @@ def check_listable(target: Target) -> None:
         name = str(target)
         if name != name.lstrip() or "\n" in name or "\r" in name:
             raise ValueError(f"an scp line cannot hold the path {name!r}")
-    elif isinstance(target, str) or not getattr(target, "seekable", bool)():
+    elif isinstance(target, str) or not can_seek(target):
         raise TypeError("an scp needs offsets, so its archive must be a file or a seekable stream")
 
 
-def _list_record(lines: LineOutput | None, name: str, key: bytes, address: int) -> None:
+def list_record(lines: LineOutput | None, name: str, key: bytes, address: int) -> None:
     if lines:
         lines.stream.write(f"{key.decode('utf-8', 'surrogateescape')} {name}:{address}\n")
 
@@ -71,7 +72,7 @@ class TableWriter:
         assert chosen.writer
         self.output, self.lines, self.encoder = output, lines, encoder
         self._process, self._lock = os.getpid(), threading.Lock()
-        listed = functools.partial(_list_record, lines, output.name)
+        listed = functools.partial(list_record, lines, output.name)
         try:
             self._writer = chosen.writer(output, encoder, options, listed)
         except BaseException:
@@ -86,7 +87,7 @@ class TableWriter:
             try:
                 self._writer.write(encode_key(key), value)
             except (FormatError, CommandError) as error:
-                raise error.locate(self.output.name, str(key), self.output.position) from None
+                raise error._locate(self.output.name, str(key), self.output.position) from None
 
     def flush(self) -> None:
         with self._lock:
@@ -118,7 +119,7 @@ class TableWriter:
 
 def open_writer(ark: Target, scp: Target | None, encoder: Encoder, append: bool) -> TableWriter:
     """Write in place, as Kaldi does, so that others can read the records as they come."""
-    chosen = format_for_writing(ark, append, as_ark=encoder)
+    chosen = format_for_writing(ark, append, ark_encoder=encoder)
     if scp is not None:
         check_listable(ark)
     for target in (ark, scp):  # so that one which cannot be opened leaves the other as it was
@@ -141,7 +142,7 @@ def write_object(target: Target, value: Any, encoder: Encoder, key: str | None =
     try:
         parts = [*([] if key is None else [encode_key(key) + b" "]), *encoder.encode(value)[0]]
     except FormatError as error:
-        raise error.locate(str(target) if is_path(target) else None, key) from None
+        raise error._locate(str(target) if is_path(target) else None, key) from None
     output = open_output(target)
     try:
         output.write(parts)
@@ -154,10 +155,19 @@ class ScatteredWriter:
     """Kaldi's "scp:" for writing: an existing script says which file each key goes to."""
 
     def __init__(
-        self, scp: str, encoder: Encoder, permissive: bool, options: dict[str, Any] | None = None
+        self,
+        scp: str,
+        encoder: Encoder,
+        permissive: bool,
+        options: dict[str, Any] | None = None,
+        format: str | None = None,
     ) -> None:
         self.encoder, self._scp, self._permissive = encoder, scp, permissive
-        self._options = options or {}
+        self._options, self._format = options or {}, format_called(format) if format else None
+        if self._format not in (None, ARK) and (
+            not format_called(format or "").one_record or encoder.needs_kaldis_bytes
+        ):
+            raise ValueError(f"the {format} format cannot hold these records as a file each")
         try:
             script = script_of(open_input(scp))
         except FileNotFoundError:
@@ -182,18 +192,24 @@ class ScatteredWriter:
         try:
             self._write_file(self._targets[key], key, value)
         except (FormatError, CommandError) as error:
-            raise error.locate(key=key) from None
+            raise error._locate(self._targets[key], key) from None
 
     def _write_file(self, target: str, key: str, value: Any) -> None:
-        chosen = format_named_by(target if is_path(target) else None)
+        chosen = self._format or format_named_by(target if is_path(target) else None)
         if not (chosen.one_record and chosen.writer) or self.encoder.needs_kaldis_bytes:
-            write_object(target, value, self.encoder)
-            return
-        data = io.BytesIO()  # so that a refused value leaves the file as it was
-        held = Output(data, target, owned=False)
-        TableWriter(chosen, held, None, self.encoder, self._options).write(key, value)
-        with contextlib.closing(open_output(target)) as output:
-            output.write([data.getvalue()])
+            parts = self.encoder.encode(value)[0]
+        else:
+            held = Output(io.BytesIO(), target, owned=False)
+            TableWriter(chosen, held, None, self.encoder, self._options).write(key, value)
+            parts = [held.stream.getvalue()]
+        # Only a file that has something to lose is worth the cost of staging.
+        opened = (
+            staged_output(target)
+            if os.path.exists(target)
+            else contextlib.closing(open_output(target))
+        )
+        with opened as output:
+            output.write(parts)
 
     def flush(self) -> None:
         """Each file is closed as soon as it is written."""

@@ -14,7 +14,7 @@ from libc.math cimport fabs, isfinite
 from libc.stdint cimport INT32_MAX, int16_t, int32_t, int64_t
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, realloc
-from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strlen, strrchr, strstr
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strlen, strrchr
 from posix cimport fcntl, unistd
 from posix.resource cimport RLIMIT_NOFILE, getrlimit, rlimit
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec

@@ -23,6 +23,7 @@ cdef extern from "system.h" nogil:
 
 cdef extern from "<string.h>" nogil:
     void* memmem(const void* text, size_t size, const void* part, size_t part_size)
+    const char* strcasestr(const char* text, const char* wanted)
 
 cdef extern from "<poll.h>" nogil:
     cdef struct pollfd:

@@ -184,13 +184,14 @@ def test_bloscpack(bloscpack, cli, rng, checksum, order):
     assert_same(frames, {"x": features, "y": labels.astype(np.int32)})
 
 
-def test_bloscpack_labels_must_match(bloscpack):
+def test_bloscpack_labels_must_match(bloscpack, cli):
     bloscpack.pack_ndarray_to_file(FEATURES, "a.blp")
     with pytest.raises(FileNotFoundError, match=r"a\.blp\.labels"):
         kf.open("a.blp", labels=True)["a"]
     bloscpack.pack_ndarray_to_file(LABELS[:5], "a.blp.labels")
     with pytest.raises(kf.FormatError, match="6 frames, but 5 labels"):
         kf.open("a.blp", labels=True)["a"]
+    assert "5 labels" in cli("verify", "a.blp", status=1)[1]
 
 
 @pytest.fixture(params=["a.htk", "a.npy", "a.npz", "a.pickle", "a.blp"])
@@ -236,3 +237,10 @@ def test_every_subcommand_takes_every_format(cli, one_matrix):
     copy = "c.pfile" if one_matrix.suffix == ".pickle" else "c.ark"
     cli("repair", one_matrix, copy, "--allow-pickle")
     assert_same([kf.open("b.arkz")[0], kf.open(copy)[0]], [FEATURES, FEATURES])
+
+
+def test_kind_is_checked(one_matrix):
+    assert_same(kf.open(one_matrix, kind="matrix", allow_pickle=True)[0], FEATURES)
+    for kind in ("vector", "int-vector", "posterior"):
+        with pytest.raises(kf.FormatError, match="was asked for"):
+            kf.open(one_matrix, kind=kind, allow_pickle=True)[0]

@@ -59,6 +59,7 @@ def test_huge_claims_allocate_nothing():
         b"\0BCM2 " + struct.pack("<ffii", 0, 1, big, 8),
         b"\0BSM " + cell(1) + b"SV " + cell(big) + cell(0),
         b"\0BSM " + cell(big),
+        b"rows=1 dim=130000000 [ ] \n",
         b"NPY\x08" + b"\xff" * 8,
         b"AUDIO\x05" + b"\x01" * 5,
         b"PKL\x8e" + b"\x00\x00\x00\x00\x01\x00\x00\x00",

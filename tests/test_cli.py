@@ -1,3 +1,4 @@
+import bz2
 import fcntl
 import itertools
 import json
@@ -167,3 +168,64 @@ def test_plot(cli):
     cli("plot", "w.ark", "$w_{", "-o", "w.png")
     assert Path("m.png").read_bytes()[1:4] == Path("w.png").read_bytes()[1:4] == b"PNG"
     assert "no such key" in cli("plot", "a.scp", "other", "-o", "x.png", status=1)[1]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["b.ark", "--compression", "gzip"],
+        ["b.ark", "--htk-kind", "6"],
+        ["b.ark", "--level", "3"],
+        ["b.pfile", "--text"],
+        ["ark:-", "--scp", "b.scp"],
+        ["b.ark", "--ver"],
+        ["b.out", "--format", "htk", "--scp", "b.scp"],
+        ["scp:a.scp", "--format", "pfile"],
+        ["b.ark", "--labels", "b.txt"],
+    ],
+)
+def test_choices_that_cannot_be_honoured_are_wrong_usage(cli, arguments):
+    Path("b.txt").write_text("precious")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    cli("convert", "a.ark", *arguments, "--force", status=2)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "convert b.pfile a.ark --format pfile --labels a.scp",
+        "index b.pfile --key-list a.scp -o a.scp",
+        "repair b.pfile c.pfile --key-list a.scp --scp a.scp",
+        "plot a.scp austen-0880 -o a.ark",
+    ],
+)
+def test_no_indirect_input_is_overwritten(cli, speech, arguments):
+    write_table("b.pfile", speech)
+    assert "also an input" in cli(*arguments.split(), "--force", status=1)[1]
+
+
+def test_a_targets_name_means_the_same_everywhere(cli, speech):
+    ids = {key: np.zeros(len(matrix), np.int32) for key, matrix in speech.items()}
+    kf.save_ark("post", {key: [[(0, 1.0)]] * len(v) for key, v in ids.items()}, kind="posterior")
+    cli("convert", "a.ark", "b.pfile", "--labels", "post", "--scp", "b.scp")
+    cli("convert", "b.scp", "c.txt.bz2", "--labels", "ids.scp")
+    cli("repair", "a.ark", "d.scp")
+    cli("repair", "a.ark", "e.txt")
+    assert_same([dict(kf.open("scp:ids.scp")), dict(kf.open("scp:d.scp"))], [ids, speech])
+    assert bz2.decompress(Path("c.txt.bz2").read_bytes()) == Path("e.txt").read_bytes()
+    assert b"[\n" in Path("e.txt").read_bytes()[:20]
+    with pytest.raises(ValueError, match="scp="):
+        kf.create("f.scp")
+
+
+def test_a_named_format_reaches_through_an_scp(cli, speech):
+    Path("htk.scp").write_text("".join(f"{key} {key}.fbank\n" for key in speech))
+    cli("convert", "a.ark", "scp:htk.scp", "--format", "htk")
+    assert_same(dict(kf.open("htk.scp", format="htk")), speech)
+    cli("convert", "htk.scp", "back.ark", "--from", "htk")
+    assert Path("back.ark").read_bytes() == Path("a.ark").read_bytes()
+    os.rename("austen-0880.fbank", "SA1.MFC")
+    Path("upper.scp").write_text("SA1 SA1.MFC")
+    for source in ("SA1.MFC", "upper.scp"):
+        assert_same(dict(kf.open(source)), {"SA1": speech["austen-0880"]})

@@ -4,13 +4,12 @@ import inspect
 import operator
 import os
 import re
-import shutil
+import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
-from helpers import ROOT, SAMPLE, need, run_python
+from helpers import ROOT, need, run_python
 
 import kaldiio_fast as kf
 
@@ -26,7 +25,7 @@ WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text())]
         for page in WITH_EXAMPLES
     ],
 )
-def test_examples(page, speech, request):
+def test_examples(page, request):
     blocks = BLOCK.findall(page.read_text())
     folders = [Path(sys.executable).parent, Path.cwd(), os.environ["PATH"]]
     if any("feat-to-len" in code for _, code in blocks):
@@ -36,12 +35,7 @@ def test_examples(page, speech, request):
         need(framework)
     Path("kaldiio-fast").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m kaldiio_fast "$@"\n')
     os.chmod("kaldiio-fast", 0o755)
-    shutil.copy(SAMPLE / "text", "text")
-    kf.save_ark("feats.ark", speech, scp="feats.scp")
-    kf.save_ark("ali.ark", {key: np.int32(m.argmax(axis=1) // 10) for key, m in speech.items()})
-    kf.save_ark(
-        "tokens.ark", {key: np.arange(2, len(m) // 20, dtype="i4") for key, m in speech.items()}
-    )
+    subprocess.run([sys.executable, ROOT / "examples" / "make_tables.py", "."], check=True)
     program = [
         code if language == "python" else f"subprocess.run(['sh', '-ec', {code!r}], check=True)"
         for language, code in blocks

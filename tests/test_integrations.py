@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_same, matrices, need
+from helpers import ROOT, assert_same, matrices, need, run_python
 
 import kaldiio_fast as kf
 
@@ -71,7 +71,7 @@ def test_torch_iterable_follows_the_loader(workers, frames):
     batches = torch.utils.data.DataLoader(dataset, batch_size=None, **workers)
     for epoch in range(2):
         alone.set_epoch(epoch)
-        dataset.set_epoch(epoch)
+        (dataset.loader if frames else dataset).set_epoch(epoch)
         assert_same(features(batches), features(alone))
     assert len(batches) == len(alone)
     dataset.load_state_dict(dataset.state_dict(3))
@@ -155,30 +155,30 @@ def test_tensorflow_frames():
     assert_same([np.array(batch["feats"]) for batch in dataset], [b["feats"] for b in loader])
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning")  # RETURNN leaves files of its own open
-def test_returnn_ordering_and_partitions(feats):
+def test_returnn_ordering_and_partitions():
+    """In a process of its own, since RETURNN turns TensorFlow's eager mode off."""
     need("returnn")
-    from returnn.datasets import init_dataset
-    from returnn.util.basic import BackendEngine
+    code = """
+        import kaldiio_fast as kf
+        from returnn.datasets import init_dataset
+        from kaldiio_fast.integrations.returnn import KaldiDataset
 
-    # Left to itself it picks TensorFlow, and turns eager mode off for the whole process.
-    BackendEngine.select_engine(engine=BackendEngine.Torch)
+        def epoch(dataset, number, **options):
+            dataset.init_seq_order(number, **options)
+            dataset.load_seqs(0, dataset.num_seqs)
+            numbers = range(dataset.num_seqs)
+            return [(dataset.get_tag(n), dataset.get_data(n, "data").tolist()) for n in numbers]
 
-    from kaldiio_fast.integrations.returnn import KaldiDataset
-
-    def epoch(dataset, number, **options):
-        dataset.init_seq_order(number, **options)
-        dataset.load_seqs(0, dataset.num_seqs)
-        return [(dataset.get_tag(n), dataset.get_data(n, "data")) for n in range(dataset.num_seqs)]
-
-    config = {"class": KaldiDataset, "streams": {"data": "feats.scp"}}
-    parts = init_dataset(config | {"seq_ordering": "random", "partition_epoch": 3})
-    first, second = ([pair for n in range(k, k + 3) for pair in epoch(parts, n)] for k in (1, 4))
-    assert_same(sorted(first), list(feats.items()))
-    assert [key for key, _ in first] != [key for key, _ in second]
-    ordered = init_dataset(config | {"seq_ordering": "sorted"})
-    assert [len(m) for _, m in epoch(ordered, 1)] == sorted(map(len, feats.values()))
-    assert_same(epoch(ordered, 1, seq_list=["utt0004"]), [("utt0004", feats["utt0004"])])
+        feats = [(key, matrix.tolist()) for key, matrix in kf.load_ark("feats.ark")]
+        config = {"class": KaldiDataset, "streams": {"data": "feats.scp"}}
+        parts = init_dataset(config | {"seq_ordering": "random", "partition_epoch": 3})
+        first, second = ([one for n in range(k, k + 3) for one in epoch(parts, n)] for k in (1, 4))
+        assert sorted(first) == sorted(second) == feats and first != second
+        ordered = init_dataset(config | {"seq_ordering": "sorted"})
+        assert [len(m) for _, m in epoch(ordered, 1)] == sorted(len(m) for _, m in feats)
+        assert epoch(ordered, 1, seq_list=["utt0004"]) == [feats[4]]
+    """
+    run_python(code)
 
 
 def test_returnn_trains_two_epochs():

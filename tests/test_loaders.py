@@ -279,3 +279,37 @@ def test_resuming(corpus, make):
         assert_same(list(resumed), whole)
     with pytest.raises(ValueError, match="other data"):
         make(keys=["utt0001"]).load_state_dict(state)
+
+
+def test_a_state_from_other_lengths_or_keys_is_refused():
+    def loader(lengths, last="z"):
+        keys = [*map(str, range(len(lengths) - 1)), last]
+        streams = {"x": dict(zip(keys, map(np.ones, lengths), strict=True))}
+        return kf.BatchLoader(streams, max_frames=9)
+
+    state = loader([3] * 3000).state_dict()
+    for other in (loader([4] * 3000), loader([3] * 3000, "y")):
+        with pytest.raises(ValueError, match="other data"):
+            other.load_state_dict(state)
+
+
+def test_ranks_that_were_even_at_first_are_even_in_every_epoch():
+    streams = {"x": {str(n): np.ones(length) for n, length in enumerate([9] * 12 + [2] * 5)}}
+    options = {"max_frames": 10, "bucket": False, "shuffle": True, "world_size": 3}
+    loaders = [kf.BatchLoader(streams, rank=rank, **options) for rank in range(3)]
+    for epoch in range(8):
+        for loader in loaders:
+            loader.set_epoch(epoch)
+        keys = [key for loader in loaders for batch in loader for key in batch.keys]
+        assert sorted(keys) == sorted(streams["x"]) and len(set(map(len, loaders))) == 1
+
+
+def test_columns_as_a_mask_and_transforms_in_place():
+    matrix = np.arange(8.0).reshape(2, 4)
+    streams = {"x": {"a": matrix.copy()}}
+    [frames] = kf.FrameLoader(streams, columns={"x": np.array([True, False, True, False])})
+    assert_same(frames["x"], matrix[:, ::2].copy())
+    with pytest.raises(ValueError, match="no column"):
+        kf.FrameLoader(streams, columns={"x": slice(5, 9)})
+    list(kf.BatchLoader(streams, 1, transform={"x": lambda rows: np.negative(rows, out=rows)}))
+    assert_same(streams["x"]["a"], matrix)

@@ -167,7 +167,13 @@ def test_refused_values_leave_the_file_sound(features):
     first = features[0]
     with kf.create("a.pfile") as table:
         table["x"] = first
-        for value in (first[:, :2], first[:0], first.astype(float), (first, np.arange(99)), "a"):
+        for value in (
+            first[:, :2],
+            first[:0],
+            first.astype(float),
+            (first, np.arange(99)),
+            np.ones((2, 3), int),
+        ):
             with pytest.raises(kf.FormatError, match="'y'"):
                 table["y"] = value
     assert_same(dict(kf.open("a.pfile")), named([first]))

@@ -209,3 +209,10 @@ def test_reads_past_4_gib_in_the_memory_of_one_record():
         print(count, key, value, kf.load_scp("big.scp")["last"], peak < 150_000)
     """
     assert run_python(code).stdout == b"260 last [1 2 3] [1 2 3] True\n"
+
+
+@pytest.mark.parametrize("setting", ["False", "off"])
+def test_an_unclear_setting_refuses_commands(monkeypatch, setting):
+    monkeypatch.setenv("KALDIIO_FAST_ALLOW_COMMANDS", setting)
+    with pytest.raises(kf.CommandError, match="not running"):
+        kf.load_mat("true |")

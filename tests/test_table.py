@@ -297,3 +297,9 @@ def test_out_follows_the_tables_dtype(records):
 def test_a_format_with_no_signature_or_suffix(records, compression):
     write_table("shard-0", records, scp="b.scp", format="tfrecord", compression=compression)
     assert_same([kf.open("b.scp"), pickle.loads(pickle.dumps(kf.open("shard-0")))], [records] * 2)
+
+
+def test_get_gives_the_default_for_any_missing_key():
+    kf.save_ark("a.ark", {"a": np.int32([7])})
+    table = kf.open("a.ark")
+    assert [table.get(key, [0])[0] for key in ("a", 0, "b", 9, None)] == [7, 7, 0, 0, 0]

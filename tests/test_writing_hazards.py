@@ -123,3 +123,11 @@ def test_copies_of_lossy_data_say_so(cli, speech):
 def test_repair_fails_if_it_recovers_nothing(cli):
     kf.save_ark("a.ark", {"a": [[(1, 1.0)]]}, kind="posterior")
     assert "kind=" in cli("repair", "a.ark", "b.ark", status=1)[1] and not os.path.exists("b.ark")
+
+
+@pytest.mark.parametrize("source", ["a.scp", "b.arkz.gz"])
+def test_rounding_is_recorded_through_an_scp_and_gzip(cli, speech, source):
+    write_table("a.arkz", speech, max_error=0.5, scp="a.scp")
+    write_table("b.arkz.gz", speech, max_error=0.5)
+    cli("convert", source, "c.arkz")
+    assert json.loads(cli("info", "c.arkz", "--json")[0])["max_error"] == 0.5

@@ -7,20 +7,22 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from .._core import KIND_NAMES
+from .._core import PUBLIC_KINDS, split_location
+from .._errors import FormatError
+from .._inputs import script_of
 from .._members import Member
 from .._options import ReadOptions
-from .._outputs import LineOutput, Output
-from .._specifiers import writing_targets
-from .._staging import is_regular, stage
+from .._outputs import LineOutput
+from .._specifiers import is_specifier, writing_targets
+from .._staging import is_regular, staged_output
 from .._table import absolute_root
-from ..formats import FORMATS, open_reader
-from ..formats.base import Format, Reader
+from ..formats import FORMATS, gather_options
+from ..formats.base import Reader, bare_name
 
 T = TypeVar("T")
-_KINDS = [kind for kind in KIND_NAMES if kind and kind.islower() and kind != "float-pairs"]
 
 
 class UsageError(ValueError):
@@ -28,6 +30,9 @@ class UsageError(ValueError):
 
 
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings, allow_abbrev=False)  # a new flag must break no script
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
 
@@ -42,51 +47,86 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+def add_reading_arguments(parser: argparse.ArgumentParser, *, writing: bool = False) -> None:
     add = parser.add_argument_group("reading, and particular formats").add_argument
-    add("--kind", choices=_KINDS, metavar="KIND", help=f"what the records are: {', '.join(_KINDS)}")
+    kinds = ", ".join(PUBLIC_KINDS)
+    add("--kind", choices=PUBLIC_KINDS, metavar="KIND", help=f"what the records are: {kinds}")
+    add("--from", dest="source_format", choices=FORMATS, help="if neither bytes nor suffix tell")
     add("--root", metavar="DIR", help="the folder that relative paths in an scp start from")
     add("--allow-pickle", action="store_true", help="load pickles, which can run any code")
-    for name, flag in _format_flags().items():
-        add("--" + name.replace("_", "-"), type=flag[0], metavar=flag[1], help=flag[2])
+    for found in FORMATS.values():
+        for name, (parse, placeholder, text) in found.flags.items():
+            if writing or name in found.read_options:
+                add("--" + name.replace("_", "-"), type=parse, metavar=placeholder, help=text)
 
 
-def _format_flags() -> dict[str, tuple[Any, str, str]]:
-    return {name: flag for found in FORMATS.values() for name, flag in found.flags.items()}
-
-
-def format_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    given = {name: getattr(arguments, name) for name in _format_flags()}
-    return {name: value for name, value in given.items() if value is not None}
+def format_options(arguments: argparse.Namespace, *, writing: bool = False) -> dict[str, Any]:
+    """Return the flags given for reading, or those that can only be meant for `writing`."""
+    return {
+        name: value
+        for found in FORMATS.values()
+        for name in found.flags
+        if (name in found.read_options) != writing
+        and (value := getattr(arguments, name)) is not None
+    }
 
 
 def reading(arguments: argparse.Namespace, *, copying: bool = False) -> tuple[ReadOptions, str]:
     """Return the options and the root. For `copying`, records stay as they are stored."""
-    extra = format_options(arguments) | {"bundled": copying}
+    extra = format_options(arguments) | {"format": arguments.source_format}
     dtype = getattr(arguments, "dtype", None)
-    options = ReadOptions(arguments.kind, "<", dtype, arguments.allow_pickle, copying, extra)
+    options = gather_options(arguments.kind, dtype, arguments.allow_pickle, extra, copying)
     return options, absolute_root(arguments.root)
 
 
-def reader_for_archive(member: Member, options: ReadOptions) -> Reader:
-    source = member.open().unpacked()
-    if member.holds_script(source, options):
-        source.close()
-        raise UsageError(f"{source.name} is an scp; name an archive")
-    return open_reader(source, options)
+@contextlib.contextmanager
+def archive_reader(member: Member, options: ReadOptions) -> Iterator[Reader]:
+    with member.reader(options) as reader:
+        if reader is None:
+            raise UsageError(f"{member.target} is an scp; name an archive")
+        yield reader
 
 
-def inherited_options(
-    members: Iterable[Member], options: ReadOptions, to: Format
-) -> dict[str, Any]:
-    """A copy of rounded floats must not claim to be exact."""
-    errors = [0.0]
-    for member in members if "_inherited_error" in to.write_options else ():
-        if os.path.isfile(str(member.target)):
-            with member.open().unpacked() as source:
-                if not member.holds_script(source, options):
-                    errors.append(open_reader(source, options).recorded_error())
-    return {"_inherited_error": max(errors)} if max(errors) else {}
+@contextlib.contextmanager
+def as_usage_errors() -> Iterator[None]:
+    """For calls that check the user's choices, and may also meet bad data."""
+    try:
+        yield
+    except FormatError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise UsageError(str(error)) from None
+
+
+def _listed_files(member: Member, options: ReadOptions, root: str) -> dict[Path, bool]:
+    """The files that an scp names, and whether by an offset. Reading it will report any damage."""
+    paths: dict[str, bool] = {}
+    with contextlib.suppress(FormatError, OSError), member.open().unpacked() as source:
+        for _key, location in script_of(source) if member.holds_script(source, options) else ():
+            path, offset, _ = split_location(location)
+            paths[path] = offset >= 0
+    return {Path(root, path): by_offset for path, by_offset in paths.items()}
+
+
+def input_files(members: Iterable[Member], arguments: argparse.Namespace) -> Iterator[Any]:
+    """Yield every file that reading these may open, as far as it can be known beforehand."""
+    yield from (value for value in format_options(arguments).values() if isinstance(value, str))
+    for member in members:
+        yield from (member.target, split_location(str(member.target))[0])
+        if member.is_file:
+            yield from _listed_files(member, *reading(arguments))
+
+
+def inherited_error(members: Iterable[Member], options: ReadOptions, root: str) -> float:
+    """How far the sources say that they were rounded. A copy must not claim to be exact."""
+    largest = 0.0
+    for member in filter(lambda member: member.is_file, members):
+        listed = _listed_files(member, options, root)
+        archives = [Member(path, False) for path in listed if listed[path]]
+        for archive in filter(lambda archive: archive.is_file, archives or [member]):
+            with contextlib.suppress(FormatError, OSError), archive.reader(options) as reader:
+                largest = max(largest, reader.recorded_error() if reader else 0)
+    return largest
 
 
 def with_progress(items: Iterable[T], total: int | None = None) -> Iterator[T]:
@@ -124,29 +164,18 @@ def _identity(path: Any) -> tuple[int, int] | None:
     return facts.st_dev, facts.st_ino
 
 
-def outputs_of(target: str) -> tuple[str | None, str | None, bool]:
-    """Return the archive, the scp and whether to write text, as a .txt suffix asks."""
+def outputs_of(target: str, suffix: str = "ark") -> tuple[str | None, str | None, bool]:
+    """Return the archive, the scp and whether to write text. NAME.scp means NAME.ark too."""
+    if target.endswith(".scp") and not is_specifier(target):
+        return target.removesuffix("scp") + suffix, target, False
     ark, scp, text = writing_targets(target)
-    return ark, scp, text or (ark == target and target.endswith((".txt", ".txt.gz")))
+    return ark, scp, text or (ark == target and bare_name(target).endswith(".txt"))
 
 
 @contextlib.contextmanager
-def staged_output(target: str) -> Iterator[Output]:
-    """Yield an output whose file appears only if the block succeeds."""
-    staged = stage(target)
-    try:
-        with contextlib.closing(staged.output) as output:
-            yield output
-        staged.sync()
-        staged.publish()
-    finally:
-        staged.discard()
-
-
-@contextlib.contextmanager
-def staged_lines(target: str) -> Iterator[Any]:
+def staged_lines(target: str) -> Iterator[LineOutput]:
     with staged_output(target) as output, contextlib.closing(LineOutput(output)) as lines:
-        yield lines.stream
+        yield lines
 
 
 def size_text(size: float) -> str:

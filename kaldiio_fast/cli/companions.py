@@ -8,17 +8,17 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from .._core import Stored
 from .._create import create
 from .._encoding import Encoder
 from .._errors import FormatError
-from .._members import members_of
+from .._members import Member, members_of
 from .._table import open as open_table
 from ..formats.base import Bundle, Format
-from .common import outputs_of
+from ..loaders.streams import as_rows, open_stream_source
+from .common import UsageError, outputs_of
 
 
 class _Sort(NamedTuple):
@@ -26,7 +26,8 @@ class _Sort(NamedTuple):
 
     help: str
     kind: str | None
-    from_table: Callable[[Any], Any]
+    open: Callable[[str], Any]
+    from_table: Callable[[Any, str], Any]  # of a value and its key
     to_table: Callable[[Any], Any]
 
 
@@ -41,13 +42,15 @@ _SORTS = {
     "labels": _Sort(
         "frame labels: read if DST holds labels (PFile), else written",
         None,
-        np.asarray,
+        open_stream_source,
+        lambda labels, key: as_rows(labels, "labels", key),
         _storable_labels,
     ),
     "transcripts": _Sort(
         "a Kaldi text file: read if DST holds transcripts (TFRecord), else written",
         "token-vector",
-        " ".join,
+        lambda source: open_table(source, kind="token-vector"),
+        lambda words, key: " ".join(words),
         str.split,
     ),
 }
@@ -68,19 +71,21 @@ class Companions:
         self._to_write = {name: named[name] for name in named if name not in target.companions}
         self._tables: dict[str, Mapping[str, Any]] = {}
         self._writers: dict[str, Any] = {}
+        self._unwritten = set(self._to_write)
         self._dropped: set[str] = set()
 
-    def inputs(self) -> list[Any]:
-        return [member.target for member in members_of(list(self._to_read.values()))]
+    def inputs(self) -> list[Member]:
+        return members_of(list(self._to_read.values()))
 
     def outputs(self) -> list[str | None]:
         return [file for target in self._to_write.values() for file in outputs_of(target)[:2]]
 
     def open(self, stack: contextlib.ExitStack) -> None:
         for name, source in self._to_read.items():
-            self._tables[name] = stack.enter_context(open_table(source, kind=_SORTS[name].kind))
+            self._tables[name] = stack.enter_context(_SORTS[name].open(source))
         for name, target in self._to_write.items():
-            table = create(target, kind=_SORTS[name].kind, text=outputs_of(target)[2])
+            ark, scp, text = outputs_of(target)
+            table = create(ark or target, scp=scp, kind=_SORTS[name].kind, text=text)
             self._writers[name] = stack.enter_context(table)
 
     def kept(self, key: str, value: Any) -> Any:
@@ -90,7 +95,7 @@ class Companions:
         for name, table in self._tables.items():
             if key not in table:
                 raise FormatError(f"this key has no {name}", self._to_read[name], key)
-            held[name] = _SORTS[name].from_table(table[key])
+            held[name] = _SORTS[name].from_table(table[key], key)
         return Bundle(value, held) if held else value
 
     def route(self, key: str, value: Any) -> Any:
@@ -99,11 +104,20 @@ class Companions:
         for name, writer in self._writers.items():
             if name in held:
                 writer[key] = _SORTS[name].to_table(held[name])
+                self._unwritten.discard(name)
             else:
                 self._warn(name, f"{key!r}, and perhaps others, has no {name} to write")
         for name in held.keys() - {*self._target.companions, *self._writers}:
             self._warn(name, f"leaving the {name} behind; --{name} TABLE keeps them")
         return self.kept(key, value)
+
+    def check_written(self) -> None:
+        """An empty table must not replace one that the user meant as an input."""
+        for name in self._unwritten:
+            raise UsageError(
+                f"the {self._target.name} format holds no {name}, so --{name} names an output, "
+                f"but the sources have no {name} to write"
+            )
 
     def _warn(self, name: str, message: str) -> None:
         if name not in self._dropped:

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from .._core import Stored, split_location
-from .._create import create
+from .._create import start_table
 from .._encoding import Encoder
 from .._members import Member, members_of
 from .._options import decoded
@@ -31,7 +31,7 @@ from .._staging import is_regular
 from .._table import Table, list_records
 from .._writing import ScatteredWriter, format_for_writing
 from ..formats import ARK, FORMATS
-from ..formats.base import Record
+from ..formats.base import Format, Record
 from . import common
 from .common import UsageError, positive
 from .companions import Companions
@@ -80,14 +80,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=positive, metavar="N", help="default: the usable CPUs, up to 4")
     add("--verify", action="store_true", help="compare DST with the sources before keeping it")
     add("--force", action="store_true", help="overwrite existing outputs")
-    common.add_reading_arguments(parser)
+    common.add_reading_arguments(parser, writing=True)
 
 
 def _outputs(arguments: argparse.Namespace) -> tuple[str | None, str | None, bool]:
     """Return the archive, the scp and whether to write text."""
-    ark, scp, text = common.outputs_of(arguments.target)
-    if ark and ark == arguments.target and ark.endswith(".scp"):
-        ark, scp = ark.removesuffix("scp") + (arguments.format or "ark"), ark
+    ark, scp, text = common.outputs_of(arguments.target, arguments.format or "ark")
     if scp and arguments.scp:
         raise UsageError("the scp is named twice")
     return ark, scp or arguments.scp, text or arguments.text
@@ -97,13 +95,13 @@ class _Sources:
     """Streams the records, or indexes them first where they must be counted or read twice."""
 
     def __init__(self, arguments: argparse.Namespace, overwriting: bool) -> None:
-        self.options, self._root = common.reading(arguments, copying=True)
+        self.options, self.root = common.reading(arguments, copying=True)
         self.members = members_of(arguments.sources)
-        self._prefetching = Prefetching(self.options, arguments.threads, 16 << 20, self._root)
+        self._prefetching = Prefetching(self.options, arguments.threads, 16 << 20, self.root)
         self._dtype = arguments.dtype
         self._table: Table | None = None
         self.count: int | None = None
-        files = all(os.path.isfile(str(member.target)) for member in self.members)
+        files = all(member.is_file for member in self.members)
         scripts = [member for member in self.members if self._is_script(member)]
         countable = files and scripts == self.members  # for the progress bar, at little cost
         if (
@@ -112,24 +110,23 @@ class _Sources:
             or (overwriting and scripts)
             or (countable and not any(member.permissive for member in scripts))
         ):
-            self._table = list_records(self.members, self.options, self._root)
+            self._table = list_records(self.members, self.options, self.root)
             number, total = arguments.shard or (1, 1)
             self._span = [len(self._table) * end // total for end in (number - 1, number)]
             self.count = self._span[1] - self._span[0]
 
     def _is_script(self, member: Member) -> bool:
-        if not os.path.isfile(str(member.target)):
+        if not member.is_file:
             return bool(member.is_script)
         with member.open().unpacked() as source:
             return member.holds_script(source, self.options)
 
-    def files(self) -> Iterator[Any]:
-        yield from (member.target for member in self.members)
-        yield from (split_location(str(member.target))[0] for member in self.members)
+    def listed_files(self) -> Iterator[Any]:
+        """What the index points into, which covers an scp that came from a pipe."""
         if self._table is not None:
             locations = map(self._table._location_at, range(len(self._table)))
             paths = {split_location(location)[0] for location in locations}
-            yield from (os.path.join(self._root, path) for path in paths)
+            yield from (os.path.join(self.root, path) for path in paths)
 
     def _run(self) -> Run:
         if self._table is None:
@@ -150,24 +147,34 @@ def _size_of(value: Any) -> int:
     return len(value.data) if isinstance(value, Stored) else int(getattr(value, "nbytes", 0))
 
 
+def _write_options(arguments: argparse.Namespace, chosen: Format) -> dict[str, Any]:
+    both_ways = common.format_options(arguments)
+    options = {name: both_ways[name] for name in both_ways if name in chosen.write_options}
+    options |= {"max_error": arguments.max_error, "level": arguments.level}
+    return options | common.format_options(arguments, writing=True)
+
+
 def run(arguments: argparse.Namespace) -> None:
     started = time.perf_counter()
     ark, scp, text = _outputs(arguments)
-    encoding = {"text": text, "kind": arguments.kind}
-    encoding["compression_method"] = arguments.compression_method
-    encoder, options = Encoder(**encoding), common.format_options(arguments)
-    as_ark = encoder if is_specifier(arguments.target) else None
-    chosen = ARK if ark is None else format_for_writing(ark, False, arguments.format, as_ark)
+    method = arguments.compression_method
+    encoder = Encoder(text=text, kind=arguments.kind, compression_method=method)
+    with common.as_usage_errors():
+        ark_encoder = encoder if is_specifier(arguments.target) else None
+        chosen = format_for_writing(ark or "-", False, arguments.format, ark_encoder)
+        options = _write_options(arguments, chosen)
+        scattered = None
+        if ark is None:
+            scattered = ScatteredWriter(scp or "", encoder, False, options, arguments.format)
     if arguments.verify and (ark is None or not is_regular(ark)):
         raise UsageError("--verify reads DST back, so it must be one file")
-    if arguments.max_error and "max_error" not in chosen.write_options:
+    if arguments.max_error and (scattered or "max_error" not in chosen.write_options):
         raise UsageError("--max-error needs a block archive: name DST .arkz, or use --format arkz")
-    companions = Companions(arguments, chosen)
-    scattered = None if ark is not None else ScatteredWriter(scp or "", encoder, False, options)
+    companions = Companions(arguments, ARK if scattered else chosen)
     targets = [*(scattered.targets() if scattered else [ark, scp]), *companions.outputs()]
     sources = _Sources(arguments, overwriting=bool(common.existing(targets)))
-    named_files = [value for value in options.values() if isinstance(value, str)]
-    inputs = itertools.chain(sources.files(), companions.inputs(), named_files)
+    named = common.input_files([*sources.members, *companions.inputs()], arguments)
+    inputs = itertools.chain(named, sources.listed_files())
     common.check_targets(targets, inputs, arguments.force)
 
     count = size = 0
@@ -176,21 +183,18 @@ def run(arguments: argparse.Namespace) -> None:
         if scattered:
             write: Callable[[str, Any], None] = scattered.write
         else:
-            table = create(
-                ark or "",
-                scp=scp,
-                max_error=arguments.max_error,
-                level=arguments.level,
-                threads=arguments.threads,
-                format=chosen.name,
-                **encoding,
-                **common.inherited_options(sources.members, sources.options, chosen),
-                **{name: options[name] for name in chosen.write_options if name in options},
-            )
+            recorded = sources.members if "max_error" in chosen.write_options else []
+            error = common.inherited_error(recorded, sources.options, sources.root)
+            with common.as_usage_errors():
+                table = start_table(
+                    chosen, ark or "", scp, encoder, options, arguments.threads, False, error
+                )
             write = stack.enter_context(table).__setitem__
         for key, value in sources.records():
             count, size = count + 1, size + _size_of(value)
             write(key, companions.route(key, value))
+        if count:
+            companions.check_written()
         if arguments.verify:
             again = ((key, companions.kept(key, value)) for key, value in sources.records())
             table._commit(lambda path: compare(again, path or "", chosen, encoder, arguments))

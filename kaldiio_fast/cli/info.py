@@ -12,7 +12,6 @@ from typing import Any
 
 from .._members import members_of
 from .._table import Table, list_records
-from ..formats import open_reader
 from . import common
 
 
@@ -25,11 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _file_facts(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     options, _ = common.reading(arguments)
     for member in members_of(arguments.sources):
-        if os.path.isfile(path := str(member.target)):
-            with member.open().unpacked() as source:
-                facts: dict[str, Any] = {"format": "scp"}
-                if not member.holds_script(source, options):
-                    reader = open_reader(source, options)
+        if member.is_file:
+            path, facts = str(member.target), dict[str, Any](format="scp")
+            with member.reader(options) as reader:
+                if reader is not None:
                     facts = {"format": reader.format.name, **reader.facts()}
             yield {"path": path, "bytes": os.path.getsize(path), **facts}
 

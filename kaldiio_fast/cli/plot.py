@@ -10,6 +10,7 @@ import numpy as np
 
 from .._errors import FormatError, import_extra
 from .._members import members_of
+from .._staging import staged_output
 from .._table import open_table
 from . import common
 
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    inputs = [member.target for member in members_of(arguments.source)]
+    inputs = common.input_files(members_of(arguments.source), arguments)
     common.check_targets([arguments.output], inputs, arguments.force)
     figure = import_extra("matplotlib.figure", "Plotting").Figure((10, 3.6), layout="constrained")
     with open_table(arguments.source, *common.reading(arguments)) as table:
@@ -48,5 +49,5 @@ def run(arguments: argparse.Namespace) -> None:
         axes.set(xlabel="frame", ylabel="dimension")
     picture = io.BytesIO()
     figure.savefig(picture, format=os.path.splitext(arguments.output)[1][1:] or "png")
-    with common.staged_output(arguments.output) as output:
+    with staged_output(arguments.output) as output:
         output.write([picture.getvalue()])

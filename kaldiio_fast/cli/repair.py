@@ -7,13 +7,15 @@ the records before the first damage that can be seen.
 from __future__ import annotations
 
 import argparse
-import os
+import contextlib
 
-from .._create import create
+from .._create import start_table
+from .._encoding import Encoder
 from .._errors import FormatError
 from .._members import members_of
+from .._writing import format_for_writing
 from ..formats import ARK, format_named_by
-from ..formats.base import Bundle, Loss
+from ..formats.base import Bundle, Loss, bare_name
 from . import common
 
 
@@ -29,26 +31,32 @@ def run(arguments: argparse.Namespace) -> None:
     members = members_of(arguments.source)
     if len(members) != 1:
         raise common.UsageError("repair takes one archive")
-    targets = common.outputs_of(arguments.target)[:2]
-    common.check_targets([*targets, arguments.scp], [members[0].target], arguments.force)
-    reader = common.reader_for_archive(members[0], common.reading(arguments, copying=True)[0])
-    named = format_named_by(targets[0])
-    unnamed = named is ARK and not os.path.basename(targets[0] or "").endswith(".ark")
-    chosen = reader.format if unnamed and reader.format.writer and targets[0] != "-" else named
+    ark, scp, text = common.outputs_of(arguments.target)
+    if ark is None or (scp and arguments.scp):
+        raise common.UsageError("DST must name an archive, and its scp may be named only once")
+    scp = scp or arguments.scp
+    common.check_targets([ark, scp], common.input_files(members, arguments), arguments.force)
+    options, root = common.reading(arguments, copying=True)
     count = losses = 0
-    options = common.inherited_options(members, reader.options, chosen)
-    with (
-        reader.source,
-        create(arguments.target, scp=arguments.scp, format=chosen.name, **options) as table,
-    ):
+    with contextlib.ExitStack() as stack:
+        reader = stack.enter_context(common.archive_reader(members[0], options))
+        unnamed = format_named_by(ark) is ARK and not bare_name(ark).endswith(".ark")
+        keeps_format = unnamed and reader.format.writer and ark != "-" and not text
+        error = common.inherited_error(members, options, root)
+        with common.as_usage_errors():
+            chosen = reader.format if keeps_format else format_for_writing(ark, False)
+            table = start_table(chosen, ark, scp, Encoder(text=text), {}, inherited_error=error)
+        stack.enter_context(table)
         for found in common.with_progress(reader.salvage()):
             if isinstance(found, Loss):
                 common.say(f"lost {found.description}")
                 losses += 1
                 continue
             key, value = found
-            if isinstance(value, Bundle) and not set(value.companions) <= set(chosen.companions):
-                raise common.UsageError(f"a {chosen.name} file cannot hold all that {key!r} has")
+            if not set(Bundle.of(value).companions) <= set(chosen.companions):
+                raise common.UsageError(
+                    f"the {chosen.name} format cannot hold all that {key!r} has"
+                )
             table[key] = value
             count += 1
         if losses and not count:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Iterable
 
 from .._errors import FormatError
 from .._members import Member, members_of
 from .._options import ReadOptions
 from .._prefetch import Prefetching
-from ..formats import ARK, open_reader
+from ..formats import ARK
 from . import common
 
 
@@ -21,12 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _check_index(member: Member, options: ReadOptions, keys_hash: int) -> None:
-    with member.open().unpacked() as source:
-        if member.holds_script(source, options):
-            return
-        reader = open_reader(source, options)
-        if reader.format is not ARK and _hash_keys(reader.entries())[1] != keys_hash:
-            raise FormatError("the index does not match the records", source.name)
+    with member.reader(options) as reader:
+        if reader and reader.format is not ARK and _hash_keys(reader.entries())[1] != keys_hash:
+            raise FormatError("the index does not match the records", reader.source.name)
 
 
 def _hash_keys(pairs: Iterable[tuple[str, object]]) -> tuple[int, int]:
@@ -38,10 +34,11 @@ def _hash_keys(pairs: Iterable[tuple[str, object]]) -> tuple[int, int]:
 
 def run(arguments: argparse.Namespace) -> None:
     options, root = common.reading(arguments)
+    options.extra["bundled"] = True  # labels and transcripts are checked too
     prefetching = Prefetching(options, arguments.threads, root=root)
     for member in members_of(arguments.sources):
         with prefetching.member(member) as records:
             count, keys_hash = _hash_keys(common.with_progress(records))
-        if os.path.isfile(str(member.target)) and not member.permissive:
+        if member.is_file and not member.permissive:
             _check_index(member, options, keys_hash)
         print(f"{member.target}: OK, {common.count_text(count)}")

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._commands import command_in, read_from_command, write_to_command
+from .._commands import command_in, command_stream
 from .._core import Source
 from .._encoding import Encoder
 from .._errors import CommandError, FormatError
@@ -113,10 +113,7 @@ def popen(cmd: str, mode: str = "rb") -> Any:
     """Return a command's output or input. A failure raises at the output's end, or on closing."""
     if not isinstance(cmd, str):
         raise TypeError(f"a command is a string, not {type(cmd).__name__}")
-    if mode not in ("r", "rb", "w", "wb"):
-        raise ValueError(f"a command is opened with r, rb, w or wb, not {mode!r}")
-    pipe = read_from_command(cmd) if "r" in mode else write_to_command(cmd)
-    return pipe if "b" in mode else io.TextIOWrapper(pipe, "utf-8")
+    return command_stream(cmd, mode)
 
 
 def open_or_fd(file: Target, mode: str = "rb") -> Any:
@@ -230,11 +227,11 @@ def read_post_rxspec(file_: str) -> Records:
 
 
 def read_cntime(file_or_fd: Target) -> Any:
-    return _read_one(file_or_fd, "float-pairs")
+    return _read_one(file_or_fd, "_float-pairs")
 
 
 def read_cntime_ark(file_or_fd: Target) -> Records:
-    return _read_ark(file_or_fd, "float-pairs")
+    return _read_ark(file_or_fd, "_float-pairs")
 
 
 read_ali_ark = read_vec_int_ark

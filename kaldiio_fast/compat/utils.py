@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import os
 import sys
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
 from .. import _specifiers
-from .._commands import command_in, read_from_command, write_to_command
+from .._commands import command_in, command_stream
 from .._inputs import Target, binary_side
 
 default_encoding = "utf-8"
@@ -53,10 +52,7 @@ def open_like_kaldi(name: Target, mode: str = "r") -> Any:
     command = command_in(name)
     if command is None:
         return open(name, mode, encoding=None if "b" in mode else default_encoding)
-    if mode not in ("r", "rb", "rt", "w", "wb", "wt"):
-        raise ValueError(f"a command is opened with r, rb, w or wb, not {mode!r}")
-    pipe = read_from_command(command) if "r" in mode else write_to_command(command)
-    return pipe if "b" in mode else io.TextIOWrapper(pipe, default_encoding)
+    return command_stream(command, mode)
 
 
 @contextlib.contextmanager

@@ -39,7 +39,7 @@ def format_called(name: str) -> Format:
 
 
 def format_named_by(path: str | None) -> Format:
-    name = bare_name(path or "")
+    name = bare_name(path or "").lower()
     return next((f for f in FORMATS.values() if name.endswith(f.suffixes)), ARK)
 
 
@@ -69,15 +69,20 @@ def open_reader(source: Input, options: ReadOptions) -> Reader:
         raise
 
 
-def read_options(
+def gather_options(
     kind: str | None,
     dtype: DTypeLike | None,
     allow_pickle: bool,
     format_options: dict[str, Any],
-    stored: bool = False,
+    copying: bool = False,
 ) -> ReadOptions:
-    """Gather a call's keywords, refusing any that no format knows."""
+    """Gather a call's keywords, refusing any that no format knows.
+
+    For `copying`, records stay as they are stored, and come with their companions.
+    """
     known = {name for found in FORMATS.values() for name in found.read_options}
     if unknown := sorted(set(format_options) - known - {"format"}):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
-    return ReadOptions(kind, "<", dtype, allow_pickle, stored, format_options)
+    named = format_called(format_options.get("format") or ARK.name)
+    extra = format_options | {"bundled": copying, "all_foreign": not named.native}
+    return ReadOptions(kind, "<", dtype, allow_pickle, copying, extra)

@@ -34,14 +34,6 @@ def section(tag: bytes, table: bytes, payload_size: int = 0) -> bytes:
     return head + struct.pack("<I", crc32c(head)) + table
 
 
-def varint(number: int) -> bytes:
-    digits = bytearray()
-    while number > 127:
-        digits.append(number & 127 | 128)
-        number >>= 7
-    return bytes([*digits, number])
-
-
 def index_section(entries: Sequence[IndexEntry]) -> bytes:
     import lz4.block
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .._core import crc32c, dissect, plan_piece
+from .._encoding import varint
 from .._options import ReadOptions
 from . import _arkz_layout as layout
-from ._arkz_layout import IndexEntry, varint
+from ._arkz_layout import IndexEntry
 from .base import Writer
 
 if TYPE_CHECKING:
@@ -118,7 +119,7 @@ class ArkzWriter(Writer):
         self._index: list[bytes] = []
         self._count = 0
         self._start = self.output.position
-        inherited = self.options.get("_inherited_error", 0)  # from before the values got here
+        inherited = self.options.get("inherited_error", 0)
         header = layout.section(layout.HEADER, struct.pack("<d", max_error + inherited))
         self.output.write([layout.SIGNATURE, header])
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .._core import Part
 from .._errors import FormatError
+from .._npy import NpyHeader
 from .._options import decoded
 from .._plain_values import as_int32
 from .base import WHOLE_FILE, Outline, Reader, Writer
@@ -25,7 +26,7 @@ class ArrayReader(Reader):
         shape, dtype = self.describe(address)
         slices = part.slices(shape, self.source.name, max(address, 0))
         chosen = (len(range(size)[cut]) for size, cut in zip(shape, slices, strict=False))
-        return (*chosen, *shape[2:]), self.options.as_asked(np.empty(0, dtype)).dtype, None
+        return (*chosen, *shape[2:]), self.options.dtype_for(dtype), None
 
     def select(
         self,
@@ -42,8 +43,21 @@ class ArrayReader(Reader):
             rows = range(shape[0])[row_slice]
             first, last = sorted((rows[0], rows[-1])) if rows else (0, -1)
             array = fetch(first, last + 1 - first)[(slice(None, None, rows.step), *others)]
-        chosen: NDArray[Any] = self.options.as_asked(np.ascontiguousarray(array))
-        return chosen
+        return self.options.as_asked(np.ascontiguousarray(array))
+
+    def select_stored(
+        self, header: NpyHeader, part: Part, array_at: Callable[[int, NpyHeader], NDArray[Any]]
+    ) -> Any:
+        """For an array as NumPy lays it out, where `array_at` starts that many bytes in."""
+        shape = header.shape
+        if header.fortran_order or not shape:
+            return self.options.as_asked(part.cut(array_at(0, header), self.source.name, 0))
+
+        def fetch(first: int, count: int) -> NDArray[Any]:
+            before, run = (header._replace(shape=(rows, *shape[1:])) for rows in (first, count))
+            return array_at(before.size, run)
+
+        return self.select(shape, 0, part, fetch)
 
 
 class OneRecordReader(Reader):
@@ -56,7 +70,7 @@ class OneRecordReader(Reader):
         try:
             self.check()
         except FormatError as error:
-            raise error.locate(self.source.name, self.stem, 0) from None
+            raise error._locate(self.source.name, self.stem, 0) from None
         yield self.stem, 0
 
     def check_address(self, address: int) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._encoding import varint
 from .._errors import FormatError
-from ._arkz_layout import varint
 
 BYTES, FLOATS, INTEGERS = 1, 2, 3
 _VARINT, _DELIMITED = 0, 2

@@ -22,7 +22,7 @@ def _split(value: Any) -> tuple[NDArray[Any], NDArray[np.int32]]:
     if isinstance(value, Bundle):
         value = value.value, value.companions["labels"]
     value = decoded(value)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.ndim:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.ndim == 1:
         value = np.empty((len(value), 0), np.float32), value
     paired = isinstance(value, tuple) and len(value) == 2
     features = float32_matrix(value[0] if paired else value, "a PFile")

@@ -88,12 +88,11 @@ class ArkzReader(ArkReader):
         return {"version": 1, "max_error": max(s.max_error for s in self._segments()) or None}
 
     def recorded_error(self) -> float:
-        if self.source.size is None:
-            return 0
-        with contextlib.suppress(FormatError):
-            return max(segment.max_error for segment in self._segments())
+        if self.source.size is not None:
+            with contextlib.suppress(FormatError):
+                return max(segment.max_error for segment in self._segments())
         largest, offset = 0.0, 0
-        while found := self._next_section(offset):  # the end is damaged, so go from the start
+        while found := self._next_section(offset):  # with no end to go by, from the start
             start, tag, offset = found
             if tag == layout.HEADER:
                 largest = max(
@@ -167,5 +166,5 @@ FORMAT = Format(
     suffixes=(".arkz",),
     native=True,
     appendable=True,
-    write_options=("max_error", "level", "_inherited_error"),
+    write_options=("max_error", "level"),
 )

@@ -58,8 +58,8 @@ class Reader:
     def stem(self) -> str:
         """What names the records of a format that stores no keys."""
         name = bare_name(self.source.path or "input")
-        known = [suffix for suffix in self.format.suffixes if name.endswith(suffix)]
-        return name.removesuffix(known[0]) if known else os.path.splitext(name)[0]
+        known = [suffix for suffix in self.format.suffixes if name.lower().endswith(suffix)]
+        return name[: -len(known[0])] if known else os.path.splitext(name)[0]
 
     def entries(self) -> Iterator[tuple[str, int]]:
         """Yield each record's key and address in stored order, reading as little as possible."""
@@ -73,7 +73,7 @@ class Reader:
             try:
                 value = self.read(address, Part())
             except FormatError as error:
-                raise error.locate(self.source.name, key, address) from None
+                raise error._locate(self.source.name, key, address) from None
             yield key, value
 
     def outline(self, address: int, part: Part) -> Outline:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 import struct
 from collections.abc import Callable
@@ -137,7 +136,7 @@ class BloscpackReader(OneRecordReader, ArrayReader):
             try:
                 return partition_labels(reader._array_at(0, reader._layout.array), sum(shape[:1]))
             except FormatError as error:
-                raise error.locate(source.name) from None
+                raise error._locate(source.name) from None
 
     def check(self) -> None:
         layout = self._layout
@@ -152,19 +151,11 @@ class BloscpackReader(OneRecordReader, ArrayReader):
         return (Reader if self.options.companion else ArrayReader).outline(self, address, part)
 
     def read(self, address: int, part: Part) -> Any:
-        shape, dtype = self.describe(address)
-        header, name = self._layout.array, self.source.name
+        self.check_address(address)
+        name = self.source.name
         if self.options.companion:
             return part.cut(self._labels(), name, 0)
-
-        def fetch(first: int, count: int) -> NDArray[Any]:
-            start = first * math.prod(shape[1:]) * dtype.itemsize
-            return self._array_at(start, header._replace(shape=(count, *shape[1:])))
-
-        if header.fortran_order or not shape:
-            features = self.options.as_asked(part.cut(self._array_at(0, header), name, 0))
-        else:
-            features = self.select(shape, address, part, fetch)
+        features = self.select_stored(self._layout.array, part, self._array_at)
         if self.options.bundled and os.path.exists(f"{self.source.path}.labels"):
             return Bundle(features, {"labels": part.cut_rows(self._labels(), name, 0)})
         return features

@@ -9,7 +9,7 @@ from typing import Any
 from .._core import Part, Script, Source
 from .._errors import FormatError
 from .._options import ReadOptions
-from .base import Format, Reader
+from .base import WHOLE_FILE, Format, Reader
 
 _INTEGERS = ReadOptions("int-vector")
 
@@ -50,7 +50,7 @@ class CommaLabelsReader(Reader):
     @staticmethod
     def _parse(labels: str) -> Any:
         line = f" {labels}\n".encode("utf-8", "surrogateescape")
-        return Source(line, None).read_object(-1, None, _INTEGERS)
+        return Source(line, None).read_object(WHOLE_FILE, None, _INTEGERS)
 
 
 FORMAT = Format("comma-labels", CommaLabelsReader)

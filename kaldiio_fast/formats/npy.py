@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -34,18 +33,14 @@ class NpyReader(OneRecordReader, ArrayReader):
         return header.shape, header.dtype.newbyteorder("=")
 
     def read(self, address: int, part: Part) -> Any:
-        shape, dtype = self.describe(address)
+        self.check_address(address)
         header, start = self._layout
-        if header.fortran_order or not shape:
-            self.source.seek(start)
-            array = read_array(self.source, header)
-            return self.options.as_asked(part.cut(array, self.source.name, 0))
 
-        def fetch(first: int, count: int) -> NDArray[Any]:
-            self.source.seek(start + first * math.prod(shape[1:]) * dtype.itemsize)
-            return read_array(self.source, header._replace(shape=(count, *shape[1:])))
+        def array_at(skipped: int, run: NpyHeader) -> NDArray[Any]:
+            self.source.seek(start + skipped)
+            return read_array(self.source, run)
 
-        return self.select(shape, address, part, fetch)
+        return self.select_stored(header, part, array_at)
 
 
 class NpyWriter(OneRecordWriter):

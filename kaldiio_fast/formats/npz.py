@@ -69,7 +69,7 @@ class NpzReader(ArrayReader):
             with _as_format_errors():
                 self._zip = zipfile.ZipFile(_AsFile(source))
         except FormatError as error:
-            raise error.locate(source.name, offset=source.size) from None
+            raise error._locate(source.name, offset=source.size) from None
         self._members = {member.header_offset: member for member in self._zip.infolist()}
         # The directory has no checksum, and zipfile ends it quietly at a damaged length.
         source.seek(max((source.size or 0) - 22, 0))

@@ -37,12 +37,12 @@ class PFileReader(ArrayReader):
         try:
             header = self._header = take_header(source)
         except FormatError as error:
-            raise error.locate(source.name, offset=0) from None
+            raise error._locate(source.name, offset=0) from None
         if options.companion and not header.labels:
             raise FormatError("this PFile holds no labels", source.name)
         self._row_size = 4 * header.columns
-        # A file of labels alone gives them unasked.
-        self._gives_labels = bool(options.companion or (header.labels and not header.features))
+        alignments_alone = len(header.labels) == 1 and not header.features
+        self._gives_labels = bool(options.companion) or alignments_alone
         index = None if source.size is None else self._read_index()
         self._indexed = index is not None
         # Each sentence's first row. Without a sound index, it grows as the rows are walked.
@@ -133,7 +133,7 @@ class PFileReader(ArrayReader):
             try:
                 self._span(sentence)
             except FormatError as error:
-                raise error.locate(self.source.name, key) from None
+                raise error._locate(self.source.name, key) from None
             yield key, sentence
         self._check_tail()
 

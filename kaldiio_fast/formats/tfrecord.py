@@ -100,7 +100,7 @@ class TFRecordReader(Reader):
                 key = _text_of(self._needed(features, self._key, "key_feature"))
             except FormatError as error:
                 error.offset = address
-                raise error.locate(self.source.name) from None
+                raise error._locate(self.source.name) from None
             yield key, address, features
 
     def entries(self) -> Iterator[tuple[str, int]]:
@@ -111,7 +111,7 @@ class TFRecordReader(Reader):
             try:
                 value = self._value(features, address, Part())
             except FormatError as error:
-                raise error.locate(self.source.name, key, address) from None
+                raise error._locate(self.source.name, key, address) from None
             yield key, value
 
     def read(self, address: int, part: Part) -> Any:

@@ -67,6 +67,25 @@ class TableDataset(torch.utils.data.Dataset):
         return items
 
 
+class _SharedPlace:
+    """Persistent workers have their own copy of the loader, and see only shared memory."""
+
+    def __init__(self) -> None:
+        self._numbers = torch.zeros(3, dtype=torch.int64).share_memory_()
+        # A loaded place serves one pass, so each worker marks that it has used it.
+        self._used = torch.zeros(_MOST_WORKERS, dtype=torch.bool).share_memory_()
+
+    def publish(self, loader: Loader[Any]) -> None:
+        place = [loader._dealing.seed, loader.epoch, loader._resume_at]
+        self._numbers.copy_(torch.from_numpy(np.array(place, np.uint64).view(np.int64)))
+        self._used[:] = False
+
+    def move(self, loader: Loader[Any], worker: int, workers: int) -> None:
+        seed, epoch, batches = self._numbers.numpy().view(np.uint64).tolist()
+        loader._move_to(seed, epoch, 0 if self._used[worker] else batches)
+        self._used[worker::workers] = True
+
+
 class LoaderDataset(torch.utils.data.IterableDataset):
     """A loader's batches as tensors. Give it to a DataLoader with `batch_size=None`.
 
@@ -82,20 +101,13 @@ class LoaderDataset(torch.utils.data.IterableDataset):
             and torch.distributed.is_initialized()
         ):
             loader._set_rank(torch.distributed.get_rank(), torch.distributed.get_world_size())
-            len(loader)  # says now if the ranks cannot be evened out
-        # Persistent workers have their own copy of the loader, and see only shared memory.
-        self._shared = torch.zeros(3, dtype=torch.int64).share_memory_()
-        # A loaded place serves one pass, so each worker marks that it has used it.
-        self._resumed = torch.zeros(_MOST_WORKERS, dtype=torch.bool).share_memory_()
-        self._publish()
-
-    def _publish(self) -> None:
-        state = [self.loader.epoch, self.loader._resume_at, self.loader._dealing.seed]
-        self._shared.copy_(torch.from_numpy(np.array(state, np.uint64).view(np.int64)))
+            loader._check_ranks()
+        self._place = _SharedPlace()
+        self._place.publish(loader)
+        loader._watchers.append(self._place.publish)
 
     def set_epoch(self, epoch: int) -> None:
         self.loader.set_epoch(epoch)
-        self._publish()
 
     def state_dict(self, batches: int) -> dict[str, int]:
         """Return the place after that many batches of this epoch, which only the caller knows."""
@@ -103,8 +115,6 @@ class LoaderDataset(torch.utils.data.IterableDataset):
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         self.loader.load_state_dict(state)
-        self._resumed[:] = False
-        self._publish()
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -112,10 +122,5 @@ class LoaderDataset(torch.utils.data.IterableDataset):
     def __iter__(self) -> Iterator[Any]:
         worker = torch.utils.data.get_worker_info()
         number, workers = (0, 1) if worker is None else (worker.id, worker.num_workers)
-        if worker is not None:
-            epoch, batches, seed = self._shared.numpy().view(np.uint64).tolist()
-            self.loader._move_to(seed, epoch, batches)
-        if self._resumed[number]:
-            self.loader._resume_at = 0
-        self._resumed[number::workers] = True
+        self._place.move(self.loader, number, workers)
         return map(_as_tensors, self.loader._share(number, workers))

@@ -45,11 +45,16 @@ class Loader(Generic[Item]):
         self._set_rank(rank or 0, 1 if world_size is None else world_size)
         self._joined = Joined(streams, keys, skip_mismatched)
         self._epoch = self._resume_at = self._delivered = 0
+        self._watchers: list[Callable[[Loader[Item]], None]] = []  # told of each move by the user
 
     def _set_rank(self, rank: int, world_size: int) -> None:
         if not 0 <= rank < at_least(1, "world_size", world_size):
             raise ValueError(f"rank must be from 0 to {world_size - 1}, not {rank}")
         self._dealing = self._dealing._replace(rank=rank, world_size=world_size)
+
+    def _check_ranks(self) -> None:
+        """Raise now if the ranks cannot have equally many batches."""
+        len(self)
 
     @property
     def skipped(self) -> int:
@@ -64,6 +69,7 @@ class Loader(Generic[Item]):
         """Choose the order. Naming the epoch of a state just loaded keeps its place."""
         if at_least(0, "epoch", epoch) != self._epoch:
             self._epoch, self._resume_at, self._delivered = int(epoch), 0, 0
+            self._announce()
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -79,9 +85,7 @@ class Loader(Generic[Item]):
         return True
 
     def _fingerprint(self) -> int:
-        count = len(self._joined)
-        keys = self._joined.keys(range(0, count, count // 1000 + 1))
-        facts = count, keys, self._dealing._replace(rank=0, seed=0)[:], self._settings()
+        facts = self._joined.checksum, self._dealing._replace(rank=0, seed=0)[:], self._settings()
         return zlib.crc32(ascii(facts).encode())
 
     def state_dict(self, batches: int | None = None) -> dict[str, int]:
@@ -98,6 +102,11 @@ class Loader(Generic[Item]):
         if state["fingerprint"] != self._fingerprint():
             raise ValueError("the state is from a loader with other data or other settings")
         self._move_to(state["seed"], state["epoch"], state["batches"])
+        self._announce()
+
+    def _announce(self) -> None:
+        for watcher in self._watchers:
+            watcher(self)
 
     def _move_to(self, seed: int, epoch: int, batches: int) -> None:
         self._dealing = self._dealing._replace(seed=seed)

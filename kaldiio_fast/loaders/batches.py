@@ -87,13 +87,20 @@ class BatchLoader(Loader[Batch]):
             stream.lengths  # noqa: B018  (read now, so that forked workers inherit them)
             self._fillings(stream.name, stream.dtype)
         self._planned: tuple[Any, Batches] | None = None
-        len(self)  # says now if the ranks cannot be evened out
+        self._check_ranks()
 
     def _settings(self) -> tuple[Any, ...]:
-        return "batches", self._sizing[:], self._crop
+        sized = self._sizing.bucket or self._sizing.max_frames
+        return "batches", self._sizing[:], self._crop, sized and int(self._planning_lengths().sum())
 
     def _has_steady_length(self) -> bool:
         return self._sizing.bucket or not (self._sizing.max_frames and self._dealing.shuffle)
+
+    def _check_ranks(self) -> None:
+        super()._check_ranks()
+        if not self._has_steady_length():  # what an unlucky epoch falls back on
+            lengths, bucketed = self._planning_lengths(), self._sizing._replace(bucket=True)
+            plan_batches(len(lengths), lengths, bucketed, self._dealing, 0)
 
     def _planning_lengths(self) -> Numbers:
         first = next(iter(self._joined.streams.values()))
@@ -227,6 +234,10 @@ class BatchLoader(Loader[Batch]):
         def finish() -> Batch:
             filler.wait(order)
             batch = Batch(self._joined.keys(members), {}, {})
+            if unknown := {*self._bos, *self._eos} - results[0].keys():
+                raise ValueError(
+                    f"bos or eos names {unknown.pop()!r}, which transform does not give"
+                )
             for name in results[0]:
                 pairs = zip(batch.keys, results, strict=True)
                 self._collate(batch, name, [as_rows(r[name], name, key) for key, r in pairs])

@@ -68,7 +68,11 @@ class FrameLoader(Loader[Frames]):
         for stream in joined.named(self._columns, "columns") if len(joined) else ():
             if len(stream.row_shape) != 1:
                 raise ValueError(f"the stream {stream.name!r} has no columns to choose from")
-            self._row_shape(stream)  # raises for a column that is not there
+            chosen = self._columns[stream.name]
+            if not isinstance(chosen, slice):  # a mask becomes numbers, and a bad number raises
+                self._columns[stream.name] = np.arange(stream.row_shape[0])[[*chosen]].tolist()
+            if self._row_shape(stream) == (0,):
+                raise ValueError(f"columns chooses no column of {stream.name!r}")
         for stream in joined.named(
             [*self._ignored, *self._mapped, *self._one_hot], "a label option"
         ):
@@ -78,7 +82,7 @@ class FrameLoader(Loader[Frames]):
                 raise ValueError(f"the stream {stream.name!r} is not one integer label a frame")
         if self._ignored:
             self._counts = np.array([len(self._kept_rows(n)) for n in range(len(joined))], np.int64)
-        len(self)  # says now if the ranks cannot be evened out
+        self._check_ranks()
 
     def _settings(self) -> tuple[Any, ...]:
         total = int(self._counts.sum())

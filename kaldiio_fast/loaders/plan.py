@@ -77,10 +77,15 @@ def _bucketed(
     return order, starts
 
 
+def _can_be_evened(spans: Numbers, world_size: int) -> bool:
+    return len(spans) + -len(spans) % world_size <= int(np.diff(spans).sum())
+
+
 def _split_to_even(spans: Numbers, world_size: int) -> Numbers:
     """Halve the largest batches until every rank can have as many."""
     wanted = -len(spans) % world_size
-    if len(spans) + wanted > (count := int(np.diff(spans).sum())):
+    if not _can_be_evened(spans, world_size):
+        count = np.diff(spans).sum()
         raise ValueError(
             f"{count} utterances in {len(spans)} batches cannot give {world_size} ranks equally "
             "many batches; use drop_last=True, or larger batches"
@@ -117,6 +122,13 @@ def plan_batches(
         spans = spans[rng.permutation(len(spans))]
     if dealing.drop_last:
         spans = spans[: len(spans) - len(spans) % dealing.world_size]
+    if (
+        rng
+        and lengths is not None
+        and not (sizing.bucket or _can_be_evened(spans, dealing.world_size))
+    ):
+        # An unlucky order made too many batches. Buckets make as few in every epoch.
+        return plan_batches(count, lengths, sizing._replace(bucket=True), dealing, epoch)
     return Batches(
         order, _split_to_even(spans, dealing.world_size)[dealing.rank :: dealing.world_size]
     )

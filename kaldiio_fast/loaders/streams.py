@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import warnings
+import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,11 +17,11 @@ from .._errors import FormatError
 from .._locator import Locator, native_side
 from .._options import ReadOptions
 from .._table import open as open_table
+from .plan import Numbers
 
-Numbers = NDArray[np.int64]
 
-
-def _open(source: Any) -> Mapping[str, Any]:
+def open_stream_source(source: Any) -> Mapping[str, Any]:
+    """Like `open`, but records that are detectably not arrays are tried as posteriors."""
     if isinstance(source, Mapping):
         return source
     try:
@@ -33,7 +36,7 @@ def _open(source: Any) -> Mapping[str, Any]:
             table.shape(0)
         except (FormatError, IndexError):
             error.reason += '; open "key,id id" lines with format="comma-labels"'
-            raise error.locate() from None
+            raise error._locate() from None
     return table
 
 
@@ -67,7 +70,7 @@ class Stream:
 
     def __init__(self, name: str, source: Any) -> None:
         self.name = name
-        self._mapping = _open(source)
+        self._mapping = open_stream_source(source)
         self._native = native_side(self._mapping)
         self.index = index_of(self._mapping) if self._native is None else self._native
         self.positions: Numbers = np.empty(0, np.int64)
@@ -80,6 +83,8 @@ class Stream:
         if self._native is not None:
             return self._native._read_at(position, rows)
         value = self._mapping[self.index._key_at(position)]
+        if rows is None:
+            return copy.deepcopy(value)  # a transform or a trainer may change it in place
         return Part(rows).cut(value, f"stream {self.name!r}", -1)
 
     def array(self, position: int, rows: slice | None = None) -> NDArray[Any]:
@@ -196,6 +201,14 @@ class Joined:
 
     def keys(self, utterances: Iterable[int]) -> list[str]:
         return [self._first.index._key_at(self._first.positions[n]) for n in utterances]
+
+    @functools.cached_property
+    def checksum(self) -> int:
+        """Of the keys in order. Ask only once they are final."""
+        checksum = 0
+        for key in map(self._first.index._key_at, self._first.positions):
+            checksum = zlib.crc32(f"{key} ".encode("utf-8", "surrogateescape"), checksum)
+        return checksum
 
     def named(self, names: Iterable[str], option: str) -> list[Stream]:
         names = [names] if isinstance(names, str) else list(names)

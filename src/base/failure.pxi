@@ -40,7 +40,7 @@ cdef object exception_of(Failure* failure, name, key=None, line=None):
     clear_failure(failure)
     if fault == RAISED:
         if isinstance(raised, (FormatError, CommandError)):
-            return raised.locate(name, key, offset, line)
+            return raised._locate(name, key, offset, line)
         return raised
     message = failure.message[:strlen(failure.message)].decode("utf-8", "backslashreplace")
     if fault == MALFORMED:

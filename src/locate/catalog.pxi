@@ -67,7 +67,7 @@ cdef class Catalog:
             raise RuntimeError("the table is already set up")
         self._options = options
         self._closed = False
-        self.index.all_foreign = options.companion is not None
+        self.index.all_foreign = options.all_foreign
         self.index.allowance.limit = max_open if max_open > 0 else INT32_MAX
         if root is not None:
             folder = encoded(os.path.join(root, ""))

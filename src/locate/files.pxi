@@ -56,11 +56,11 @@ cdef bint has_foreign_suffix(const char* path) noexcept nogil:
         return False
     for i in range(count_strings(&foreign_suffixes)):
         suffix = <const char*>string_at(&foreign_suffixes, i).at
-        found = strstr(name, suffix)
+        found = strcasestr(name, suffix)
         while found != NULL:
             if found[strlen(suffix)] in b"\0.-":
                 return True
-            found = strstr(found + 1, suffix)
+            found = strcasestr(found + 1, suffix)
     return False
 
 

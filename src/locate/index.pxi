@@ -18,7 +18,7 @@ cdef struct Index:
     Strings spelled  # locations that are more than path:offset, or less
     Buffer root  # empty, or a folder and a slash
     Allowance allowance
-    bint all_foreign  # what is asked for, such as labels, is nothing that Kaldi's bytes hold
+    bint all_foreign
 
 
 cdef struct Place:

@@ -1,6 +1,6 @@
 # Binary objects, from just after the "\0B" marker.
 
-cdef i64 FREE_DENSE_BYTES = 512 << 20
+cdef i64 FREE_DENSE_BYTES = 64 << 20
 cdef i64 MAX_DENSE_RATIO = 16384
 
 

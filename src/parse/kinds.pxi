@@ -25,9 +25,10 @@ cdef enum Kind:
 
 KIND_NAMES = (
     None, "matrix", "vector", "int-vector", "sparse-matrix", "wave", "int-vector-vector",
-    "posterior", "int", "float", "double", "float-pairs", "token", "token-vector",
+    "posterior", "int", "float", "double", "_float-pairs", "token", "token-vector",
     "NPY", "PKL", "AUDIO",
 )
+PUBLIC_KINDS = tuple([name for name in KIND_NAMES[1:TOKEN_VECTOR + 1] if name[0] != "_"])
 
 cdef const char* kind_labels[17]
 kind_labels[:] = [

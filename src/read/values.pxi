@@ -2,8 +2,7 @@
 
 cdef Kind kind_from_name(name) except *:
     if name not in KIND_NAMES[:TOKEN_VECTOR + 1]:
-        known = ", ".join(k for k in KIND_NAMES[1:TOKEN_VECTOR + 1] if k != KIND_NAMES[FLOAT_PAIRS])
-        raise ValueError(f"unknown kind {name!r}; the kinds are {known}")
+        raise ValueError(f"unknown kind {name!r}; the kinds are {', '.join(PUBLIC_KINDS)}")
     return <Kind><int>KIND_NAMES.index(name)
 
 
@@ -13,11 +12,11 @@ cdef class Options:
     cdef Settings settings
     cdef readonly object kind
     cdef readonly object dtype
-    cdef readonly object companion  # what to read in place of the features, such as "labels"
+    cdef bint all_foreign  # they ask for what only a format written in Python can give
 
-    def __init__(self, kind, bint big_endian, dtype, bint stored, companion):
+    def __init__(self, kind, bint big_endian, dtype, bint stored, bint all_foreign):
         self.kind = kind
-        self.companion = companion
+        self.all_foreign = all_foreign
         self.dtype = dtype
         self.settings.kind = kind_from_name(kind)
         self.settings.swap = big_endian
@@ -92,7 +91,7 @@ cdef object decode_in_python(cnp.ndarray array, const Header* h, Options options
     try:
         return options.decode_extended(KIND_NAMES[<int>h.kind], array, h.samples)
     except FormatError as error:
-        raise error.locate(name, key, h.address, None)
+        raise error._locate(name, key, h.address, None)
 
 
 cdef inline object finish(cnp.ndarray array, const Header* h, const Request* request,

@@ -86,7 +86,7 @@ def _tfrecords():
 
 
 def _pfiles():
-    for values in ([_SMALL] * 3, [(_SMALL, np.arange(3))] * 2, [np.ones((2, 2), int)]):
+    for values in ([_SMALL] * 3, [(_SMALL, np.arange(3))] * 2, [np.ones(2, int)]):
         data = _table(values, format="pfile")
         data = data[:400].replace(b"32768", b"00400") + data[32768:]
         yield from (data, data.replace(b"-sent_table", b"-sent_other").replace(b"ddff", b"2d2f"))
