@@ -15,8 +15,8 @@ WITH_SANITIZERS = cd tests && PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc \
 	ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
 	LD_PRELOAD=$$($(abspath $(BIN))/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so \
 	$(abspath $(BIN))/python
-FUZZ_TARGETS := ark_binary ark_text scp wav arkz sealed_arkz lz4_block tfrecord pfile htk \
-	bloscpack numpy_files any_file
+FUZZ_TARGETS := ark_binary ark_text scp wav arkz sealed_arkz arkz_piece lz4_block tfrecord \
+	pfile htk bloscpack numpy_files any_file
 FUZZ_FLAGS ?= -max_total_time=300
 
 .PHONY: demo test test-all test-sanitized test-packaging sanitized fuzz lint bench kaldi clean

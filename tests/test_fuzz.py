@@ -1,4 +1,4 @@
-"""The fuzz targets without a fuzzer: what fuzzing has found, and seeded random damage."""
+"""The fuzz targets without a fuzzer: their seeds, and seeded random damage to those."""
 
 import io
 import random
@@ -7,11 +7,10 @@ import sys
 import pytest
 from fuzzing.seeds import seeds_for
 from fuzzing.targets import TARGETS, run
-from helpers import ROOT, need
+from helpers import need
 
 from kaldiio_fast import _core
 
-FINDINGS = sorted((ROOT / "tests" / "data" / "fuzz").iterdir())
 EXTREMES = [b"\0\0\0\0", b"\xff\xff\xff\xff", b"\xff\xff\xff\x7f", b"\0\0\0\x80", b"\n", b" "]
 
 
@@ -22,14 +21,6 @@ def confined(monkeypatch):
     before = _core.vector_code_in_use()
     yield
     _core.use_vector_code(before)
-
-
-@pytest.mark.parametrize("path", FINDINGS, ids=lambda path: path.name)
-def test_findings(path):
-    name = path.name.partition("-")[0]
-    if name == "bloscpack":
-        need("blosc")
-    run(name, path.read_bytes())
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -43,7 +43,7 @@ run_tests() {
 install_and_use python "git+file://$root"
 install_and_use python "$sdist"
 install_and_use python "$wheel"
-mypy --config-file /dev/null --strict --python-executable environment/bin/python use.py
+mypy --config-file= --strict --python-executable environment/bin/python use.py
 install_and_use python "${wheel}[test]" 'numpy==1.26.*'
 run_tests
 for python in "$@"; do

@@ -3,6 +3,8 @@
 import struct
 
 from kaldiio_fast._core import crc32c
+from kaldiio_fast._encoding import varint
+from kaldiio_fast.formats._arkz_layout import section
 
 
 def seal_arkz(data):
@@ -25,6 +27,14 @@ def seal_arkz(data):
         struct.pack_into("<I", data, at + 20, crc32c(data[at : at + 20]))
         at = payload + payload_size
     return bytes(data)
+
+
+def as_block(piece, width, floats):
+    """A block of one vector, whose values are that one piece."""
+    piece, head = piece.ljust(floats // 256 + 1, b"\0"), b"\0BFV \4" + struct.pack("<i", floats)
+    table = struct.pack("<BHIIII", width, 1, 4 * floats, 1, len(piece), crc32c(piece))
+    table += bytes([2, 0, 1, len(head)]) + varint(4 * floats) + b"k" + head
+    return section(b"KZB1", table, len(piece)) + piece
 
 
 def _masked(data):

@@ -1,4 +1,4 @@
-"""Sound inputs for each target to start from."""
+"""Inputs for each target to start from: sound ones, and any that once showed a fault."""
 
 import bz2
 import gzip
@@ -11,6 +11,7 @@ from pathlib import Path
 import lz4.block
 import numpy as np
 import soundfile
+from arkz_reference import sections
 
 import kaldiio_fast as kf
 
@@ -68,10 +69,22 @@ def _block_archives():
     odd = np.float32([[1, np.nan], [1e30, -0.0]])
     for values in ([_RAMP], [_SMALL, odd, _SMALL[0]], [_RAMP.astype(float)], [_RAMP.T - 99]):
         yield from (_table(values, format="arkz", max_error=error) for error in (None, 0.1))
+    yield _table([np.where(_RAMP.max() == _RAMP, np.nan, _RAMP)], format="arkz", max_error=0.1)
+    yield _table([np.zeros((4000, 9), np.float32)], format="arkz")  # in two pieces
     yield 2 * _table([np.arange(300, dtype=np.int32) // 9, (8000, np.int16(_RAMP))], format="arkz")
     yield from (_table([_RAMP], format="arkz", compression_method=method) for method in (2, 3, 5))
     yield _table([[[(1, 0.5)], []]], format="arkz", kind="posterior")
     yield _table([_SMALL], format="arkz", text=True)
+
+
+def _pieces():
+    holed = np.where(_RAMP.max() == _RAMP, np.nan, _RAMP)
+    long = np.repeat(_RAMP[:2].round(), 200, axis=0)  # reaches the vector code for later rows
+    for array in (_RAMP, holed, long, long + 99, holed.astype(float), np.int32(long).ravel()):
+        for error in (None, 0.1):
+            data = _table([array], format="arkz", max_error=error)
+            [piece] = [payload for _, tag, _, payload in sections(data) if tag == b"KZB1"]
+            yield struct.pack("<BH", array.itemsize.bit_length() - 1, array.nbytes // 8 - 1) + piece
 
 
 def _lz4_blocks():
@@ -126,6 +139,7 @@ _SEEDS = {
     "wav": _sounds,
     "arkz": _block_archives,
     "sealed_arkz": _block_archives,
+    "arkz_piece": _pieces,
     "lz4_block": _lz4_blocks,
     "tfrecord": _tfrecords,
     "pfile": _pfiles,
@@ -137,4 +151,5 @@ _SEEDS = {
 
 
 def seeds_for(name):
-    return [data[:_LARGEST] for data in _SEEDS[name]()]
+    findings = sorted((_TESTS / "data" / "fuzz").glob(f"{name}-*"))
+    return [data[:_LARGEST] for data in _SEEDS[name]()] + [path.read_bytes() for path in findings]

@@ -23,11 +23,12 @@ from kaldiio_fast._sequential import read_archive
 from kaldiio_fast._specifiers import parse_specifier
 from kaldiio_fast.formats import open_reader
 
-from .sealing import as_tfrecord, seal_arkz
+from .sealing import as_block, as_tfrecord, seal_arkz
 
 KINDS = _core.KIND_NAMES[: _core.KIND_NAMES.index("NPY")]
 _MOST_VALUES = 1 << 20  # a sparse matrix may be far larger, and would only be slow
 _MOST_LOOKUPS = 3
+_PLAIN = ReadOptions()
 hurried = False
 
 
@@ -200,6 +201,19 @@ def sealed_arkz(data):
     arkz(seal_arkz(data))
 
 
+def arkz_piece(data):
+    """Three bytes choose the width and the size. The rest is the one piece of a sound block."""
+    width, floats = 1 << sum(data[:1]) % 4, 2 + int.from_bytes(data[1:3], "little") % 8192 * 2
+    archive, outcomes = as_block(data[3:], width, floats), []
+    for vector in (False, True):
+        _core.use_vector_code(vector)
+        source = Input(_exact(archive), "memory")
+        source.expect_blocks()
+        with _refusals():
+            outcomes.append(source.read_object(0, None, _PLAIN).tobytes())
+    assert outcomes[:1] == outcomes[1:]
+
+
 def lz4_block(data):
     capacity, block = 1 + int.from_bytes(data[:2], "little"), data[2:]
     found = _core.lz4_decode(_exact(block), capacity)
@@ -243,7 +257,7 @@ TARGETS = {
     **{
         target.__name__: target
         for target in (
-            *(scp, wav, arkz, sealed_arkz, lz4_block, tfrecord, pfile, htk, bloscpack),
+            *(scp, wav, arkz, sealed_arkz, arkz_piece, lz4_block, tfrecord, pfile, htk, bloscpack),
             *(numpy_files, any_file),
         )
     },
