@@ -32,7 +32,7 @@ test-all: kaldi $(VENV)/.extra-references
 	KALDIIO_FAST_REQUIRE_REFERENCES=1 $(MAKE) test
 
 test-sanitized: sanitized
-	$(WITH_SANITIZERS) -m pytest --capture=sys -m 'not outside' $(ARGS)
+	$(WITH_SANITIZERS) -m pytest --capture=no -m 'not outside' $(ARGS)
 
 fuzz: $(FUZZ_TARGETS:%=fuzz-%)
 

@@ -13,14 +13,15 @@ auditwheel repair --wheel-dir "$root/dist/repaired" "$root"/dist/*.whl
 sdist=$(echo "$root"/dist/*.tar.gz)
 wheel=$(echo "$root"/dist/repaired/*.whl)
 cd "$scratch"
-tar -xzf "$sdist" --strip-components=1 --exclude='*/kaldiio_fast/*' --exclude='*.egg-info'
+mkdir source # not the current folder, so that only the installed package can be imported
+tar -xzf "$sdist" --strip-components=1 --directory source
 
 cat >use.py <<'PYTHON'
 import numpy
 import kaldiio_fast as kf
 
 table: kf.Table = kf.open("sample.scp")
-for key, matrix in kf.load_ark("examples/data/fbank.ark"):
+for key, matrix in kf.load_ark("source/examples/data/fbank.ark"):
     assert table[key].tobytes() == matrix.tobytes()
 assert len(table) == 5 and "site-packages" in kf.__file__
 print("works with NumPy", numpy.__version__)
@@ -32,12 +33,12 @@ install_and_use() {
     echo "== $("$python" --version): $*"
     "$python" -m venv --clear environment
     environment/bin/pip install --quiet --disable-pip-version-check "$@"
-    environment/bin/kaldiio-fast convert examples/data/fbank.ark sample.arkz --scp sample.scp --force
+    environment/bin/kaldiio-fast convert source/examples/data/fbank.ark sample.scp --format arkz --force
     environment/bin/python use.py
 }
 
 run_tests() {
-    environment/bin/python -m pytest --quiet -r fE -m 'not outside' -p no:cacheprovider
+    environment/bin/python -m pytest --quiet -r fE -m 'not outside' source/tests
 }
 
 install_and_use python "git+file://$root"
