@@ -53,12 +53,15 @@ class Command:
 
     def check(self) -> None:
         """Wait for the command, and raise if it failed."""
-        status = self._process.wait()
-        if status:
-            ending = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
-            error = CommandError(f"the command {self.text!r} {ending}")
-            error.returncode = status
-            raise error
+        if status := self._process.wait():
+            raise self._failure(status)
+
+    def _failure(self, status: int) -> CommandError:
+        """Made apart: a frame that holds the error that it raises is a reference cycle."""
+        ending = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
+        error = CommandError(f"the command {self.text!r} {ending}")
+        error.returncode = status
+        return error
 
     def interrupt(self, signal: int = 9) -> None:
         if self._process.returncode is None and self._owner == os.getpid():

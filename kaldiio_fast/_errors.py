@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 _Self = TypeVar("_Self", bound="_Located")
@@ -69,6 +70,23 @@ class CommandError(_Located, OSError):
 
     __module__ = "kaldiio_fast"
     returncode: int | None = None
+
+
+class OnError:
+    """Calls `handler`, which may raise another, with an exception that leaves the `with` block.
+
+    From Python 3.12, a generator that does so makes a reference cycle with every calling frame.
+    """
+
+    def __init__(self, handler: Callable[[BaseException], None]) -> None:
+        self._handler = handler
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None:
+            self._handler(error)
 
 
 def import_extra(module: str, purpose: str) -> Any:

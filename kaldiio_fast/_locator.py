@@ -143,7 +143,7 @@ class Locator(Catalog):
             try:
                 positions[unlisted] = self._position(keys[unlisted])
             except LookupError as error:
-                return positions[:unlisted], error
+                return positions[:unlisted], error.with_traceback(None)
         return positions, None
 
     def _read_unlisted(self, key: Any) -> Any:

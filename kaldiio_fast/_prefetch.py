@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import operator
 import os
 import sys
@@ -130,7 +131,7 @@ class Prefetching:
         try:
             locator._load_script(source)
         except FormatError as error:
-            bad_line = error
+            bad_line = copy.copy(error)  # without the traceback, which holds this frame
         prefetcher = IndexPrefetcher(locator, None, self._max_bytes)
         release = [locator._close_files]
         return self._start(prefetcher, release=release, then=bad_line, skipping=permissive)
@@ -165,7 +166,7 @@ def _drain(
     finally:
         workers.stop()
     if then:
-        raise then
+        raise copy.copy(then)  # raising what this frame holds would make a reference cycle
 
 
 def prefetch(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import os
 import sys
@@ -81,7 +82,7 @@ class Table(Locator, Mapping[str, Any]):
         keys = list(keys)
         positions, missing = self._positions(keys)
         if missing:
-            raise missing
+            raise copy.copy(missing)  # raising what this frame holds would make a reference cycle
         order = self._disk_order(positions)
         prefetcher = IndexPrefetcher(self, positions[order], sys.maxsize // 2)
         workers = Workers(prefetcher, min(thread_count(threads), len(keys)))

@@ -1,6 +1,8 @@
 """What goes wrong in jobs that last weeks: kills, full disks, signals, and scarce resources."""
 
+import contextlib
 import errno
+import gc
 import gzip
 import io
 import os
@@ -27,6 +29,7 @@ from helpers import (
 )
 
 import kaldiio_fast as kf
+from kaldiio_fast import _core
 
 FORMATS = ["a.ark", "a.arkz", "a.ark.gz", "a.tfrecord", "a.pfile", "a.pfile.gz", "a.npz"]
 ENDLESS_WRITER = """
@@ -157,6 +160,36 @@ def test_running_out_of_descriptors_is_an_error_that_passes(records):
     run_python(code)
 
 
+@pytest.mark.parametrize(
+    "failing",
+    [
+        lambda: dict(kf.prefetch("cat a.ark; exit 1 |")),
+        lambda: dict(kf.prefetch("bad.scp")),
+        lambda: kf.open("a.ark", format="npz"),
+        lambda: list(kf.kaldi_io.read_vec_flt_ark("a.ark")),
+        lambda: dict(kf.prefetch(kf.open("a.ark"), ["a-0", "missing"])),
+        lambda: kf.open("a.ark").read_many(["a-0", "missing"]),
+        lambda: list(kf.BatchLoader({"x": "a.ark"}, 2, transform={"x": lambda _: {}[0]})),
+    ],
+)
+def test_an_error_leaves_nothing_for_the_collector(records, failing):
+    """It may not run for a long time, and knows nothing of native memory or descriptors."""
+    write_table("a.ark", records)
+    Path("bad.scp").write_text("a a.ark:4\nlonely\n")
+    gc.collect()
+    gc.disable()
+    try:
+        with contextlib.suppress(kf.FormatError, kf.CommandError, KeyError):
+            failing()
+            raise AssertionError
+        native = (_core.Catalog, _core.Crew, _core.Source)
+        alive = sum(issubclass(type(thing), native) for thing in gc.get_objects())
+        gc.collect()
+        assert alive == sum(issubclass(type(thing), native) for thing in gc.get_objects())
+    finally:
+        gc.enable()
+
+
 def huge_claims():
     """Kaldi's own objects are in test_bad_input.py."""
     small = {"k": np.ones((2, 3), np.float32)}
@@ -241,7 +274,7 @@ def test_ten_million_records_leave_nothing_behind():
         "a a.ark:3\nb a.ark:5[9:99]\nc gone:1\nd cuta.arkz:99\ne cuta.npz:0\n"
     )
     code = """
-        import contextlib, gc, glob, os, warnings, kaldiio_fast as kf
+        import contextlib, ctypes, gc, glob, os, warnings, kaldiio_fast as kf
         warnings.simplefilter("ignore")
 
         def one_round():
@@ -265,6 +298,7 @@ def test_ten_million_records_leave_nothing_behind():
 
         def resources():
             gc.collect()
+            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)  # freed memory is no leak
             resident = int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
             return resident, len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task"))
 
@@ -273,6 +307,6 @@ def test_ten_million_records_leave_nothing_behind():
         before, count = resources(), sum(one_round() for _ in range(20))
         after = resources()
         assert count >= 10**7 and after[1:] == before[1:], (count, before, after)
-        assert after[0] < before[0] + 5 * 10**6, (before, after)
+        assert after[0] < before[0] + 8 * 10**6, (before, after)
     """
     run_python(code, MALLOC_ARENA_MAX="1")

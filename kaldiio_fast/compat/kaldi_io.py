@@ -6,7 +6,7 @@ import contextlib
 import io
 import re
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from typing import IO, Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from .._commands import command_in, command_stream
 from .._core import Source
 from .._encoding import Encoder
-from .._errors import CommandError, FormatError
+from .._errors import CommandError, FormatError, OnError
 from .._inputs import Target, binary_side, open_input, script_of, stream_name
 from .._locator import read_here, read_location
 from .._options import ReadOptions
@@ -84,14 +84,14 @@ class _Refused(FormatError, AssertionError):
     pass
 
 
-@contextlib.contextmanager
-def _raising_as_for(kind: str) -> Iterator[None]:
-    try:
-        yield
-    except FormatError as error:
-        matrix_error = _CutMatrix if error.reason.startswith("cut short") else _BadMatrix
-        sort = {"matrix": matrix_error, "vector": _BadVector}.get(kind, _Refused)
-        raise sort(error.reason, error.path, error.key, error.offset, error.line) from None
+def _raising_as_for(kind: str) -> OnError:
+    def translate(error: BaseException) -> None:
+        if isinstance(error, FormatError):
+            matrix_error = _CutMatrix if error.reason.startswith("cut short") else _BadMatrix
+            sort = {"matrix": matrix_error, "vector": _BadVector}.get(kind, _Refused)
+            raise sort(error.reason, error.path, error.key, error.offset, error.line) from None
+
+    return OnError(translate)
 
 
 def _options(kind: str) -> ReadOptions:

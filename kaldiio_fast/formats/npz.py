@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._core import Part, Source
-from .._errors import FormatError
+from .._errors import FormatError, OnError
 from .._inputs import Input
 from .._npy import MAX_HEADER, encode_npy, read_array, read_npy_header
 from .._options import ReadOptions
@@ -46,15 +45,10 @@ class _AsFile:
         return data
 
 
-@contextlib.contextmanager
-def _as_format_errors() -> Iterator[None]:
-    try:
-        yield
-    except (FormatError, MemoryError):
-        raise
-    except Exception as error:  # zipfile raises a dozen types for damage
-        if isinstance(error, OSError) and error.errno:
-            raise
+def _as_format_error(error: BaseException) -> None:
+    """zipfile raises a dozen types for damage."""
+    ours = isinstance(error, (FormatError, MemoryError)) or getattr(error, "errno", None)
+    if isinstance(error, Exception) and not ours:
         raise FormatError(f"the .npz file is damaged or cut short ({error!r})") from None
 
 
@@ -66,7 +60,7 @@ class NpzReader(ArrayReader):
             source = source.wrap(source.read_rest())
         super().__init__(format, source, options)
         try:
-            with _as_format_errors():
+            with OnError(_as_format_error):
                 self._zip = zipfile.ZipFile(_AsFile(source))
         except FormatError as error:
             raise error._locate(source.name, offset=source.size) from None
@@ -92,7 +86,7 @@ class NpzReader(ArrayReader):
         member = self._members[address]
         if member.compress_type not in (0, 8):  # the others can expand without bound
             raise FormatError("the array is compressed by a method that NumPy does not use")
-        with _as_format_errors(), self._zip.open(member) as stream:
+        with OnError(_as_format_error), self._zip.open(member) as stream:
             return Source(stream.read(size), self.source.name)
 
     def describe(self, address: int) -> tuple[tuple[int, ...], np.dtype[Any]]:

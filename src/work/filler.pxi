@@ -157,8 +157,9 @@ cdef class Filler(Crew):
                     pthread_mutex_unlock(&self.lock)
                 PyErr_CheckSignals()
         self.orders.discard(order)
-        if order.error is not None:
-            raise order.error
+        error, order.error = order.error, None  # its traceback will hold the order
+        if error is not None:
+            raise error
 
 
 def gather_windows(cnp.ndarray frames not None, const i64[:, ::1] picks not None, i64 left,
