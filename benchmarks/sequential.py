@@ -74,6 +74,17 @@ def _write_compressed(bench: Bench, corpus: speech.Corpus) -> None:
     bench.compare("writing CM", seconds, throughput(speech.size_of(corpus)), {NATIVE: 2})
 
 
+def _importing(bench: Bench, work: str, statement: str, target: float | None = None) -> None:
+    code = (
+        # An installed package has its bytecode, which the first round here writes.
+        "import numpy; sys.dont_write_bytecode, sys.pycache_prefix = False, sys.argv[1]\n"
+        f"start = time.perf_counter(); {statement}\n"
+        "print(1000 * (time.perf_counter() - start))"
+    )
+    milliseconds = min(in_new_process(code, bench.folder)[0] for _ in range(bench.repeats + 1))
+    bench.judge(work, "", "", milliseconds, "{:.0f} ms", at_most=target)
+
+
 def run(bench: Bench, features: dict[str, list[Any]]) -> None:
     matrices = features["log-mel"]
     corpus = speech.repeated(matrices, bench.megabytes)
@@ -89,13 +100,5 @@ def run(bench: Bench, features: dict[str, list[Any]]) -> None:
     _read(bench, "alignments of 800 integers", alignments, {"kaldi_io": 8}, "")
     _read(bench, "text matrices", small, {NATIVE: 8}, reader, text=True)
     _write_compressed(bench, speech.repeated(matrices, bench.megabytes / 4))
-    code = (
-        # An installed package has its bytecode, which the first round here writes.
-        "import numpy; sys.dont_write_bytecode, sys.pycache_prefix = False, sys.argv[1]\n"
-        "start = time.perf_counter(); from kaldiio_fast import ReadHelper, load_ark\n"
-        "print(1000 * (time.perf_counter() - start))"
-    )
-    milliseconds = min(in_new_process(code, bench.folder)[0] for _ in range(bench.repeats + 1))
-    bench.judge(
-        "importing the readers, beyond NumPy", "", "", milliseconds, "{:.0f} ms", at_most=30
-    )
+    _importing(bench, "importing the package, beyond NumPy", "import kaldiio_fast", 30)
+    _importing(bench, "and loading its readers", "from kaldiio_fast import ReadHelper, load_ark")

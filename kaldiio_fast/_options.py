@@ -68,6 +68,8 @@ class ReadOptions(Options):
 
     def as_asked(self, array: NDArray[Any]) -> NDArray[Any]:
         """Apply `kind` and `dtype` to an array that a format has decoded in Python."""
+        if self.kind is None and self.dtype is None:
+            return array
         rank = RANKS.get(self.kind or "", None if self.kind else array.ndim)
         if array.ndim != rank or (self.kind == "int-vector" and array.dtype.kind not in "iu"):
             raise FormatError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import contextlib
+import functools
 import os
 import struct
 from collections.abc import Iterator
@@ -43,6 +44,7 @@ class PFileReader(ArrayReader):
         self._row_size = 4 * header.columns
         alignments_alone = len(header.labels) == 1 and not header.features
         self._gives_labels = bool(options.companion) or alignments_alone
+        self._bundles = options.bundled and bool(header.labels) and not self._gives_labels
         index = None if source.size is None else self._read_index()
         self._indexed = index is not None
         # Each sentence's first row. Without a sound index, it grows as the rows are walked.
@@ -149,24 +151,26 @@ class PFileReader(ArrayReader):
     def _take(self, sentence: int, first: int, count: int, columns: range, dtype: Any) -> Any:
         rows = np.empty((count, len(columns)), dtype)  # the walk or the index vouches for the size
         self._seek_row(self._starts[sentence] + first)
-        take_big_endian_rows(
-            self.source, self._header.columns, columns.start, rows, sentence, first
-        )
+        take_big_endian_rows(self.source, self._row_size // 4, columns.start, rows, sentence, first)
         return rows
 
+    def _fetch(self, sentence: int, first: int, count: int) -> Any:
+        if not self._gives_labels:
+            return self._take(sentence, first, count, self._header.features, np.float32)
+        labels = self._take(sentence, first, count, self._header.labels, np.int32)
+        return labels.reshape(self._shape(count, labels=True))
+
     def read(self, address: int, part: Part) -> Any:
-        header, sentence = self._header, max(address, 0)
-        shape, dtype = self.describe(address)
-        columns = header.labels if self._gives_labels else header.features
-        if self.options.bundled and header.labels and not self._gives_labels:
-            value: Any = self._bundle(sentence, shape[0], part)
+        sentence = max(address, 0)
+        start, end = self._span(address)
+        if self._bundles:
+            value: Any = self._bundle(sentence, end - start, part)
+        elif part:
+            fetch = functools.partial(self._fetch, sentence)
+            value = self.select(self.describe(address)[0], address, part, fetch)
         else:
-
-            def fetch(first: int, count: int) -> Any:
-                return self._take(sentence, first, count, columns, dtype).reshape(count, *shape[1:])
-
-            value = self.select(shape, address, part, fetch)
-        self._check_ends_at(sentence, self._starts[sentence + 1])
+            value = self.options.as_asked(self._fetch(sentence, 0, end - start))
+        self._check_ends_at(sentence, end)
         return value
 
     def _bundle(self, sentence: int, frames: int, part: Part) -> Bundle:

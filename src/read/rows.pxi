@@ -15,7 +15,7 @@ def take_big_endian_rows(Source source not None, i64 row_size, i64 skipped,
     cdef i64 row, taken, done = 0, rows = out.shape[0], cols = out.shape[1]
     cdef int status = 0
     cdef PyThreadState* paused = pause(c)
-    c.ahead = 0
+    c.ahead = 8  # a PFile's reader looks at the next row's numbers
     while done < rows and status == 0:
         taken = min(rows - done, max(DECODE_CHUNK // (4 * row_size), 1))
         status = need(c, 4 * row_size * taken)
