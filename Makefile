@@ -54,7 +54,7 @@ test-packaging: $(VENV)/.extra-packaging
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(filter %.pyx %.pxi %.pxd,$(NATIVE))
+	PATH=$(abspath $(BIN)):$$PATH cython-lint $(filter %.pyx %.pxi %.pxd,$(NATIVE))
 	$(BIN)/mypy
 
 bench: $(VENV)/.built $(VENV)/.extra-references
