@@ -138,7 +138,7 @@ def test_label_lines_as_spreadsheets_save_them(text):
         assert_same(dict(read("labels.csv", format="comma-labels")), wanted)
 
 
-@pytest.mark.parametrize("line", ["b", ",4"])
+@pytest.mark.parametrize("line", ["b", ",4", "A title,"])
 def test_a_label_line_needs_its_key_and_comma(line):
     Path("labels.csv").write_text(f"a,1\n{line}\n")
     with pytest.raises(kf.FormatError, match="line 2"):

@@ -23,8 +23,8 @@ class CommaLabelsReader(Reader):
             key, labels = (cell.strip('",; \t') for cell in (cells[0], cells[-1]))
             if key == "sep=" or not (key or labels):
                 continue
-            if len(cells) < 2 or not key:
-                reason = "the line needs a key, a comma and the labels"
+            if len(cells) < 2 or not key or " " in key:
+                reason = "the line needs a key without spaces, a comma and the labels"
                 raise FormatError(reason, self.source.name, key, line=script.line)
             yield key, labels, script
 
