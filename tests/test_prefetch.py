@@ -149,6 +149,7 @@ def test_an_unstarted_iterator_can_be_dropped(records):
 def test_ctrl_c_and_exit(records):
     code = """
         import os, signal, threading, kaldiio_fast as kf
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
         left_running = kf.prefetch("a.scp", max_bytes=1)
         waiting = kf.prefetch("ark:echo pid $$; exec sleep 300 |")
         print(next(waiting)[1][0])
