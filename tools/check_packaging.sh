@@ -41,7 +41,14 @@ run_tests() {
     environment/bin/python -m pytest --quiet -r fE -m 'not outside' source/tests
 }
 
-install_and_use python "git+file://$root"
+repository=$root
+if ! git -C "$root" rev-parse HEAD >/dev/null 2>&1; then # an export has no history to clone
+    repository=$scratch/source
+    git -C source init --quiet
+    git -C source add --all
+    git -C source -c user.name=packaging -c user.email= commit --quiet --message Sources
+fi
+install_and_use python "git+file://$repository"
 install_and_use python "$sdist"
 install_and_use python "$wheel"
 mypy --config-file= --strict --python-executable environment/bin/python use.py
