@@ -51,7 +51,7 @@ class ReadOptions(Options):
         all_foreign = bool(companion or self.extra.get("all_foreign"))
         super().__init__(kind, is_big_endian(endian), float_type, stored, all_foreign)
         self.companion = companion  # what to read in place of the features
-        self.allow_pickle, self.stored = allow_pickle, stored
+        self.allow_pickle = allow_pickle
         self._noted: set[str] = set()
         self._arguments = (kind, endian, dtype, allow_pickle, stored, extra)
 
@@ -117,9 +117,8 @@ class ReadOptions(Options):
             raise FormatError(f"the {tag} record cannot be loaded: {error!r}") from error
 
 
-def decoded(value: Any, allow_pickle: bool = False) -> Any:
+def decoded(value: Any) -> Any:
     """Return the value that a stored record holds. Other values pass through."""
     if not isinstance(value, Stored):
         return value
-    options = ReadOptions(value.needed_kind, allow_pickle=allow_pickle)
-    return Source(value.data, None).read_object(0, None, options)
+    return Source(value.data, None).read_object(0, None, ReadOptions(value.needed_kind))

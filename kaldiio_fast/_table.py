@@ -56,8 +56,11 @@ class Table(Locator, Mapping[str, Any]):
         return super()._position(key)
 
     def get(self, key: Any, default: Any = None) -> Any:
-        positions, missing = self._positions([key])
-        return default if missing else self._read_at(positions[0])
+        try:
+            position = self._position(key)
+        except LookupError:
+            return default
+        return self._read_at(position)
 
     def key_at(self, position: int) -> str:
         return self._key_at(self._position(position))

@@ -163,10 +163,9 @@ class ScatteredWriter:
         format: str | None = None,
     ) -> None:
         self.encoder, self._scp, self._permissive = encoder, scp, permissive
-        self._options, self._format = options or {}, format_called(format) if format else None
-        if self._format not in (None, ARK) and (
-            not format_called(format or "").one_record or encoder.needs_kaldis_bytes
-        ):
+        self._options = options or {}
+        chosen = self._format = format_called(format) if format else None
+        if chosen and chosen is not ARK and (not chosen.one_record or encoder.needs_kaldis_bytes):
             raise ValueError(f"the {format} format cannot hold these records as a file each")
         try:
             script = script_of(open_input(scp))
