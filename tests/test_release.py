@@ -1,0 +1,224 @@
+"""Holds the package to what release 0.1.0 promised. See data/release-0.1.0/README.md."""
+
+import json
+import pickle
+import re
+
+import numpy as np
+import pytest
+import release_probes as probes
+from helpers import ROOT, assert_same, command, need
+from release_probes import KEYS, PLACEHOLDER, features, labels, samples
+
+import kaldiio_fast as kf
+
+DATA = ROOT / "tests" / "data" / "release-0.1.0"
+FILES = DATA / "files"
+ORDERS, SIGNATURES, FLAGS, PICKLED_LOADERS = (
+    json.loads((DATA / f"{name}.json").read_text())
+    for name in ("orders", "signatures", "flags", "pickled-loaders")
+)
+RESUMABLE = [name for name, case in ORDERS.items() if "partitions" not in case]
+
+
+def loader_for(case, seed, epoch, rank, world_size, **changes):
+    options = {"shuffle": seed is not None, "seed": seed or 0, **changes}
+    loader = probes.make_loader(FILES, case, **options, rank=rank, world_size=world_size)
+    loader.set_epoch(epoch)
+    return loader
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("name", ORDERS)
+def test_orders_and_crops(name, threads):
+    case = ORDERS[name]
+    for run, wanted, *_ in case["runs"]:
+        loader = loader_for(case, *run, threads=threads)
+        assert probes.summary(list(probes.one_pass(loader, case))) == wanted, run
+
+
+@pytest.mark.parametrize("name", RESUMABLE)
+def test_states_are_equal(name):
+    for run, _, state in ORDERS[name]["runs"]:
+        loader = loader_for(ORDERS[name], *run)
+        batches = iter(loader)
+        for _ in range(state["batches"]):
+            next(batches)
+        assert loader.state_dict() == state, run
+
+
+@pytest.mark.parametrize("name", RESUMABLE)
+def test_states_resume(name):
+    case = ORDERS[name]
+    for run, wanted, state in case["runs"]:
+        before = list(loader_for(case, *run))[: state["batches"]]
+        # The seed and the epoch must come from the state.
+        resumed = loader_for(case, None if run[0] is None else 99, 50, *run[2:])
+        resumed.load_state_dict(state)
+        assert probes.summary([*before, *resumed]) == wanted, run
+
+
+def breaks(old, new):
+    """Return how the parameters `new` fail a caller of `old`, or None."""
+
+    def parse(parameters):
+        named = [one.partition("=") for one in parameters if one[0] not in "*/"]
+        stars = [place for place, one in enumerate(parameters) if one[0] == "*"]
+        leading = parameters[: min(stars, default=None)]
+        positional = [one.partition("=")[0] for one in leading if one != "/"]
+        catch_alls = {one.count("*") for one in parameters if re.match(r"\*+\w", one)}
+        return {name: default for name, _, default in named}, positional, catch_alls
+
+    (was, was_positional, had), (now, positional, has) = parse(old), parse(new)
+    if [name for name in now if name in was] != list(was) or not had <= has:
+        return "removed, renamed or reordered"
+    if positional[: len(was_positional)] != was_positional:
+        return "moved"
+    if "/" in new and ("/" not in old or new.index("/") > old.index("/")):
+        return "no longer a keyword"
+    if any(default and now[name] != default for name, default in was.items()):
+        return "another default"
+    if any(not default for name, default in now.items() if name not in was):
+        return "newly required"
+    return None
+
+
+@pytest.mark.parametrize(
+    ("new", "reason"),
+    [
+        ("a b=1 * c=2 **more", None),
+        ("a=0 b=1 d=3 * e=4 c=2 **options", None),
+        ("a * c=2 **more", "removed, renamed or reordered"),
+        ("x b=1 * c=2 **more", "removed, renamed or reordered"),
+        ("b=1 a=0 * c=2 **more", "removed, renamed or reordered"),
+        ("a b=1 * c=2", "removed, renamed or reordered"),
+        ("a d=3 b=1 * c=2 **more", "moved"),
+        ("a * b=1 c=2 **more", "moved"),
+        ("a / b=1 * c=2 **more", "no longer a keyword"),
+        ("a b=2 * c=2 **more", "another default"),
+        ("a b=1 * c **more", "another default"),
+        ("a b=1 * c=2 d **more", "newly required"),
+    ],
+)
+def test_what_counts_as_breaking_a_signature(new, reason):
+    assert breaks(["a", "b=1", "*", "c=2", "**more"], new.split()) == reason
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        pytest.param(name, id=name or "top", marks=[pytest.mark.outside] * ("integrations" in name))
+        for name in sorted({name.partition(":")[0] for name in SIGNATURES})
+    ],
+)
+def test_signatures(module):
+    if module.startswith("integrations."):
+        need(module.partition(".")[2])
+    for name, fact in SIGNATURES.items():
+        if name.startswith(f"{module}:"):
+            found = probes.resolve(name)
+            if "bases" in fact:
+                assert set(fact["bases"]) <= set(probes.base_names(found)), name
+            if "parameters" in fact:
+                assert breaks(fact["parameters"], probes.parameters(found)) is None, name
+
+
+def test_what_calls_return_keeps_its_members():
+    closing = {"close", "__enter__", "__exit__"}
+    with kf.prefetch(FILES / "few.ark") as records, kf.create("new.ark") as out:
+        assert {*closing, "__iter__", "__next__"} <= set(dir(records))
+        assert {*closing, "__setitem__"} <= set(dir(out))
+    place = {"reason", "path", "key", "offset", "line"}
+    with pytest.raises(kf.FormatError) as damaged:
+        kf.open(FILES / "few.ark", kind="wave")[0]
+    assert place <= set(dir(damaged.value))
+    with pytest.raises(kf.CommandError) as failed:
+        kf.load_mat("exit 3 |")
+    assert {*place, "returncode"} <= set(dir(failed.value))
+
+
+@pytest.mark.parametrize("subcommand", FLAGS, ids=lambda name: name or "top")
+def test_flags(subcommand, cli):
+    text, _ = command(*subcommand.split(), "--help", COLUMNS="2000", NO_COLOR="1")
+    was, now = FLAGS[subcommand], probes.interface(text.decode())
+    assert now["operands"] == was["operands"]
+    for flag, takes in was["flags"].items():
+        assert now["flags"].get(flag) in (takes, takes.removesuffix(", required")), flag
+    added = now["flags"].keys() - was["flags"].keys()
+    assert not [flag for flag in added if "required" in now["flags"][flag]]
+    # Arguments are checked in order, so the help appears only after a choice that is accepted.
+    for flag, choices in was["choices"].items():
+        cli(subcommand, flag, "no-such-choice", "--help", status=2)
+        for choice in choices:
+            assert cli(subcommand, flag, choice, "--help")[0].startswith("usage:")
+
+
+FEW = {key: features(number) for number, key in enumerate(KEYS[:4])}
+MIXED = {
+    "plain": features(0),
+    "rows": features(1)[2:6],
+    "both": features(2)[1:5, :2],
+    "step": features(2)[0:9:2],
+    "absolute": features(3),
+    "whole": features(5),
+    "part": features(5)[3:7],
+    "block": features(1),
+    "example": features(2),
+}
+TABLES = {
+    "scp": MIXED,
+    "ark": FEW,
+    "arkz": FEW,
+    "tfrecord": FEW,
+    "pfile-labels": {f"few-{number}": labels(number) for number in range(4)},
+    "pipe": FEW,
+    "dtype": {key: matrix.astype(np.float64) for key, matrix in FEW.items()},
+    "kind": {"a": ["one", "two"], "b": ["three"]},
+}
+MAPPINGS = {
+    "load_scp": MIXED,
+    "load_scp-edited": {key: MIXED[key] for key in MIXED if key != "both"}
+    | {"rows": features(5), "new": features(5)[:2]},
+    "load_scp-segments": {"a": (8000, samples(0)[40:120]), "b": (8000, samples(1)[80:])},
+}
+
+
+@pytest.fixture
+def unpickle(monkeypatch):
+    monkeypatch.chdir(FILES)
+    here = "./" * (len(PLACEHOLDER) // 2) + "."  # as long as the placeholder, so no size changes
+
+    def load(name):
+        data = (DATA / "pickles" / f"{name}.pickle").read_bytes()
+        return pickle.loads(data.replace(PLACEHOLDER.encode(), here.encode()))
+
+    return load
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_pickles_of_tables(name, unpickle):
+    wanted = TABLES[name]
+    with unpickle(name) as table:
+        assert isinstance(table, kf.Table)
+        assert_same(dict(table), wanted)
+        assert_same(table.read_many(list(wanted), threads=2), list(wanted.values()))
+        assert table.lengths().tolist() == list(map(len, wanted.values()))
+        assert_same(dict(pickle.loads(pickle.dumps(table))), wanted)
+
+
+@pytest.mark.parametrize("name", MAPPINGS)
+def test_pickles_of_load_scp(name, unpickle):
+    mapping = unpickle(name)
+    assert len(mapping) == len(MAPPINGS[name])
+    assert_same(dict(mapping), MAPPINGS[name])
+    assert_same(dict(pickle.loads(pickle.dumps(mapping))), MAPPINGS[name])
+
+
+@pytest.mark.parametrize("name", PICKLED_LOADERS)
+def test_pickles_of_loaders(name, unpickle):
+    loader, wanted = unpickle(name), PICKLED_LOADERS[name]
+    assert isinstance(loader, getattr(kf, name))
+    assert loader.state_dict() == wanted["state"]
+    assert probes.summary(list(loader)) == wanted["rest"]
+    loader.set_epoch(4)
+    assert probes.summary(list(loader)) == wanted["next"]
