@@ -1,10 +1,8 @@
-"""Measures kaldiio_fast beside the installed peers, and prints a table of ratios."""
+"""Measures kaldiio_fast beside the installed peers or another build, and prints the ratios."""
 
 from __future__ import annotations
 
 import argparse
-import functools
-import importlib
 import os
 import platform
 import tempfile
@@ -14,8 +12,8 @@ import numpy as np
 
 from kaldiio_fast import _core
 
-from . import speech
-from .harness import Bench, markdown
+from . import baseline, speech
+from .harness import Bench, markdown, run_suite
 
 SUITES = ("sequential", "random_access", "block_archive", "loaders", "pfile")
 
@@ -29,32 +27,38 @@ def main() -> None:
     add("--mfcc", metavar="SCP", help="MFCCs of the same speech (default: computed from --data)")
     add("--plot", metavar="PNG", type=Path, help="draw size against speed")
     add("--peer", metavar="MODULE", action="append", default=[], help="one with kaldiio's calls")
+    add("--baseline", metavar="DIR", type=Path, help="time another build, in place of the peers")
     add("--megabytes", type=int, default=400, help="how far to repeat the speech (default: 400)")
     add("--repeats", type=int, default=5, help="rounds, of which the best counts (default: 5)")
     add("--folder", help="where to put the scratch files (default: the temporary folder)")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"unknown suite {unknown.pop()!r}")
+    if arguments.baseline and (arguments.plot or arguments.peer):
+        parser.error("--baseline measures no peers, so it takes neither --plot nor --peer")
+    if arguments.baseline and not (arguments.baseline / "kaldiio_fast" / "__init__.py").is_file():
+        parser.error(f"{arguments.baseline} holds no kaldiio_fast package")
+    arguments.suites = arguments.suites or SUITES
 
-    load = functools.partial(speech.load, megabytes=arguments.megabytes)
-    log_mel = load(arguments.data)
-    features = {
-        "log-mel": log_mel,
-        "after CMVN": load(arguments.cmvn) if arguments.cmvn else list(map(speech.cmvn, log_mel)),
-        "MFCC": load(arguments.mfcc) if arguments.mfcc else list(map(speech.mfcc, log_mel)),
-    }
     print(
         f"{platform.machine()}, {os.cpu_count()} CPUs, Python {platform.python_version()}, "
         f"NumPy {np.__version__}, {'vector' if _core.vector_code_in_use() else 'portable'} code"
     )
-    for name in arguments.suites or SUITES:
+    if arguments.baseline:
+        baseline.compare(arguments)
+        return
+    features = speech.features(arguments)
+    for name in arguments.suites:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
             bench = Bench(
                 Path(folder), arguments.repeats, arguments.megabytes, arguments.peer, arguments.plot
             )
-            importlib.import_module(f"benchmarks.{name}").run(bench, features)
-        header = "Work", "kaldiio_fast", "Beside", "Result", "Target"
+            run_suite(name, bench, features)
+        header = "Work", "kaldiio_fast", "Beside", "Result"
         print(f"\n## {name}\n\n{markdown(header, bench.rows)}", flush=True)
+        if bench.storage:
+            header = "Storage", "Size", "Largest error", "GB/s"
+            print(f"\n## storage\n\n{markdown(header, bench.storage)}", flush=True)
 
 
 if __name__ == "__main__":

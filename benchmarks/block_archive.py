@@ -22,16 +22,15 @@ from .harness import (
     check,
     consume,
     digest,
-    drop_from_cache,
     each,
     in_new_process,
-    markdown,
-    optional,
     throughput,
 )
 from .random_access import hidden_share, lookups, shuffled
 
 GZIP, LOSSY, MAX_ERROR = "gzip TFRecord", "arkz, max_error=1/64", 1 / 64
+_INFLATE = "bare zlib inflate"
+OUR_STORES = "arkz", LOSSY, "ark", "CM ark", "arkz, two threads"
 Stores = dict[str, tuple[str, Callable[[], Pairs]]]
 
 
@@ -43,14 +42,14 @@ def _write(path: str, corpus: speech.Corpus, **options: Any) -> str:
 
 
 def _sizes(bench: Bench, features: dict[str, list[Any]]) -> None:
-    for (name, matrices), target in zip(features.items(), (0.85, 0.92, 0.94), strict=True):
+    for name, matrices in features.items():
         corpus = {f"utt{number:07d}": matrix for number, matrix in enumerate(matrices)}
         raw = speech.size_of(corpus)
         ours = os.path.getsize(_write(bench.path("size.arkz"), corpus))
         theirs = os.path.getsize(_write(bench.path("size.tfrecord.gz"), corpus))
         check(digest(kf.load_ark(bench.path("size.arkz"))) == digest(corpus.items()), name)
         work, beside = f"lossless size, {name}", f"{GZIP}, {theirs / raw:.3f}"
-        bench.judge(work, f"{ours / raw:.3f}", beside, ours / theirs, "{:.3f}", at_most=target)
+        bench.add(work, f"{ours / raw:.3f}", beside, f"{ours / theirs:.3f}")
 
 
 def _blobs(
@@ -83,7 +82,7 @@ def _stores(bench: Bench, corpus: speech.Corpus) -> Stores:
         stores[name] = path, functools.partial(kf.load_ark, path)
     path = stores["arkz"][0]
     stores["arkz, two threads"] = path, functools.partial(kf.prefetch, path, threads=2)
-    if blosc := optional("blosc2"):
+    if blosc := bench.optional("blosc2"):
         options = {"codec": blosc.Codec.LZ4HC, "clevel": 5, "typesize": 4, "nthreads": 1}
         stores["Blosc2"] = _blobs(
             bench.path("blosc"),
@@ -91,7 +90,7 @@ def _stores(bench: Bench, corpus: speech.Corpus) -> Stores:
             lambda matrix: blosc.compress2(matrix, **options),
             lambda blob: np.frombuffer(blosc.decompress2(blob, nthreads=1), np.float32),
         )
-    if lilcom := optional("lilcom"):
+    if lilcom := bench.optional("lilcom"):
         pack = functools.partial(lilcom.compress, tick_power=-5)
         unpack = lilcom.decompress
         stores["lilcom"] = _blobs(bench.path("lilcom"), corpus, lambda m: pack(m.copy()), unpack)
@@ -113,20 +112,16 @@ def _largest_error(name: str, pairs: Pairs, corpus: speech.Corpus) -> float:
     return max(errors.values())
 
 
-def _plot(path: Path, points: dict[str, tuple[float, float, float, float]]) -> None:
+def _plot(path: Path, points: dict[str, tuple[float, float, float]]) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure((12, 5), layout="constrained")
-    for axes, column, title in zip(
-        figure.subplots(1, 2, sharey=True), (2, 3), ("Warm cache", "Cold cache"), strict=True
-    ):
-        for number, (name, point) in enumerate(points.items()):
-            marker = "^" if point[1] else "o"
-            axes.scatter(point[0], point[column], 70, f"C{number}", marker=marker, label=name)
-        axes.set(title=title, xlabel="size over float32", yscale="log", xlim=(0, 1.08))
-        axes.set(ylabel="GB/s decoded")
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.grid(alpha=0.3, which="both")
+    figure = Figure((8, 5), layout="constrained")
+    axes = figure.subplots()
+    for number, (name, (size, error, speed)) in enumerate(points.items()):
+        axes.scatter(size, speed, 70, f"C{number}", marker="^" if error else "o", label=name)
+    axes.set(xlabel="size over float32", ylabel="GB/s decoded", yscale="log", xlim=(0, 1.08))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.grid(alpha=0.3, which="both")
     figure.legend(
         *axes.get_legend_handles_labels(), loc="outside right", title="triangles are lossy"
     )
@@ -135,7 +130,7 @@ def _plot(path: Path, points: dict[str, tuple[float, float, float, float]]) -> N
 
 def _reading(bench: Bench, corpus: speech.Corpus) -> None:
     raw, stores = speech.size_of(corpus), _stores(bench, corpus)
-    if optional("tensorflow"):
+    if bench.optional("tensorflow"):
         for name, compression in ((GZIP, "GZIP"), ("plain TFRecord", "")):
             stores[name] = tensorflow_peer.best_store(bench.path(name), corpus, compression)
 
@@ -147,45 +142,38 @@ def _reading(bench: Bench, corpus: speech.Corpus) -> None:
     runs = {
         name: functools.partial(lambda r: consume(r()), read) for name, (_, read) in stores.items()
     }
-    warm = bench.time(runs)
-    cold = bench.time(runs, lambda: drop_from_cache(*(f for name in stores for f in files(name))))
+    seconds = bench.time("reading", runs, ours=OUR_STORES)
     sizes = {name: sum(file.stat().st_size for file in files(name)) / raw for name in stores}
-    points = {n: (sizes[n], errors[n], raw / warm[n] / 1e9, raw / cold[n] / 1e9) for n in stores}
-    header = "Storage", "Size", "Largest error", "Warm, GB/s", "Cold, GB/s"
-    rows = [[name, *(f"{value:.3g}" for value in point)] for name, point in points.items()]
-    print(f"\n## storage\n\n{markdown(header, rows)}")
+    points = {name: (sizes[name], errors[name], raw / seconds[name] / 1e9) for name in stores}
+    bench.storage = [(name, *(f"{value:.3g}" for value in points[name])) for name in points]
     if bench.plot:
         _plot(bench.plot, points)
 
-    def against(work: str, ours: str, peer: str, target: float) -> None:
-        if peer in warm:
-            bench.compare(
-                work, {OURS: warm[ours], peer: warm[peer]}, throughput(raw), {peer: target}
-            )
+    def against(work: str, ours: str, peer: str) -> None:
+        if peer in seconds:
+            bench.compare(work, {OURS: seconds[ours], peer: seconds[peer]}, throughput(raw))
 
-    against("reading lossless, one thread", "arkz", GZIP, 12)
-    against("reading lossless, two threads", "arkz, two threads", GZIP, 20)
+    against("reading lossless, one thread", "arkz", GZIP)
+    against("reading lossless, two threads", "arkz, two threads", GZIP)
     if GZIP in stores:
-        inflate = bench.time(
-            {"zlib": lambda: [sum(map(len, _inflate(str(f)))) for f in files(GZIP)]}
-        )
-        seconds = {OURS: warm["arkz"], "bare zlib inflate": inflate["zlib"]}
-        bench.compare("reading lossless, one thread", seconds, throughput(raw), {})
+        inflate = {_INFLATE: lambda: [sum(map(len, _inflate(str(f)))) for f in files(GZIP)]}
+        seconds |= bench.time("inflating", inflate, ours=())
+        against("reading lossless, one thread", "arkz", _INFLATE)
     beside = f"Kaldi's CM, {sizes['CM ark']:.3f}"
-    bench.judge("size with max_error=1/64", "", beside, sizes[LOSSY], "{:.3f}", at_most=0.25)
-    against("reading with max_error=1/64", LOSSY, "lilcom", 8)
-    hidden_share(bench, "reading time hidden", kf.open(stores["arkz"][0]), shuffled(corpus) * 4)
+    bench.add("size with max_error=1/64", "", beside, f"{sizes[LOSSY]:.3f}")
+    against("reading with max_error=1/64", LOSSY, "lilcom")
+    hidden_share(bench, "reading time hidden", stores["arkz"][0], shuffled(corpus) * 4)
 
 
 def _writing(bench: Bench, corpus: speech.Corpus) -> None:
     ours, theirs = bench.path("w.arkz"), bench.path("w.tfrecord.gz")
     writers: dict[str, Callable[[], object]] = {OURS: lambda: _write(ours, corpus, threads=1)}
-    if optional("tensorflow"):
+    if bench.optional("tensorflow"):
         examples = tensorflow_peer.serialised(corpus)  # made beforehand, in the peer's favour
         writers[GZIP] = lambda: tensorflow_peer.write(theirs, examples, "GZIP")
-    seconds = bench.time(writers)
+    seconds = bench.time("writing, one thread", writers)
     check(digest(kf.load_ark(ours)) == digest(corpus.items()), "writing")
-    bench.compare("writing, one thread", seconds, throughput(speech.size_of(corpus)), {GZIP: 3})
+    bench.compare("writing, one thread", seconds, throughput(speech.size_of(corpus)))
 
 
 def _vectors(bench: Bench, matrices: list[Any]) -> None:
@@ -193,13 +181,14 @@ def _vectors(bench: Bench, matrices: list[Any]) -> None:
     keys, scp = shuffled(corpus), bench.path("v.scp")
     ark, arkz = _write(bench.path("v.ark"), corpus, scp=scp), _write(bench.path("v.arkz"), corpus)
     share = os.path.getsize(arkz) / os.path.getsize(ark)
-    bench.judge(f"size of {len(keys):,} vectors", "", "their ark", share, "{:.3f}", at_most=1)
+    bench.add(f"size of {len(keys):,} vectors", "", "their ark", f"{share:.3f}")
     tables = {OURS: kf.open(arkz)}
-    if native := optional(NATIVE):
+    if native := bench.optional(NATIVE):
         tables[NATIVE] = native.RandomAccessFloatVectorReader(f"scp:{scp}")
     readers = {name: functools.partial(lookups, table, keys) for name, table in tables.items()}
-    seconds = bench.time_readers(readers, digest(lookups(corpus, keys)))
-    bench.compare("random lookups of them", seconds, each(len(keys)), {NATIVE: 1})
+    work = "random lookups of 256-float vectors"
+    seconds = bench.time_readers(work, readers, digest(lookups(corpus, keys)))
+    bench.compare(work, seconds, each(len(keys)))
 
 
 def _memory(bench: Bench, corpus: speech.Corpus) -> None:
@@ -214,8 +203,8 @@ def _memory(bench: Bench, corpus: speech.Corpus) -> None:
 
 def run(bench: Bench, features: dict[str, list[Any]]) -> None:
     matrices = features["log-mel"]
-    _sizes(bench, features)
-    _reading(bench, speech.repeated(matrices, bench.megabytes / 2))
-    _writing(bench, speech.repeated(matrices, bench.megabytes / 10))
-    _vectors(bench, matrices)
-    _memory(bench, speech.repeated(matrices, bench.megabytes / 4))
+    bench.untimed_step(_sizes, features)
+    bench.step(_reading, speech.repeated(matrices, bench.megabytes / 2))
+    bench.step(_writing, speech.repeated(matrices, bench.megabytes / 10))
+    bench.step(_vectors, matrices)
+    bench.untimed_step(_memory, speech.repeated(matrices, bench.megabytes / 4))

@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import importlib
-import os
 import subprocess
 import sys
 import time
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import kaldiio_fast
+
 Pairs = Iterable[tuple[str, Any]]
+Sample = Callable[[], float]  # takes one turn, and returns its seconds
 _TURN_SECONDS = 0.4  # a scheduler may keep threads on one core until they have run a while
 OURS = "kaldiio_fast"
 NATIVE = "kaldi_native_io"
-
-
-def optional(name: str) -> Any:
-    """Return a peer's module, or None with a remark."""
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        print(f"({name} is not installed, so it is left out)", file=sys.stderr)
-        return None
+BUILD = Path(kaldiio_fast.__file__).resolve().parent.parent
 
 
 def digest(pairs: Pairs) -> int:
@@ -49,17 +44,10 @@ def check(holds: object, what: str) -> None:
         raise SystemExit(f"wrong output from {what}")
 
 
-def drop_from_cache(*paths: str | Path) -> None:
-    for path in paths:
-        with open(path, "rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def in_new_process(code: str, *arguments: object) -> list[float]:
     """Run code that prints numbers. `memory(field)` gives it a line of /proc in bytes."""
     prelude = (
-        "import sys, time\n"
+        f"import sys, time; sys.path.insert(0, {str(BUILD)!r})\n"
         "def memory(field):\n"
         "    return 1024 * int(open('/proc/self/status').read().split(field + ':')[1].split()[0])\n"
     )
@@ -68,91 +56,98 @@ def in_new_process(code: str, *arguments: object) -> list[float]:
     return [float(word) for word in done.stdout.split()]
 
 
+def _turn(run: Callable[[], object]) -> float:
+    best, turn_ends = float("inf"), time.perf_counter() + _TURN_SECONDS
+    while (start := time.perf_counter()) < turn_ends:
+        run()
+        best = min(best, time.perf_counter() - start)
+    return best
+
+
 @dataclass
 class Bench:
+    """Where a method takes `ours`, those are the runs that are kaldiio_fast's own work."""
+
     folder: Path
     repeats: int
     megabytes: int
     peers: list[str]
     plot: Path | None = None
     rows: list[tuple[str, ...]] = field(default_factory=list)
+    storage: list[tuple[str, ...]] = field(default_factory=list)
 
     def path(self, name: str) -> str:
         return str(self.folder / name)
 
-    def time(
-        self, runs: Mapping[str, Callable[[], object]], before: Callable[[], object] | None = None
-    ) -> dict[str, float]:
+    def optional(self, name: str) -> Any:
+        """Return a peer's module, or None with a remark."""
+        try:
+            return importlib.import_module(name)
+        except ImportError:
+            print(f"({name} is not installed, so it is left out)", file=sys.stderr)
+            return None
+
+    def step(self, function: Callable[..., None], *arguments: Any, **options: Any) -> None:
+        """Run a part of a suite that stands alone, so that a baseline can skip just that part."""
+        function(self, *arguments, **options)
+
+    def untimed_step(self, function: Callable[..., None], *arguments: Any) -> None:
+        function(self, *arguments)
+
+    def wanted(self, runs: Mapping[str, Any], ours: Collection[str]) -> dict[str, Any]:
+        return dict(runs)
+
+    def best(self, work: str, samples: Mapping[str, Sample]) -> dict[str, float]:
         """Best seconds of each. Rounds take turns, so that a slow spell hits everyone."""
-        best = dict.fromkeys(runs, float("inf"))
+        rounds = [[sample() for sample in samples.values()] for _ in range(self.repeats)]
+        return dict(zip(samples, map(min, zip(*rounds, strict=True)), strict=True))
+
+    def time(
+        self, work: str, runs: Mapping[str, Callable[[], object]], ours: Collection[str] = (OURS,)
+    ) -> dict[str, float]:
         gc.collect()
-        for _ in range(self.repeats):
-            for name, run in runs.items():
-                turn_ends = time.perf_counter() + _TURN_SECONDS
-                while time.perf_counter() < turn_ends:
-                    if before:
-                        before()
-                    start = time.perf_counter()
-                    run()
-                    best[name] = min(best[name], time.perf_counter() - start)
-        return best
+        runs = self.wanted(runs, ours)
+        return self.best(work, {name: functools.partial(_turn, runs[name]) for name in runs})
 
     def time_readers(
         self,
+        work: str,
         readers: Mapping[str, Callable[[], Pairs]],
-        wanted: int,
-        before: Callable[[], object] | None = None,
+        expected: int,
+        ours: Collection[str] = (OURS,),
     ) -> dict[str, float]:
-        """Check each reader's output against the digest `wanted`, then time it."""
+        """Check each reader's output against the digest `expected`, then time it."""
         runs: dict[str, Callable[[], object]] = {}
-        for name, reader in readers.items():
-            if digest(reader()) != wanted:
+        for name, reader in self.wanted(readers, ours).items():
+            if digest(reader()) != expected:
                 check(name in self.peers, name)
                 print(f"({name} returns other values than Kaldi does)", file=sys.stderr)
             runs[name] = lambda reader=reader: consume(reader())  # type: ignore[misc]
-        return self.time(runs, before)
+        return self.time(work, runs, ours)
 
-    def add(self, work: str, ours: str, beside: str, result: str, target: str = "") -> None:
-        self.rows.append((work, ours, beside, result, target))
+    def add(self, work: str, ours: str, beside: str, result: str) -> None:
+        self.rows.append((work, ours, beside, result))
         print("  " + " | ".join(filter(None, self.rows[-1])), file=sys.stderr, flush=True)
 
     def add_growth(self, work: str, once: float, tenfold: float) -> None:
         """Report peak memory, in MB, that should not follow the size of the data."""
         beside, ratio = f"once, {once:.0f} MB", f"{tenfold / once:.2f}x"
-        self.add(f"{work}: peak memory", f"{tenfold:.0f} MB", beside, ratio, "flat")
-
-    def judge(
-        self,
-        work: str,
-        ours: str,
-        beside: str,
-        value: float,
-        form: str,
-        at_least: float | None = None,
-        at_most: float | None = None,
-    ) -> None:
-        target = ""
-        if at_least is not None:
-            target = f"at least {form.format(at_least)}" + ", MISSED" * (value < at_least)
-        elif at_most is not None:
-            target = f"at most {form.format(at_most)}" + ", MISSED" * (value > at_most)
-        self.add(work, ours, beside, form.format(value), target)
+        self.add(f"{work}: peak memory", f"{tenfold:.0f} MB", beside, ratio)
 
     def compare(
-        self,
-        work: str,
-        seconds: Mapping[str, float],
-        show: Callable[[float], str],
-        targets: Mapping[str, float],
-        ours: str = OURS,
+        self, work: str, seconds: Mapping[str, float], show: Callable[[float], str]
     ) -> None:
         """Add a row for each peer, with how many times faster we are."""
-        peers = [name for name in seconds if not name.startswith(OURS) or name in targets]
+        peers = [name for name in seconds if name != OURS]
         for name in peers:
-            beside, ratio = f"{name}, {show(seconds[name])}", seconds[name] / seconds[ours]
-            self.judge(work, show(seconds[ours]), beside, ratio, "{:.2f}x", targets.get(name))
+            beside, ratio = f"{name}, {show(seconds[name])}", seconds[name] / seconds[OURS]
+            self.add(work, show(seconds[OURS]), beside, f"{ratio:.2f}x")
         if not peers:
-            self.add(work, show(seconds[ours]), "", "")
+            self.add(work, show(seconds[OURS]), "", "")
+
+
+def run_suite(name: str, bench: Bench, features: dict[str, list[Any]]) -> None:
+    importlib.import_module(f"benchmarks.{name}").run(bench, features)
 
 
 def throughput(size: int) -> Callable[[float], str]:

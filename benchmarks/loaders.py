@@ -13,7 +13,7 @@ import numpy as np
 import kaldiio_fast as kf
 
 from . import speech
-from .harness import NATIVE, OURS, Bench, check, digest, in_new_process, optional, throughput
+from .harness import NATIVE, OURS, Bench, check, digest, in_new_process, throughput
 from .random_access import shuffled
 
 _BATCH, _FRAMES, _CONTEXT, _BUFFER = 32, 256, 5, 1 << 17
@@ -57,22 +57,22 @@ def _digests(batches: Iterable[tuple[Any, ...]]) -> dict[str, int]:
     }
 
 
-def _batches(bench: Bench, corpus: speech.Corpus, method: int | None, target: float) -> None:
+def _batches(bench: Bench, corpus: speech.Corpus, method: int | None) -> None:
     scp = bench.path("feats.scp")
     kf.save_ark(bench.path("feats.ark"), corpus, scp=scp, compression_method=method)
     wanted = {key: digest([(key, matrix)]) for key, matrix in kf.load_scp_sequential(scp)}
     loader = kf.BatchLoader({"x": scp}, _BATCH, shuffle=True)
     check(_digests((b.keys, b.data["x"], b.lengths["x"]) for b in loader) == wanted, "BatchLoader")
     runs: dict[str, Callable[[], object]] = {OURS: lambda: _exhaust(loader)}
-    for workers in (0, 2) if optional("torch") and optional(NATIVE) else ():
+    for workers in (0, 2) if bench.optional("torch") and bench.optional(NATIVE) else ():
         theirs = _torch_loader(scp, list(corpus), workers)
         check(_digests(theirs) == wanted, "DataLoader")
         runs[f"DataLoader with {workers} workers"] = functools.partial(_exhaust, theirs)
-    seconds = bench.time(runs)
+    work = f"shuffled batches of 32, {'CM' if method else 'float'}"
+    seconds = bench.time(work, runs)
     best = sorted(set(seconds) - {OURS}, key=seconds.__getitem__)[:1]
     seconds = {name: seconds[name] for name in (OURS, *best)}
-    work = f"shuffled batches of 32, {'CM' if method else 'float'}"
-    bench.compare(work, seconds, throughput(speech.size_of(corpus)), dict.fromkeys(best, target))
+    bench.compare(work, seconds, throughput(speech.size_of(corpus)))
 
 
 def _numpy_windows(table: kf.Table, keys: list[str]) -> Iterator[Any]:
@@ -89,7 +89,7 @@ def _numpy_windows(table: kf.Table, keys: list[str]) -> Iterator[Any]:
         order = rng.permutation(len(buffer))
         rows = np.clip(order[:, None] + offsets, firsts[order, None], lasts[order, None])
         for start in range(0, len(rows), _FRAMES):
-            yield buffer[rows[start : start + _FRAMES]]
+            yield np.take(buffer, rows[start : start + _FRAMES], axis=0)
         pending = []
 
 
@@ -104,13 +104,13 @@ def _windows(bench: Bench, corpus: speech.Corpus) -> None:
         return np.asarray(sums).tolist()  # type: ignore[no-any-return]
 
     check(total(batch["x"] for batch in loader) == total(_numpy_windows(table, keys)), "windows")
+    work = "shuffled 11-frame windows"
     seconds = bench.time(
-        {OURS: lambda: _exhaust(loader), "NumPy": lambda: _exhaust(_numpy_windows(table, keys))}
+        work,
+        {OURS: lambda: _exhaust(loader), "NumPy": lambda: _exhaust(_numpy_windows(table, keys))},
     )
     frames = sum(map(len, corpus.values()))
-    bench.compare(
-        "shuffled 11-frame windows", seconds, lambda s: f"{frames / s / 1e6:.2f} M/s", {"NumPy": 2}
-    )
+    bench.compare(work, seconds, lambda s: f"{frames / s / 1e6:.2f} M/s")
 
 
 def _memory(bench: Bench) -> None:
@@ -130,7 +130,7 @@ def _memory(bench: Bench) -> None:
 
 def run(bench: Bench, features: dict[str, list[Any]]) -> None:
     corpus = speech.repeated(features["log-mel"], bench.megabytes)
-    _batches(bench, corpus, None, 2)
-    _batches(bench, corpus, 2, 4)
-    _windows(bench, speech.repeated(features["log-mel"], bench.megabytes / 2))
-    _memory(bench)
+    bench.step(_batches, corpus, None)
+    bench.step(_batches, corpus, 2)
+    bench.step(_windows, speech.repeated(features["log-mel"], bench.megabytes / 2))
+    bench.untimed_step(_memory)

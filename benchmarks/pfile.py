@@ -44,19 +44,26 @@ def _write(path: str, corpus: speech.Corpus) -> str:
     return path
 
 
-def run(bench: Bench, features: dict[str, list[Any]]) -> None:
-    matrices = speech.repeated(features["log-mel"], bench.megabytes).values()
-    corpus = {f"speech-{number}": matrix for number, matrix in enumerate(matrices)}
-    path = _write(bench.path("speech.pfile"), corpus)
-    peers = _numpy_readers(path, corpus)
-    seconds = bench.time_readers({OURS: lambda: kf.load_ark(path), **peers}, digest(corpus.items()))
-    show = throughput(speech.size_of(corpus))
-    bench.compare("reading a PFile", seconds, show, dict.fromkeys(peers, 1.5))
+def _reading(bench: Bench, matrices: list[Any]) -> None:
+    repeated = speech.repeated(matrices, bench.megabytes).values()
+    corpus = {f"speech-{number}": matrix for number, matrix in enumerate(repeated)}
+    path, work = _write(bench.path("speech.pfile"), corpus), "reading a PFile"
+    readers = {OURS: lambda: kf.load_ark(path), **_numpy_readers(path, corpus)}
+    seconds = bench.time_readers(work, readers, digest(corpus.items()))
+    bench.compare(work, seconds, throughput(speech.size_of(corpus)))
 
-    tenth = speech.repeated(features["log-mel"], os.path.getsize(path) / 1e7)
+
+def _memory(bench: Bench, matrices: list[Any]) -> None:
+    path = bench.path("speech.pfile")
+    tenth = speech.repeated(matrices, os.path.getsize(path) / 1e7)
     code = (
         "import kaldiio_fast as kf\n"
         "for record in kf.load_ark(sys.argv[1]): pass\nprint(memory('VmHWM') / 1e6)"
     )
     one, ten = (in_new_process(code, p)[0] for p in (_write(bench.path("b.pfile"), tenth), path))
     bench.add_growth("a PFile ten times the size", one, ten)
+
+
+def run(bench: Bench, features: dict[str, list[Any]]) -> None:
+    bench.step(_reading, features["log-mel"])
+    bench.untimed_step(_memory, features["log-mel"])

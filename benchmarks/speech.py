@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import argparse
+import functools
 import itertools
 from pathlib import Path
 from typing import Any
@@ -44,6 +46,16 @@ def mfcc(matrix: NDArray[np.float32]) -> NDArray[np.float32]:
     bins = matrix.shape[1]
     basis = np.cos(np.pi / bins * np.outer(np.arange(bins) + 0.5, np.arange(min(bins, 40))))
     return np.asarray(matrix @ basis * np.sqrt(2 / bins), np.float32)
+
+
+def features(arguments: argparse.Namespace) -> dict[str, list[Any]]:
+    read = functools.partial(load, megabytes=arguments.megabytes)
+    log_mel = read(arguments.data)
+    return {
+        "log-mel": log_mel,
+        "after CMVN": read(arguments.cmvn) if arguments.cmvn else list(map(cmvn, log_mel)),
+        "MFCC": read(arguments.mfcc) if arguments.mfcc else list(map(mfcc, log_mel)),
+    }
 
 
 def repeated(matrices: list[NDArray[Any]], megabytes: float) -> Corpus:
