@@ -3,21 +3,21 @@
 import importlib as _importlib
 import typing as _typing
 
-from ._errors import CommandError, FormatError
+from .errors import CommandError, FormatError
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that a program pays only for the parts it calls.
 _MODULES = {
-    "_create": ["create"],
-    "_prefetch": ["prefetch"],
-    "_table": ["Table", "open"],
-    "compat._replace": ["replace_kaldiio"],
-    "compat.highlevel": ["ReadHelper", "WriteHelper"],
-    "compat.matio": [
-        *("load_ark", "load_mat", "load_scp", "load_scp_sequential", "load_wav_scp"),
-        *("save_ark", "save_mat"),
+    "writing.create": ["create"],
+    "table.prefetch": ["prefetch"],
+    "table.opening": ["open"],
+    "table.table": ["Table"],
+    "compat.replace": ["replace_kaldiio"],
+    "compat.loading": [
+        *("ReadHelper", "load_ark", "load_mat", "load_scp", "load_scp_sequential", "load_wav_scp")
     ],
+    "compat.saving": ["WriteHelper", "save_ark", "save_mat"],
     "loaders.batches": ["Batch", "BatchLoader"],
     "loaders.frames": ["FrameLoader"],
     "compat.utils": ["open_like_kaldi", "parse_specifier"],
@@ -26,29 +26,28 @@ _SUBMODULES = ["highlevel", "kaldi_io", "matio", "utils", "wavio"]
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 if _typing.TYPE_CHECKING:
-    from ._create import create
-    from ._prefetch import prefetch
-    from ._table import Table
-    from ._table import open as open
     from .compat import highlevel as highlevel
     from .compat import kaldi_io as kaldi_io
     from .compat import matio as matio
     from .compat import utils as utils
     from .compat import wavio as wavio
-    from .compat._replace import replace_kaldiio
-    from .compat.highlevel import ReadHelper, WriteHelper
-    from .compat.matio import (
+    from .compat.loading import (
+        ReadHelper,
         load_ark,
         load_mat,
         load_scp,
         load_scp_sequential,
         load_wav_scp,
-        save_ark,
-        save_mat,
     )
+    from .compat.replace import replace_kaldiio
+    from .compat.saving import WriteHelper, save_ark, save_mat
     from .compat.utils import open_like_kaldi, parse_specifier
     from .loaders.batches import Batch, BatchLoader
     from .loaders.frames import FrameLoader
+    from .table.opening import open as open
+    from .table.prefetch import prefetch
+    from .table.table import Table
+    from .writing.create import create
 else:
 
     def __getattr__(name: str) -> object:

@@ -9,74 +9,88 @@ from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
-from libc.errno cimport EAGAIN, EINTR, EMFILE, ENFILE, ENOENT, ESPIPE, errno
 from libc.math cimport fabs, isfinite
 from libc.stdint cimport INT32_MAX, int16_t, int32_t, int64_t
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdio cimport snprintf
 from libc.stdlib cimport calloc, free, malloc, realloc
-from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strlen, strrchr
-from posix cimport fcntl, unistd
-from posix.resource cimport RLIMIT_NOFILE, getrlimit, rlimit
-from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
-from posix.uio cimport iovec, preadv
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strchr, strlen, strrchr
 
-from kernels cimport *
-from system cimport *
-
+import io
 import math
 import os
+import struct
 import warnings
+from collections import namedtuple
 
 import numpy as np
 
-from kaldiio_fast._errors import CommandError, FormatError, place_name
+from kaldiio_fast.errors import FormatError, Problem, located, place_name, with_problem
 
 cnp.import_array()
 
 ctypedef long long i64
 
-# Bytes
-include "base/buffer.pxi"
-include "base/failure.pxi"
-include "base/cursor.pxi"
+# Each folder uses only those above it.
+include "kernels/kernels.pxi"
 
-# Describe: a record's header to its type and shape
-include "parse/kinds.pxi"
-include "blocks/section.pxi"
-include "parse/header.pxi"
-include "parse/binary.pxi"
-include "parse/text.pxi"
-include "parse/text_cells.pxi"
-include "parse/wave.pxi"
-include "parse/flac.pxi"
-include "parse/extended.pxi"
-include "parse/record.pxi"
-include "blocks/block_record.pxi"
-include "parse/table.pxi"
+include "platform/memory.pxi"
+include "platform/files.pxi"
+include "platform/threads.pxi"
 
-# Fill: its bytes into the caller's memory
-include "read/selection.pxi"
-include "read/fill.pxi"
-include "read/values.pxi"
-include "read/source.pxi"
-include "read/rows.pxi"
+include "bytes/buffer.pxi"
+include "bytes/failure.pxi"
+include "bytes/cursor.pxi"
+include "bytes/source.pxi"
+include "bytes/descriptors.pxi"
+include "bytes/identity.pxi"
+include "bytes/file.pxi"
+include "bytes/file_object.pxi"
+include "bytes/stream.pxi"
 
-# Locate: a key to a file and an offset
-include "locate/location.pxi"
-include "locate/script.pxi"
-include "locate/strings.pxi"
-include "locate/files.pxi"
-include "locate/index.pxi"
-include "locate/catalog.pxi"
+include "records/kinds.pxi"
+include "records/header.pxi"
+include "records/binary.pxi"
+include "records/text.pxi"
+include "records/text_cells.pxi"
+include "records/wave.pxi"
+include "records/flac.pxi"
+include "records/extended.pxi"
+include "records/mistaken.pxi"
+include "records/record.pxi"
+include "records/selection.pxi"
+include "records/fill.pxi"
+include "records/big_endian_rows.pxi"
+include "records/encode.pxi"
+include "records/encode_plain.pxi"
 
-# Workers
-include "work/pool.pxi"
-include "work/crew.pxi"
-include "work/prefetch.pxi"
-include "work/filler.pxi"
+include "arkz/section.pxi"
+include "arkz/block.pxi"
+include "arkz/record.pxi"
+include "arkz/segments.pxi"
+include "arkz/write.pxi"
 
-include "write/encode.pxi"
-include "write/pieces.pxi"
+include "index/strings.pxi"
+include "index/location.pxi"
+include "index/script.pxi"
+include "index/key_index.pxi"
+include "index/builder.pxi"
+
+include "engine/detect.pxi"
+include "engine/stages.pxi"
+include "engine/options.pxi"
+include "engine/archive_reader.pxi"
+include "engine/values.pxi"
+include "engine/stream_reader.pxi"
+include "engine/archives.pxi"
+include "engine/table_reader.pxi"
+include "engine/memory.pxi"
+include "engine/worker_pool.pxi"
+include "engine/prefetch.pxi"
+include "engine/prefetch_table.pxi"
+include "engine/prefetch_stream.pxi"
+include "engine/fill_jobs.pxi"
+include "engine/windows.pxi"
 
 
 def use_vector_code(bint wanted):

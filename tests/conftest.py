@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import SAMPLE, missing
+from slow_store import SlowStore
 
 import kaldiio_fast as kf
 from kaldiio_fast import _core
+from kaldiio_fast.storage.paths import STORES_BY_SCHEME
 
 
 @pytest.fixture(autouse=True)
@@ -70,3 +72,10 @@ def cli(capsys):
         return out, error
 
     return run
+
+
+@pytest.fixture
+def slow_store(monkeypatch):
+    """Serves the paths that start with slow://."""
+    monkeypatch.setitem(STORES_BY_SCHEME, "slow", store := SlowStore())
+    return store

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import os
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
 
 from .. import __version__
+from ..storage.local import point_at_nothing
 from . import convert, index, info, plot, repair, verify
 from .common import Parser, UsageError, say
 
@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         say("interrupted")
         return 128 + signal.SIGINT
     except BrokenPipeError:  # the reader stopped early, and has said so if that matters
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        point_at_nothing(sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (ValueError, OSError, RuntimeError, TypeError, ImportError, MemoryError) as error:
         say(f"error: {_reason(error)}")

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 import sys
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from .._core import PUBLIC_KINDS, split_location
-from .._errors import FormatError
-from .._inputs import script_of
-from .._members import Member
-from .._options import ReadOptions
-from .._outputs import LineOutput
-from .._specifiers import is_specifier, writing_targets
-from .._staging import is_regular, staged_output
-from .._table import absolute_root
-from ..formats import FORMATS, gather_options
-from ..formats.base import Reader, bare_name
+from .._core import PUBLIC_KINDS, KeyIndex, KeyIndexBuilder, split_location
+from ..errors import FormatError
+from ..formats.base import RecordReader, bare_name
+from ..formats.registry import FORMATS
+from ..storage.outputs import LineOutput, staged_output
+from ..storage.paths import FoundPath, facts_of, file_of, is_file, is_regular, join, resolve
+from ..storage.specifiers import is_specifier, writing_targets
+from ..table.opening import add_scp
+from ..table.sources import TableSource
+from ..values.options import FormatOptions, ReadOptions
 
 T = TypeVar("T")
 
@@ -71,19 +68,19 @@ def format_options(arguments: argparse.Namespace, *, writing: bool = False) -> d
     }
 
 
-def reading(arguments: argparse.Namespace, *, copying: bool = False) -> tuple[ReadOptions, str]:
-    """Return the options and the root. For `copying`, records stay as they are stored."""
-    extra = format_options(arguments) | {"format": arguments.source_format}
+def reading(arguments: argparse.Namespace, **how: Any) -> tuple[ReadOptions, str]:
+    """Return the options and the root."""
+    formats = FormatOptions(arguments.source_format, **format_options(arguments))
     dtype = getattr(arguments, "dtype", None)
-    options = gather_options(arguments.kind, dtype, arguments.allow_pickle, extra, copying)
-    return options, absolute_root(arguments.root)
+    options = ReadOptions(arguments.kind, "<", dtype, arguments.allow_pickle, formats, **how)
+    return options, resolve(arguments.root)
 
 
 @contextlib.contextmanager
-def archive_reader(member: Member, options: ReadOptions) -> Iterator[Reader]:
-    with member.reader(options) as reader:
+def archive_reader(source: TableSource, options: ReadOptions) -> Iterator[RecordReader]:
+    with source.reader(options) as reader:
         if reader is None:
-            raise UsageError(f"{member.target} is an scp; name an archive")
+            raise UsageError(f"{source.target} is an scp; name an archive")
         yield reader
 
 
@@ -98,34 +95,38 @@ def as_usage_errors() -> Iterator[None]:
         raise UsageError(str(error)) from None
 
 
-def _listed_files(member: Member, options: ReadOptions, root: str) -> dict[Path, bool]:
-    """The files that an scp names, and whether by an offset. Reading it will report any damage."""
-    paths: dict[str, bool] = {}
-    with contextlib.suppress(FormatError, OSError), member.open().unpacked() as source:
-        for _key, location in script_of(source) if member.holds_script(source, options) else ():
-            path, offset, _ = split_location(location)
-            paths[path] = offset >= 0
-    return {Path(root, path): by_offset for path, by_offset in paths.items()}
+def _listed(source: TableSource, options: ReadOptions) -> KeyIndex:
+    """What an scp lists, or nothing for an archive. Reading it will report any damage."""
+    builder = KeyIndexBuilder()
+    with contextlib.suppress(FormatError, OSError), source.open() as stream:
+        if source.holds_scp(stream, options):
+            add_scp(builder, stream)
+    return builder.build()
 
 
-def input_files(members: Iterable[Member], arguments: argparse.Namespace) -> Iterator[Any]:
+def files_in(index: KeyIndex, root: str) -> Iterator[FoundPath]:
+    return (FoundPath(join(root, path)) for path in (*index.archives(), *index.whole_files()))
+
+
+def input_files(sources: Iterable[TableSource], arguments: argparse.Namespace) -> Iterator[Any]:
     """Yield every file that reading these may open, as far as it can be known beforehand."""
     yield from (value for value in format_options(arguments).values() if isinstance(value, str))
-    for member in members:
-        yield from (member.target, split_location(str(member.target))[0])
-        if member.is_file:
-            yield from _listed_files(member, *reading(arguments))
+    options, root = reading(arguments)
+    for source in sources:
+        yield from (source.target, split_location(str(source.target))[0])
+        if is_file(source.target):
+            yield from files_in(_listed(source, options), root)
 
 
-def inherited_error(members: Iterable[Member], options: ReadOptions, root: str) -> float:
+def inherited_error(sources: Iterable[TableSource], options: ReadOptions, root: str) -> float:
     """How far the sources say that they were rounded. A copy must not claim to be exact."""
     largest = 0.0
-    for member in filter(lambda member: member.is_file, members):
-        listed = _listed_files(member, options, root)
-        archives = [Member(path, False) for path in listed if listed[path]]
-        for archive in filter(lambda archive: archive.is_file, archives or [member]):
-            with contextlib.suppress(FormatError, OSError), archive.reader(options) as reader:
-                largest = max(largest, reader.recorded_error() if reader else 0)
+    for source in (source for source in sources if is_file(source.target)):
+        paths = _listed(source, options).archives()
+        for archive in [TableSource(FoundPath(join(root, p)), False) for p in paths] or [source]:
+            if is_file(archive.target):
+                with contextlib.suppress(FormatError, OSError), archive.reader(options) as reader:
+                    largest = max(largest, reader.recorded_error() if reader else 0)
     return largest
 
 
@@ -140,28 +141,20 @@ def with_progress(items: Iterable[T], total: int | None = None) -> Iterator[T]:
 
 
 def existing(targets: Iterable[str | None]) -> list[str]:
-    return [t for t in targets if t is not None and is_regular(t) and os.path.exists(t)]
+    return [t for t in targets if t and is_regular(t) and facts_of(t)]
 
 
 def check_targets(targets: Iterable[str | None], inputs: Iterable[Any], force: bool) -> None:
     """Refuse a target that is named twice, is an input, or exists while `force` is off."""
     files = [target for target in targets if target is not None and is_regular(target)]
-    if len({os.path.realpath(file) for file in files}) < len(files):
+    if len({file_of(file) for file in files}) < len(files):
         raise UsageError("two outputs have the same name")
-    present = {_identity(target): target for target in existing(files)}
+    present = {file_of(target): target for target in existing(files)}
     for source in inputs if present else ():
-        if target := present.get(_identity(source)):
+        if target := present.get(file_of(source)):
             raise FileExistsError(f"{target} is also an input, so it is never overwritten")
     if present and not force:
         raise FileExistsError(f"{next(iter(present.values()))} exists; --force overwrites it")
-
-
-def _identity(path: Any) -> tuple[int, int] | None:
-    try:
-        facts = os.stat(0 if path == "-" else path)
-    except (OSError, TypeError, ValueError):
-        return None
-    return facts.st_dev, facts.st_ino
 
 
 def outputs_of(target: str, suffix: str = "ark") -> tuple[str | None, str | None, bool]:

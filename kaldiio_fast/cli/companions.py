@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from .._core import Stored
-from .._create import create
-from .._encoding import Encoder
-from .._errors import FormatError
-from .._members import Member, members_of
-from .._table import open as open_table
-from ..formats.base import Bundle, Format
+from ..errors import FormatError
+from ..formats.base import Bundle, FileFormat
 from ..loaders.streams import as_rows, open_stream_source
+from ..table.opening import open as open_table
+from ..table.sources import TableSource, sources_of
+from ..values.encoder import Encoder
+from ..writing.create import create
 from .common import UsageError, outputs_of
 
 
@@ -64,7 +64,7 @@ class Companions:
         for name, sort in _SORTS.items():
             parser.add_argument(f"--{name}", metavar="TABLE", help=sort.help)
 
-    def __init__(self, arguments: argparse.Namespace, target: Format) -> None:
+    def __init__(self, arguments: argparse.Namespace, target: FileFormat) -> None:
         named = {name: getattr(arguments, name) for name in _SORTS if getattr(arguments, name)}
         self._target = target
         self._to_read = {name: named[name] for name in named if name in target.companions}
@@ -74,8 +74,8 @@ class Companions:
         self._unwritten = set(self._to_write)
         self._dropped: set[str] = set()
 
-    def inputs(self) -> list[Member]:
-        return members_of(list(self._to_read.values()))
+    def inputs(self) -> list[TableSource]:
+        return sources_of(list(self._to_read.values()))
 
     def outputs(self) -> list[str | None]:
         return [file for target in self._to_write.values() for file in outputs_of(target)[:2]]

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import argparse
 import itertools
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from .._core import Stored
-from .._encoding import Encoder
-from .._errors import FormatError
-from .._inputs import open_file
-from .._options import ReadOptions, decoded
-from ..formats.base import Bundle, Format, Record
-from . import common
+from .._core import Stored, is_audio
+from ..errors import FormatError
+from ..formats.base import Bundle, FileFormat, Record, WriteOptions
+from ..storage.compression import unpacked
+from ..storage.inputs import open_file
+from ..values.options import ReadOptions, decoded
 
 
 def _in_float32(value: Any) -> Any:
@@ -29,7 +27,7 @@ def _same(wanted: Any, found: Any, max_error: float, text: bool) -> bool:
     if both_stored and bytes(wanted.data) == bytes(found.data):
         return True
     wanted, found = decoded(wanted), decoded(found)
-    if isinstance(wanted, tuple) and isinstance(found, tuple):
+    if is_audio(wanted) and is_audio(found):
         return wanted[0] == found[0] and _same(wanted[1], found[1], 0, False)
     if text and not isinstance(wanted, (np.ndarray, tuple)):  # whose floats came back as doubles
         return ascii(_in_float32(wanted)) == ascii(_in_float32(found))
@@ -48,22 +46,18 @@ def _same(wanted: Any, found: Any, max_error: float, text: bool) -> bool:
 
 
 def compare(
-    sources: Iterable[Record],
-    path: str,
-    chosen: Format,
-    encoder: Encoder,
-    arguments: argparse.Namespace,
+    sources: Iterable[Record], path: str, chosen: FileFormat, how: WriteOptions, name: str
 ) -> None:
-    extra = {k: v for k, v in common.format_options(arguments).items() if k in chosen.write_options}
-    extra["bundled"] = True
-    kind = None if arguments.kind == "sparse-matrix" else arguments.kind
+    encoder, formats = how.encoder, how.formats
+    kind = None if encoder.kind == "sparse-matrix" else encoder.kind
     dtype = np.float64 if encoder.text else None
-    options = ReadOptions(kind, dtype=dtype, stored=not encoder.text, extra=extra)
-    with open_file(path).unpacked() as source:
-        written = chosen.reader(chosen, source, options).records()
-        for (key, wanted), (found_key, found) in itertools.zip_longest(
-            sources, written, fillvalue=(None, None)
-        ):
+    options = ReadOptions(
+        kind, dtype=dtype, formats=formats, copying=not encoder.text, bundled=True
+    )
+    with unpacked(open_file(path)) as stream:
+        written = chosen.reader(chosen, stream, options).records()
+        pairs = itertools.zip_longest(sources, written, fillvalue=(None, None))
+        for (key, wanted), (found_key, found) in pairs:
             (wanted, beside), (found, found_beside) = Bundle.of(wanted), Bundle.of(found)
             if key is not None and encoder.compression_method and not encoder.text:
                 parts, stored_kind = encoder.encode(wanted)
@@ -73,8 +67,7 @@ def compare(
                 np.array_equal(np.ravel(beside[n]), np.ravel(found_beside.get(n, [])))
                 for n in beside
             )
-            if not (named and carried) or not _same(
-                wanted, found, arguments.max_error or 0, encoder.text
-            ):
+            bound = formats.max_error or 0
+            if not (named and carried and _same(wanted, found, bound, encoder.text)):
                 reason = "what was written differs from the source"
-                raise FormatError(reason, arguments.target, key or found_key)
+                raise FormatError(reason, name, key or found_key)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-from pathlib import Path
 
-from .._encoding import encode_key
-from .._errors import FormatError
-from .._members import members_of
-from .._table import list_records
-from .._writing import check_listable, list_record
+from ..errors import FormatError, located
+from ..storage.paths import FoundPath
+from ..table.opening import list_records
+from ..table.sources import sources_of
+from ..values.encoder import encode_key
+from ..writing.table_writer import check_listable, list_record
 from . import common
 
 
@@ -25,24 +25,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     options, root = common.reading(arguments)
-    members = members_of(arguments.archives)
+    sources = sources_of(arguments.archives)
     targets = [arguments.scp, arguments.utt2num_frames]
-    common.check_targets(targets, common.input_files(members, arguments), arguments.force)
+    common.check_targets(targets, common.input_files(sources, arguments), arguments.force)
     with contextlib.ExitStack() as stack:
         scp, counts = (t and stack.enter_context(common.staged_lines(t)) for t in targets)
-        for member in members:
-            with common.archive_reader(member, options) as reader:
-                source = reader.source
-                if source.path is None or source.live:
-                    raise common.UsageError(f"an scp cannot point into {source.name}")
-                check_listable(Path(source.path))
+        for source in sources:
+            with common.archive_reader(source, options) as reader:
+                stream = reader.stream
+                if stream.path is None or stream.live:
+                    raise common.UsageError(f"an scp cannot point into {stream.name}")
+                check_listable(FoundPath(stream.path))
                 for key, address in common.with_progress(reader.entries()):
                     try:
-                        list_record(scp, source.path, encode_key(key), address)
+                        list_record(scp, stream.path, encode_key(key), address)
                     except FormatError as error:
-                        raise error._locate(source.path, key, address) from None
+                        raise located(error, stream.path, key, address) from None
         if counts:
-            with list_records(members, options, root) as table:
+            with list_records(sources, options, root) as table:
                 lengths = table.lengths().tolist()
                 counts.stream.writelines(
                     f"{key} {n}\n" for key, n in zip(table, lengths, strict=True)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 import json
 import math
-import os
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from .._members import members_of
-from .._table import Table, list_records
+from ..storage.paths import is_file, size_of
+from ..table.opening import list_records
+from ..table.sources import sources_of
+from ..table.table import Table, reader_of
 from . import common
 
 
@@ -23,21 +24,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _file_facts(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     options, _ = common.reading(arguments)
-    for member in members_of(arguments.sources):
-        if member.is_file:
-            path, facts = str(member.target), dict[str, Any](format="scp")
-            with member.reader(options) as reader:
+    for source in sources_of(arguments.sources):
+        if is_file(source.target):
+            path, facts = str(source.target), dict[str, Any](format="scp")
+            with source.reader(options) as reader:
                 if reader is not None:
                     facts = {"format": reader.format.name, **reader.facts()}
-            yield {"path": path, "bytes": os.path.getsize(path), **facts}
+            yield {"path": path, "bytes": size_of(path), **facts}
 
 
 def _contents(table: Table) -> dict[str, Any]:
     types: Counter[str] = Counter()
     lengths: list[int] = []
-    rates, size = set(), 0
+    rates, size, reader = set(), 0, reader_of(table)
+    assert reader
     for position in common.with_progress(range(len(table)), len(table)):
-        shape, dtype, rate = table._outline_at(position)
+        shape, dtype, rate = reader.describe(position)
         sizes = " x ".join(["N", *map(str, shape[1:])]) if shape else "scalar"
         types[f"{dtype.name} {sizes}"] += 1
         size += 0 if dtype.hasobject else math.prod(shape) * dtype.itemsize
@@ -51,20 +53,17 @@ def _contents(table: Table) -> dict[str, Any]:
         "longest": max(lengths, default=None),
         "sample_rates": sorted(filter(None, rates)),
         "decoded_bytes": size,
-        "first_key": table._key_at(0) if table else None,
+        "first_key": table.key_at(0) if table else None,
     }
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with list_records(members_of(arguments.sources), *common.reading(arguments)) as table:
+    with list_records(sources_of(arguments.sources), *common.reading(arguments)) as table:
         contents = _contents(table)
     files = list(_file_facts(arguments))
     if arguments.json:
-        print(
-            json.dumps(
-                {**(files[0] if len(files) == 1 else {}), **contents, "files": files}, indent=2
-            )
-        )
+        alone = files[0] if len(files) == 1 else {}
+        print(json.dumps({**alone, **contents, "files": files}, indent=2))
         return
     for facts in files:
         notes = [f"{name} {value}" for name, value in list(facts.items())[3:] if value is not None]

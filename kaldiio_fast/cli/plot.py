@@ -8,10 +8,11 @@ import os
 
 import numpy as np
 
-from .._errors import FormatError, import_extra
-from .._members import members_of
-from .._staging import staged_output
-from .._table import open_table
+from .._core import is_audio
+from ..errors import FormatError, import_extra
+from ..storage.outputs import staged_output
+from ..table.opening import open_table
+from ..table.sources import sources_of
 from . import common
 
 
@@ -25,14 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    inputs = common.input_files(members_of(arguments.source), arguments)
+    inputs = common.input_files(sources_of(arguments.source), arguments)
     common.check_targets([arguments.output], inputs, arguments.force)
     figure = import_extra("matplotlib.figure", "Plotting").Figure((10, 3.6), layout="constrained")
     with open_table(arguments.source, *common.reading(arguments)) as table:
         if arguments.key not in table:
             raise FormatError("there is no such key", arguments.source, arguments.key)
         value = table[arguments.key]
-    rate, array = value if isinstance(value, tuple) else (None, value)
+    rate, array = value if is_audio(value) else (None, value)
     if not isinstance(array, np.ndarray) or array.ndim not in (1, 2) or not array.size:
         raise FormatError(
             "only a matrix, vector or audio with values can be drawn", key=arguments.key

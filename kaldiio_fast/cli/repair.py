@@ -9,13 +9,13 @@ from __future__ import annotations
 import argparse
 import contextlib
 
-from .._create import start_table
-from .._encoding import Encoder
-from .._errors import FormatError
-from .._members import members_of
-from .._writing import format_for_writing
-from ..formats import ARK, format_named_by
-from ..formats.base import Bundle, Loss, bare_name
+from ..errors import FormatError
+from ..formats.base import Bundle, Loss, WriteOptions, bare_name
+from ..formats.registry import ARK, format_named_by
+from ..table.sources import sources_of
+from ..values.encoder import Encoder
+from ..writing.create import NewTable
+from ..writing.table_writer import format_for_writing
 from . import common
 
 
@@ -28,24 +28,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    members = members_of(arguments.source)
-    if len(members) != 1:
+    sources = sources_of(arguments.source)
+    if len(sources) != 1:
         raise common.UsageError("repair takes one archive")
     ark, scp, text = common.outputs_of(arguments.target)
     if ark is None or (scp and arguments.scp):
         raise common.UsageError("DST must name an archive, and its scp may be named only once")
     scp = scp or arguments.scp
-    common.check_targets([ark, scp], common.input_files(members, arguments), arguments.force)
-    options, root = common.reading(arguments, copying=True)
+    common.check_targets([ark, scp], common.input_files(sources, arguments), arguments.force)
+    options, root = common.reading(arguments, copying=True, bundled=True)
     count = losses = 0
     with contextlib.ExitStack() as stack:
-        reader = stack.enter_context(common.archive_reader(members[0], options))
+        reader = stack.enter_context(common.archive_reader(sources[0], options))
         unnamed = format_named_by(ark) is ARK and not bare_name(ark).endswith(".ark")
         keeps_format = unnamed and reader.format.writer and ark != "-" and not text
-        error = common.inherited_error(members, options, root)
+        error = common.inherited_error(sources, options, root)
         with common.as_usage_errors():
             chosen = reader.format if keeps_format else format_for_writing(ark, False)
-            table = start_table(chosen, ark, scp, Encoder(text=text), {}, inherited_error=error)
+            table = NewTable(
+                chosen, ark, scp, WriteOptions(Encoder(text=text), inherited_error=error)
+            )
         stack.enter_context(table)
         for found in common.with_progress(reader.salvage()):
             if isinstance(found, Loss):
@@ -60,6 +62,6 @@ def run(arguments: argparse.Namespace) -> None:
             table[key] = value
             count += 1
         if losses and not count:
-            raise FormatError("no record could be recovered", reader.source.name)
+            raise FormatError("no record could be recovered", reader.stream.name)
     verdict = f"damage in {losses} place{'s' * (losses != 1)}" if losses else "nothing was lost"
     common.say(f"recovered {common.count_text(count)}; {verdict}")

@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterable
 
-from .._errors import FormatError
-from .._members import Member, members_of
-from .._options import ReadOptions
-from .._prefetch import Prefetching
-from ..formats import ARK
+from ..errors import FormatError
+from ..formats.registry import ARK
+from ..storage.paths import is_file
+from ..table.prefetch import MAX_BYTES, Prefetching
+from ..table.sources import TableSource, sources_of
+from ..values.options import ReadOptions
 from . import common
 
 
@@ -19,10 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_reading_arguments(parser)
 
 
-def _check_index(member: Member, options: ReadOptions, keys_hash: int) -> None:
-    with member.reader(options) as reader:
+def _check_index(source: TableSource, options: ReadOptions, keys_hash: int) -> None:
+    with source.reader(options) as reader:
         if reader and reader.format is not ARK and _hash_keys(reader.entries())[1] != keys_hash:
-            raise FormatError("the index does not match the records", reader.source.name)
+            raise FormatError("the index does not match the records", reader.stream.name)
 
 
 def _hash_keys(pairs: Iterable[tuple[str, object]]) -> tuple[int, int]:
@@ -33,12 +34,13 @@ def _hash_keys(pairs: Iterable[tuple[str, object]]) -> tuple[int, int]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options, root = common.reading(arguments)
-    options.extra["bundled"] = True  # labels and transcripts are checked too
-    prefetching = Prefetching(options, arguments.threads, root=root)
-    for member in members_of(arguments.sources):
-        with prefetching.member(member) as records:
+    options, root = common.reading(
+        arguments, bundled=True
+    )  # labels and transcripts are checked too
+    prefetching = Prefetching(options, arguments.threads, MAX_BYTES, root)
+    for source in sources_of(arguments.sources):
+        with prefetching.source(source) as records:
             count, keys_hash = _hash_keys(common.with_progress(records))
-        if member.is_file and not member.permissive:
-            _check_index(member, options, keys_hash)
-        print(f"{member.target}: OK, {common.count_text(count)}")
+        if is_file(source.target) and not source.permissive:
+            _check_index(source, options, keys_hash)
+        print(f"{source.target}: OK, {common.count_text(count)}")

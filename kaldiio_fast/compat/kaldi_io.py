@@ -12,18 +12,20 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._commands import command_in, command_stream
-from .._core import Source
-from .._encoding import Encoder
-from .._errors import CommandError, FormatError, OnError
-from .._inputs import Target, binary_side, open_input, script_of, stream_name
-from .._locator import read_here, read_location
-from .._options import ReadOptions
-from .._segments import parse_segments
-from .._sequential import read_archive, read_script
-from .._specifiers import is_specifier, parse_specifier
-from .._writing import write_object
+from .._core import ByteStream, StreamReader
+from ..errors import CommandError, FormatError, OnError, Problem, problem_of
 from ..formats.base import WHOLE_FILE, Record
+from ..storage.commands import command_in, command_stream
+from ..storage.inputs import binary_side, lines_of, open_input, stream_name
+from ..storage.local import open_gzip_file, open_python_file
+from ..storage.paths import Target
+from ..storage.specifiers import is_specifier, parse_specifier
+from ..table.locations import read_here, read_location
+from ..table.segments import parse_segments
+from ..table.sequential import read_archive, read_scp
+from ..values.encoder import Encoder
+from ..values.options import ReadOptions
+from ..writing.table_writer import write_object
 
 __all__ = [
     *("BadInputFormat", "BadSampleSize", "SubprocessFailed", "UnknownMatrixHeader"),
@@ -87,7 +89,7 @@ class _Refused(FormatError, AssertionError):
 def _raising_as_for(kind: str) -> OnError:
     def translate(error: BaseException) -> None:
         if isinstance(error, FormatError):
-            matrix_error = _CutMatrix if error.reason.startswith("cut short") else _BadMatrix
+            matrix_error = _CutMatrix if problem_of(error) is Problem.CUT_SHORT else _BadMatrix
             sort = {"matrix": matrix_error, "vector": _BadVector}.get(kind, _Refused)
             raise sort(error.reason, error.path, error.key, error.offset, error.line) from None
 
@@ -95,10 +97,7 @@ def _raising_as_for(kind: str) -> OnError:
 
 
 def _options(kind: str) -> ReadOptions:
-    options = ReadOptions(kind)
-    if kind == "vector":
-        options.widen_text()
-    return options
+    return ReadOptions(kind, wide_text=kind == "vector")
 
 
 def _without_prefix(target: Any) -> Any:
@@ -125,12 +124,7 @@ def open_or_fd(file: Target, mode: str = "rb") -> Any:
         return popen(command, "rb" if str(file).rstrip().endswith("|") else "wb")
     located = re.fullmatch(r"(.*):([0-9]+)", file, re.DOTALL) if isinstance(file, str) else None
     path = located[1] if located else str(file)
-    if path.endswith(".gz"):
-        import gzip
-
-        stream: Any = gzip.open(path, mode)  # noqa: SIM115
-    else:
-        stream = open(path, mode)  # noqa: SIM115
+    stream = (open_gzip_file if path.endswith(".gz") else open_python_file)(path, mode)
     if located:
         stream.seek(int(located[2]))
     return stream
@@ -169,9 +163,7 @@ def _read_ark(source: Target, kind: str) -> Records:
 
 def _read_scp(source: Target, kind: str) -> Records:
     with _raising_as_for(kind):
-        yield from read_script(
-            _without_prefix(source), _options(kind), None, _is_permissive(source)
-        )
+        yield from read_scp(_without_prefix(source), _options(kind), None, _is_permissive(source))
 
 
 def read_mat(file_or_fd: Target) -> Any:
@@ -271,8 +263,8 @@ def _read_mat_ascii(fd: IO[bytes]) -> Any:
     while lines[-1] and b"]" not in lines[-1]:
         lines.append(fd.readline())
     with _raising_as_for("matrix"):
-        text = Source(b"".join(lines), stream_name(fd))
-        return text.read_object(WHOLE_FILE, None, _options("matrix"))
+        text = ByteStream(b"".join(lines), stream_name(fd))
+        return StreamReader(text, _options("matrix")).read(WHOLE_FILE)
 
 
 def _write(target: Target, value: Any, key: str, kind: str) -> int:
@@ -319,8 +311,8 @@ def write_ark_scp(key: str, mat: NDArray[Any], ark_fout: IO[bytes], scp_out: IO[
 def read_segments_as_bool_vec(segments_file: Target, return_key: bool = False) -> Any:
     """Return a flag for each 10 ms of one recording, true within its segments."""
     with _raising_as_for("segments"):
-        script = script_of(open_input(segments_file))
-        name, segments = script.source.name, [s for _, s in parse_segments(script, None)]
+        lines = lines_of(open_input(segments_file))
+        name, segments = lines.stream.name, [s for _, s in parse_segments(lines, None)]
         if len({segment.recording for segment in segments}) != 1:
             raise FormatError("the segments must be of exactly one recording", name)
         if not all(0 <= 100 * segment.end <= _MOST_FRAMES for segment in segments):

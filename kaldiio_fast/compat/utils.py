@@ -8,9 +8,11 @@ import sys
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
-from .. import _specifiers
-from .._commands import command_in, command_stream
-from .._inputs import Target, binary_side
+from ..storage import specifiers
+from ..storage.commands import command_in, command_stream
+from ..storage.inputs import binary_side
+from ..storage.local import open_python_file
+from ..storage.paths import Target
 
 default_encoding = "utf-8"
 string_types = (str,)
@@ -51,7 +53,7 @@ def open_like_kaldi(name: Target, mode: str = "r") -> Any:
         return _StandardStream(binary_side(standard) if "b" in mode else standard)
     command = command_in(name)
     if command is None:
-        return open(name, mode, encoding=None if "b" in mode else default_encoding)
+        return open_python_file(name, mode, default_encoding)
     return command_stream(command, mode)
 
 
@@ -59,7 +61,7 @@ def open_like_kaldi(name: Target, mode: str = "r") -> Any:
 def open_or_fd(fname: Target, mode: str) -> Iterator[Any]:
     """Open a path for the length of a `with` block. A stream is passed through and left open."""
     if isinstance(fname, (str, os.PathLike)):
-        with open(fname, mode, encoding=None if "b" in mode else default_encoding) as stream:
+        with open_python_file(fname, mode, default_encoding) as stream:
             yield stream
     else:
         yield fname
@@ -67,7 +69,7 @@ def open_or_fd(fname: Target, mode: str) -> Iterator[Any]:
 
 def parse_specifier(specifier: str) -> dict[str, Any]:
     """Split "ark,scp,t:a.ark,a.scp" into its targets and switches."""
-    parsed = _specifiers.parse_specifier(specifier)
+    parsed = specifiers.parse_specifier(specifier)
     switches = {word: word in parsed.switches for word in ("t", "o", "p", "f", "s", "cs")}
     return {"ark": parsed.ark, "scp": parsed.scp, **switches}
 

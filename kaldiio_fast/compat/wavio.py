@@ -6,20 +6,21 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .._core import Part
-from .._encoding import Encoder
-from .._inputs import Target, binary_side, open_input
-from .._options import ReadOptions
-from .._writing import write_object
+from .._core import StreamReader
 from ..formats.base import WHOLE_FILE
+from ..storage.inputs import binary_side, open_input
+from ..storage.paths import Target
+from ..values.encoder import Encoder
+from ..values.options import ReadOptions
+from ..writing.table_writer import write_object
 
 
 def read_wav(fd: Target, return_size: bool = False) -> Any:
     """Return (rate, samples), or with `return_size` that pair and the bytes it took."""
-    with open_input(binary_side(fd)) as source:
-        start = source.tell()
-        audio = source.read_object(WHOLE_FILE, Part(), ReadOptions("wave"))
-        return (audio, source.tell() - start) if return_size else audio
+    with open_input(binary_side(fd)) as stream:
+        start = stream.tell()
+        audio = StreamReader(stream, ReadOptions("wave")).read(WHOLE_FILE)
+        return (audio, stream.tell() - start) if return_size else audio
 
 
 def write_wav(fd: Target, rate: int, array: NDArray[Any]) -> int:

@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .._core import Hops, Part
-from .._inputs import open_file
-from .._options import ReadOptions
-from .base import Format, Outline, Reader, Record, Writer
+from .._core import ByteStream, Part, RecordInfo, StreamReader
+from ..storage.compression import unpacked
+from ..storage.inputs import open_file
+from ..values.options import ReadOptions
+from .base import FileFormat, Record, RecordReader, RecordWriter
 
-# How an object starts. src/parse/record.pxi is the authority; these only tell files apart.
+# How an object starts. src/records/record.pxi is the authority; these only tell files apart.
 _BINARY_START = rb"\0B|RIF[FX]|fLaC|PKL|NPY|AUDIO"
 _TEXT_START = rb"\[|rows=|<|;|[-+]?(?:[\d.]+(?:e\S+)?|inf|nan)(?:[\s;]|$)"
 OBJECT_START = _BINARY_START + b"|" + _TEXT_START
@@ -26,22 +27,27 @@ def looks_like_kaldis(head: bytes) -> bool:
     )
 
 
-class ArkReader(Reader):
+class ArkReader(RecordReader):
+    native, in_blocks = True, False
+
+    def __init__(self, format: FileFormat, stream: ByteStream, options: ReadOptions) -> None:
+        super().__init__(format, stream, options)
+        self.core = StreamReader(stream, options, self.in_blocks)
+
     def records(self) -> Iterator[Record]:
-        return self.source.records(self.options)
+        return self.core
 
     def entries(self) -> Iterator[tuple[str, int]]:
-        return Hops(self.source, self.options)
+        return self.core.entries()
 
     def read(self, address: int, part: Part) -> Any:
-        return self.source.read_object(address, part, self.options)
+        return self.core.read(address, part)
 
-    def outline(self, address: int, part: Part) -> Outline:
-        outline: Outline = self.source.read_object(address, part, self.options, True)
-        return outline
+    def describe(self, address: int, part: Part) -> RecordInfo:
+        return self.core.describe(address, part)
 
 
-class ArkWriter(Writer):
+class ArkWriter(RecordWriter):
     def start(self) -> None:
         # A last line of text with no end would swallow the next key. Only the last record can
         # tell, so the archive is walked, but only if its end looks like text at all.
@@ -50,13 +56,14 @@ class ArkWriter(Writer):
             self.output.write([b"\n"])
 
     def _ends_in_text(self) -> bool:
-        with open_file(self.output.path or "").unpacked() as source:
+        with unpacked(open_file(self.output.path or "")) as stream:
             try:
-                [(_, address)] = collections.deque(Hops(source, ReadOptions(self.encoder.kind)), 1)
+                entries = StreamReader(stream, ReadOptions(self.encoder.kind)).entries()
+                [(_, address)] = collections.deque(entries, 1)
             except ValueError:
                 return True
-            source.seek(address)
-            return not re.match(_BINARY_START, source.peek(5))
+            stream.seek(address)
+            return not re.match(_BINARY_START, stream.peek(5))
 
     def write(self, key: bytes, value: Any) -> None:
         parts, _ = self.encoder.encode(value)
@@ -66,4 +73,4 @@ class ArkWriter(Writer):
         self.listed(key, address)
 
 
-FORMAT = Format("ark", ArkReader, ArkWriter, suffixes=(".ark",), native=True, appendable=True)
+FORMAT = FileFormat("ark", ArkReader, ArkWriter, suffixes=(".ark",), appendable=True)

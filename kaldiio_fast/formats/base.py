@@ -6,19 +6,17 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-import numpy as np
+from .._core import ByteStream, KeyIndexBuilder, Part, RecordInfo, info_of
+from ..errors import FormatError, located
+from ..values.encoder import Encoder
+from ..values.options import FormatOptions, ReadOptions
 
-from .._core import Part, outline_of
-from .._encoding import Encoder
-from .._errors import FormatError
-from .._inputs import Input
-from .._options import ReadOptions
-from .._outputs import Output
+if TYPE_CHECKING:
+    from ..storage.outputs import Output
 
 Record: TypeAlias = tuple[str, Any]
-Outline: TypeAlias = tuple[tuple[int, ...], np.dtype[Any], int | None]  # shape, dtype, rate
 
 WHOLE_FILE = -1  # the address of the one object in a file that an scp names without an offset
 
@@ -48,22 +46,43 @@ class Loss(NamedTuple):
     description: str
 
 
-class Reader:
+class Signature(NamedTuple):
+    """Bytes that a file has at an offset. `confirm` gets its first bytes and its path."""
+
+    signature: bytes
+    at: int = 0
+    confirm: Callable[[bytes, str], bool] | None = None
+    wait_for: int = 0  # how much of a pipe `confirm` needs
+
+
+class WriteOptions(NamedTuple):
+    encoder: Encoder
+    formats: FormatOptions = FormatOptions()
+    threads: int = 1
+    inherited_error: float = 0  # how far the floats were rounded before they got here
+
+
+class RecordReader:
     """One open file, used by one thread at a time. An address is the integer in an scp line."""
 
-    def __init__(self, format: Format, source: Input, options: ReadOptions) -> None:
-        self.format, self.source, self.options = format, source, options
+    native = False  # whether a table's workers read this format by themselves, without the GIL
+
+    def __init__(self, format: FileFormat, stream: ByteStream, options: ReadOptions) -> None:
+        self.format, self.stream, self.options = format, stream, options
 
     @property
     def stem(self) -> str:
         """What names the records of a format that stores no keys."""
-        name = bare_name(self.source.path or "input")
+        name = bare_name(self.stream.path or "input")
         known = [suffix for suffix in self.format.suffixes if name.lower().endswith(suffix)]
         return name[: -len(known[0])] if known else os.path.splitext(name)[0]
 
     def entries(self) -> Iterator[tuple[str, int]]:
         """Yield each record's key and address in stored order, reading as little as possible."""
         raise NotImplementedError
+
+    def add_entries(self, builder: KeyIndexBuilder, path: str) -> None:
+        builder.add_entries(path, self.entries())
 
     def read(self, address: int, part: Part) -> Any:
         raise NotImplementedError
@@ -73,12 +92,11 @@ class Reader:
             try:
                 value = self.read(address, Part())
             except FormatError as error:
-                raise error._locate(self.source.name, key, address) from None
+                raise located(error, self.stream.name, key, address) from None
             yield key, value
 
-    def outline(self, address: int, part: Part) -> Outline:
-        value = self.read(address, part)
-        return outline_of(Bundle.of(value).value)
+    def describe(self, address: int, part: Part) -> RecordInfo:
+        return info_of(Bundle.of(self.read(address, part)).value)
 
     def facts(self) -> dict[str, Any]:
         """Return what the file says of itself."""
@@ -100,20 +118,17 @@ class Reader:
             yield Loss(f"everything from here on: {error}")
 
 
-class Writer:
+class RecordWriter:
     """Writes records to an output that someone else opens and closes.
 
     It calls `listed` with each record's key and address, in order, once its bytes are out.
     """
 
     def __init__(
-        self,
-        output: Output,
-        encoder: Encoder,
-        options: dict[str, Any],
-        listed: Callable[[bytes, int], None],
+        self, output: Output, options: WriteOptions, listed: Callable[[bytes, int], None]
     ) -> None:
-        self.output, self.encoder, self.options, self.listed = output, encoder, options, listed
+        self.output, self.options, self.listed = output, options, listed
+        self.encoder, self.formats = options.encoder, options.formats
         self.start()
 
     def start(self) -> None:
@@ -133,14 +148,12 @@ class Writer:
         """Free what the writer holds, after `finish` or in its place."""
 
 
-class Format(NamedTuple):
+class FileFormat(NamedTuple):
     name: str
-    reader: type[Reader]
-    writer: type[Writer] | None = None
-    signatures: tuple[bytes, ...] = ()
+    reader: type[RecordReader]
+    writer: type[RecordWriter] | None = None
+    signatures: tuple[Signature, ...] = ()
     suffixes: tuple[str, ...] = ()
-    recognises: Callable[[Input], bool] | None = None  # where no signature tells
-    native: bool = False  # the core reads it by itself, without the GIL
     appendable: bool = False
     companions: tuple[str, ...] = ()  # what the writer takes in a Bundle
     keeps_keys: bool = True

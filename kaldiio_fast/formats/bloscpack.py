@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import functools
-import os
 import struct
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import Part, Source
-from .._errors import FormatError, import_extra
-from .._inputs import open_file
-from .._npy import MAX_HEADER, NpyHeader, array_from, checked_header
-from ._arrays import ArrayReader, OneRecordReader, partition_labels
-from .base import Bundle, Format, Outline, Reader
+from .._core import ByteStream, Part, RecordInfo
+from ..errors import FormatError, import_extra, located
+from ..storage.compression import unpacked
+from ..storage.inputs import open_file
+from ..storage.paths import is_file
+from ..values.npy import MAX_HEADER, NpyHeader, array_from, checked_header
+from .arrays import ArrayReader, OneRecordReader, partition_labels
+from .base import Bundle, FileFormat, RecordReader, Signature
 
 _SIGNATURE = b"blpk\3"
 _HEADER = struct.Struct("<5sBBBiiqq")
@@ -29,7 +31,6 @@ _ANY_CHUNK, _MAX_EXPANSION = 64 << 20, 4096  # a larger chunk may expand by at m
 
 def _checksum(number: int) -> Callable[[bytes], bytes]:
     import hashlib
-    import zlib
 
     if number >= len(_CHECKSUMS):
         raise FormatError(f"the Bloscpack header names the unknown checksum {number}")
@@ -41,17 +42,16 @@ def _checksum(number: int) -> Callable[[bytes], bytes]:
     return lambda data: hashlib.new(name, data, usedforsecurity=False).digest()
 
 
-def _take_metadata(source: Source) -> NpyHeader:
+def _take_metadata(stream: ByteStream) -> NpyHeader:
     import ast
     import json
-    import zlib
 
-    _, _, summed, packed, _, size, room, used, _ = _METADATA.unpack(source.take(_METADATA.size))
+    _, _, summed, packed, _, size, room, used, _ = _METADATA.unpack(stream.take(_METADATA.size))
     if size > MAX_HEADER or used > room:
         raise FormatError(f"the Bloscpack metadata claims {size} bytes")
-    text = source.take(room)[:used]
+    text = stream.take(room)[:used]
     wanted = _checksum(summed)(text)
-    if source.take(len(wanted)) != wanted:
+    if stream.take(len(wanted)) != wanted:
         raise FormatError("the Bloscpack metadata fails its checksum")
     try:
         facts = json.loads(zlib.decompressobj().decompress(text, MAX_HEADER) if packed else text)
@@ -74,35 +74,35 @@ class _Layout(NamedTuple):
 class BloscpackReader(OneRecordReader, ArrayReader):
     @functools.cached_property
     def _layout(self) -> _Layout:
-        source = self.source
-        source.seek(0)
+        stream = self.stream
+        stream.seek(0)
         signature, flags, summed, _, chunk_size, last_size, chunks, spare = _HEADER.unpack(
-            source.take(_HEADER.size)
+            stream.take(_HEADER.size)
         )
         if signature != _SIGNATURE or not flags & _HAS_METADATA:
             raise FormatError("this is not a NumPy array in a Bloscpack file of version 3")
-        array = _take_metadata(source)
+        array = _take_metadata(stream)
         sound = min(chunks - 1, spare, last_size) >= 0 and last_size <= chunk_size
         if not sound or (chunks - 1) * chunk_size + last_size != array.size:
             raise FormatError(f"the chunks do not add up to {array.dtype} of shape {array.shape}")
         offsets = 8 * (chunks + spare) * (flags & _HAS_OFFSETS)
-        source.require(min(offsets + _CHUNK.size * chunks, 2**62))
-        source.take(offsets)
-        return _Layout(array, max(chunk_size, 1), _checksum(summed), [source.tell()])
+        stream.require(min(offsets + _CHUNK.size * chunks, 2**62))
+        stream.take(offsets)
+        return _Layout(array, max(chunk_size, 1), _checksum(summed), [stream.tell()])
 
     def _chunk_head(self, number: int) -> tuple[int, int]:
         """Move to a chunk. Return its size decoded, and as stored without its checksum."""
         array, chunk_size, checksum, starts = self._layout
         for walked in range(min(number, len(starts) - 1), number + 1):
-            self.source.seek(starts[walked])
-            self.source.require(_CHUNK.size)
-            size, stored = _CHUNK.unpack(self.source.peek(_CHUNK.size))
+            self.stream.seek(starts[walked])
+            self.stream.require(_CHUNK.size)
+            size, stored = _CHUNK.unpack(self.stream.peek(_CHUNK.size))
             if size != min(chunk_size, array.size - walked * chunk_size) or stored < _CHUNK.size:
                 raise FormatError("a Blosc chunk's header is damaged", offset=starts[walked])
             if size > max(_ANY_CHUNK, _MAX_EXPANSION * stored):
                 reason = f"a Blosc chunk of {stored} bytes claims to hold {size}"
                 raise FormatError(reason, offset=starts[walked])
-            self.source.require(stored + len(checksum(b"")))
+            self.stream.require(stored + len(checksum(b"")))
             if walked + 1 == len(starts):
                 starts.append(starts[walked] + stored + len(checksum(b"")))
         return size, stored
@@ -110,9 +110,9 @@ class BloscpackReader(OneRecordReader, ArrayReader):
     def _decode_chunk(self, number: int) -> bytes:
         blosc = import_extra("blosc", "Reading Bloscpack")
         size, stored = self._chunk_head(number)
-        offset, packed = self.source.tell(), self.source.take(stored)
+        offset, packed = self.stream.tell(), self.stream.take(stored)
         wanted = self._layout.checksum(packed)
-        if self.source.take(len(wanted)) != wanted:
+        if self.stream.take(len(wanted)) != wanted:
             raise FormatError("a Blosc chunk fails its checksum", offset=offset)
         try:
             data: bytes = blosc.decompress(packed)
@@ -131,40 +131,42 @@ class BloscpackReader(OneRecordReader, ArrayReader):
 
     def _labels(self) -> NDArray[Any]:
         shape = self._layout.array.shape
-        with open_file(f"{self.source.path}.labels").unpacked() as source:
-            reader = BloscpackReader(self.format, source, self.options)
+        with unpacked(open_file(f"{self.stream.path}.labels")) as stream:
+            reader = BloscpackReader(self.format, stream, self.options)
             try:
                 return partition_labels(reader._array_at(0, reader._layout.array), sum(shape[:1]))
             except FormatError as error:
-                raise error._locate(source.name) from None
+                raise located(error, stream.name) from None
 
     def check(self) -> None:
         layout = self._layout
-        if self.source.size is not None:
+        if self.stream.size is not None:
             self._chunk_head(max(layout.array.size - 1, 0) // layout.chunk_size)
 
-    def describe(self, address: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    def shape_and_type(self, address: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
         self.check_address(address)
         return self._layout.array.shape, self._layout.array.dtype.newbyteorder("=")
 
-    def outline(self, address: int, part: Part) -> Outline:
-        return (Reader if self.options.companion else ArrayReader).outline(self, address, part)
+    def describe(self, address: int, part: Part) -> RecordInfo:
+        return (RecordReader if self.options.companion else ArrayReader).describe(
+            self, address, part
+        )
 
     def read(self, address: int, part: Part) -> Any:
         self.check_address(address)
-        name = self.source.name
+        name = self.stream.name
         if self.options.companion:
             return part.cut(self._labels(), name, 0)
         features = self.select_stored(self._layout.array, part, self._array_at)
-        if self.options.bundled and os.path.exists(f"{self.source.path}.labels"):
+        if self.options.bundled and is_file(f"{self.stream.path}.labels"):
             return Bundle(features, {"labels": part.cut_rows(self._labels(), name, 0)})
         return features
 
 
-FORMAT = Format(
+FORMAT = FileFormat(
     "bloscpack",
     BloscpackReader,
-    signatures=(_SIGNATURE,),
+    signatures=(Signature(_SIGNATURE),),
     suffixes=(".blp", ".blp.labels"),
     one_record=True,
     read_options=("labels",),

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core import Part, take_big_endian_rows
-from .._encoding import flat_bytes
-from .._errors import FormatError
-from ._arrays import ArrayReader, OneRecordReader, OneRecordWriter, float32_matrix
-from .base import Format
+from ..errors import FormatError
+from ..values.encoder import flat_bytes
+from .arrays import ArrayReader, OneRecordReader, OneRecordWriter, float32_matrix
+from .base import FileFormat
 
 _HEADER = struct.Struct(">iihH")  # frames, period in 100 ns, bytes a frame, kind
 _BASE_KIND, _CHECKSUMMED = 0o77, 0o10000
@@ -31,38 +31,38 @@ def _check_kind(kind: int) -> None:
 class HtkReader(OneRecordReader, ArrayReader):
     @functools.cached_property
     def _header(self) -> tuple[int, int, int, int]:
-        self.source.seek(0)
-        frames, period, frame_size, kind = _HEADER.unpack(self.source.take(_HEADER.size))
+        self.stream.seek(0)
+        frames, period, frame_size, kind = _HEADER.unpack(self.stream.take(_HEADER.size))
         _check_kind(kind)
         if frames < 0 or frame_size % 4 or frame_size < (frames > 0):
             raise FormatError(f"this is no HTK header: {frames} frames of {frame_size} bytes")
         size = frames * frame_size + 2 * bool(kind & _CHECKSUMMED)
-        self.source.require(frames * frame_size)
+        self.stream.require(frames * frame_size)
         # The count of frames has no checksum, and a low one must not give a short matrix.
-        if self.source.size is None:
-            longer = len(self.source.peek(size + 1)) > size
+        if self.stream.size is None:
+            longer = len(self.stream.peek(size + 1)) > size
         else:
-            longer = self.source.size > _HEADER.size + size
+            longer = self.stream.size > _HEADER.size + size
         if longer:
             raise FormatError(f"more data follows the {frames} frames that the HTK header claims")
         return frames, period, frame_size // 4, kind
 
     def check(self) -> None:
-        self.describe(0)
+        self.shape_and_type(0)
 
-    def describe(self, address: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    def shape_and_type(self, address: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
         self.check_address(address)
         frames, _, cols, _ = self._header
         return (frames, cols), np.dtype(np.float32)
 
     def read(self, address: int, part: Part) -> Any:
-        shape, dtype = self.describe(address)
+        shape, dtype = self.shape_and_type(address)
 
         def fetch(first: int, count: int) -> NDArray[Any]:
             rows = np.empty((count, shape[1]), dtype)
             if rows.size:
-                self.source.seek(_HEADER.size + 4 * first * shape[1])
-                take_big_endian_rows(self.source, shape[1], 0, rows)
+                self.stream.seek(_HEADER.size + 4 * first * shape[1])
+                take_big_endian_rows(self.stream, shape[1], 0, rows)
             return rows
 
         return self.select(shape, address, part, fetch)
@@ -73,8 +73,8 @@ class HtkReader(OneRecordReader, ArrayReader):
 
 class HtkWriter(OneRecordWriter):
     def start(self) -> None:
-        self._period = self.options.get("htk_period", 100_000)
-        self._kind = self.options.get("htk_kind", _USER)
+        self._period = 100_000 if self.formats.htk_period is None else self.formats.htk_period
+        self._kind = _USER if self.formats.htk_kind is None else self.formats.htk_kind
         if self._period not in range(1, 2**31) or self._kind not in range(2**16):
             raise ValueError("htk_period is a positive int32, and htk_kind a 16-bit number")
         if self._kind & _CHECKSUMMED:
@@ -89,7 +89,7 @@ class HtkWriter(OneRecordWriter):
         return [_HEADER.pack(frames, self._period, 4 * cols, self._kind), flat_bytes(matrix, ">")]
 
 
-FORMAT = Format(
+FORMAT = FileFormat(
     "htk",
     HtkReader,
     HtkWriter,

@@ -9,25 +9,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core import Part
-from .._npy import SIGNATURE, NpyHeader, encode_npy, read_array, read_npy_header
-from ._arrays import ArrayReader, OneRecordReader, OneRecordWriter, plain_array
-from .base import Format
+from ..values.npy import SIGNATURE, NpyHeader, encode_npy, read_array, read_npy_header
+from .arrays import ArrayReader, OneRecordReader, OneRecordWriter, plain_array
+from .base import FileFormat, Signature
 
 
 class NpyReader(OneRecordReader, ArrayReader):
     @functools.cached_property
     def _layout(self) -> tuple[NpyHeader, int]:
-        self.source.seek(0)
-        header = read_npy_header(self.source)
-        self.source.require(header.size)
-        if self.source.size is None:
-            self.source.peek(header.size + 1)  # reaches gzip's checksum
-        return header, self.source.tell()
+        self.stream.seek(0)
+        header = read_npy_header(self.stream)
+        self.stream.require(header.size)
+        if self.stream.size is None:
+            self.stream.peek(header.size + 1)  # reaches gzip's checksum
+        return header, self.stream.tell()
 
     def check(self) -> None:
-        self.describe(0)
+        self.shape_and_type(0)
 
-    def describe(self, address: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    def shape_and_type(self, address: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
         self.check_address(address)
         header, _ = self._layout
         return header.shape, header.dtype.newbyteorder("=")
@@ -37,8 +37,8 @@ class NpyReader(OneRecordReader, ArrayReader):
         header, start = self._layout
 
         def array_at(skipped: int, run: NpyHeader) -> NDArray[Any]:
-            self.source.seek(start + skipped)
-            return read_array(self.source, run)
+            self.stream.seek(start + skipped)
+            return read_array(self.stream, run)
 
         return self.select_stored(header, part, array_at)
 
@@ -48,11 +48,11 @@ class NpyWriter(OneRecordWriter):
         return [encode_npy(plain_array(value, "an .npy file"))]
 
 
-FORMAT = Format(
+FORMAT = FileFormat(
     "npy",
     NpyReader,
     NpyWriter,
-    signatures=(SIGNATURE,),
+    signatures=(Signature(SIGNATURE),),
     suffixes=(".npy",),
     keeps_keys=False,
     one_record=True,

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._core import Part, Source
-from .._errors import FormatError, OnError
-from .._inputs import Input
-from .._npy import MAX_HEADER, encode_npy, read_array, read_npy_header
-from .._options import ReadOptions
-from .._outputs import Output
-from ._arrays import ArrayReader, plain_array
-from .base import Format, Writer
+from .._core import ByteStream, Part
+from ..errors import FormatError, OnError, located
+from ..values.npy import MAX_HEADER, encode_npy, read_array, read_npy_header
+from ..values.options import ReadOptions
+from .arrays import ArrayReader, plain_array
+from .base import FileFormat, RecordWriter, Signature
+
+if TYPE_CHECKING:
+    from ..storage.outputs import Output
+
+_SIGNATURES = Signature(b"PK\3\4"), Signature(b"PK\5\6")
 
 
 class _AsFile:
-    """A source as zipfile wants it. No read is sized by what a header claims."""
+    """A stream as zipfile wants it. No read is sized by what a header claims."""
 
-    def __init__(self, source: Source) -> None:
-        self._source, self._size, self._at = source, source.size or 0, 0
+    def __init__(self, stream: ByteStream) -> None:
+        self._stream, self._size, self._at = stream, stream.size or 0, 0
 
     def seekable(self) -> bool:
         return True
@@ -39,8 +42,8 @@ class _AsFile:
 
     def read(self, count: int = -1) -> bytes:
         left = max(self._size - self._at, 0)
-        self._source.seek(self._size - left)
-        data = self._source.take(left if count < 0 else min(count, left))
+        self._stream.seek(self._size - left)
+        data = self._stream.take(left if count < 0 else min(count, left))
         self._at += len(data)
         return data
 
@@ -53,32 +56,33 @@ def _as_format_error(error: BaseException) -> None:
 
 
 class NpzReader(ArrayReader):
-    def __init__(self, format: Format, source: Input, options: ReadOptions) -> None:
+    def __init__(self, format: FileFormat, stream: ByteStream, options: ReadOptions) -> None:
         import zipfile
 
-        if source.size is None:  # a zip file is read from its end
-            source = source.wrap(source.read_rest())
-        super().__init__(format, source, options)
+        if stream.size is None:  # a zip file is read from its end
+            with stream:
+                stream = ByteStream(stream.read_rest(), stream.name, stream.path)
+        super().__init__(format, stream, options)
         try:
             with OnError(_as_format_error):
-                self._zip = zipfile.ZipFile(_AsFile(source))
+                self._zip = zipfile.ZipFile(_AsFile(stream))
         except FormatError as error:
-            raise error._locate(source.name, offset=source.size) from None
+            raise located(error, stream.name, offset=stream.size) from None
         self._members = {member.header_offset: member for member in self._zip.infolist()}
         # The directory has no checksum, and zipfile ends it quietly at a damaged length.
-        source.seek(max((source.size or 0) - 22, 0))
-        end = source.peek(22)
+        stream.seek(max((stream.size or 0) - 22, 0))
+        end = stream.peek(22)
         claimed = int.from_bytes(end[10:12], "little") if end.startswith(b"PK\5\6") else 0xFFFF
         if claimed not in (len(self._members), 0xFFFF) or min(self._members, default=0) < 0:
             raise FormatError(
-                "the .npz file's directory is damaged", source.name, None, source.size
+                "the .npz file's directory is damaged", stream.name, None, stream.size
             )
 
     def entries(self) -> Iterator[tuple[str, int]]:
         for address, member in self._members.items():
             yield member.filename.removesuffix(".npy"), address
 
-    def _member(self, address: int, size: int = -1) -> Source:
+    def _member(self, address: int, size: int = -1) -> ByteStream:
         if address not in self._members:
             raise FormatError(
                 "no array of this .npz file starts here; kaldiio-fast index lists them"
@@ -86,10 +90,10 @@ class NpzReader(ArrayReader):
         member = self._members[address]
         if member.compress_type not in (0, 8):  # the others can expand without bound
             raise FormatError("the array is compressed by a method that NumPy does not use")
-        with OnError(_as_format_error), self._zip.open(member) as stream:
-            return Source(stream.read(size), self.source.name)
+        with OnError(_as_format_error), self._zip.open(member) as file:
+            return ByteStream(file.read(size), self.stream.name)
 
-    def describe(self, address: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    def shape_and_type(self, address: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
         header = read_npy_header(self._member(address, MAX_HEADER + 12))
         return header.shape, header.dtype.newbyteorder("=")
 
@@ -99,7 +103,7 @@ class NpzReader(ArrayReader):
             array = read_array(member, read_npy_header(member))
         except FormatError as error:
             raise FormatError(error.reason) from None  # its offset counts within the member
-        return self.options.as_asked(part.cut(array, self.source.name, address))
+        return self.options.as_asked(part.cut(array, self.stream.name, address))
 
 
 class _Sink:
@@ -122,7 +126,7 @@ class _Sink:
         """The output's owner does that."""
 
 
-class NpzWriter(Writer):
+class NpzWriter(RecordWriter):
     def start(self) -> None:
         import zipfile
 
@@ -150,4 +154,4 @@ class NpzWriter(Writer):
         self._zip.close()
 
 
-FORMAT = Format("npz", NpzReader, NpzWriter, signatures=(b"PK\3\4", b"PK\5\6"), suffixes=(".npz",))
+FORMAT = FileFormat("npz", NpzReader, NpzWriter, signatures=_SIGNATURES, suffixes=(".npz",))

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
+import pickle
 from typing import Any
 
 import numpy as np
 
 from .._core import Part
-from .._errors import FormatError
-from ._arrays import OneRecordReader, partition_labels
-from .base import Bundle, Format
+from ..errors import FormatError
+from ..values.extended import require_pickle_allowed
+from .arrays import OneRecordReader, partition_labels
+from .base import Bundle, FileFormat
 
 
 class PdnnReader(OneRecordReader):
     def check(self) -> None:
-        self.options.require_pickle_allowed()
+        require_pickle_allowed(self.options.allow_pickle)
 
     def _load(self) -> Any:
-        import pickle
-
-        self.options.require_pickle_allowed()
-        self.source.seek(0)
-        data = self.source.read_rest()
+        require_pickle_allowed(self.options.allow_pickle)
+        self.stream.seek(0)
+        data = self.stream.read_rest()
         try:
             return pickle.loads(data, encoding="latin1")  # how Python 2's arrays come across
         except Exception as error:
@@ -39,15 +39,15 @@ class PdnnReader(OneRecordReader):
         if features.ndim != 2 or features.dtype.kind not in "fiu":
             raise FormatError("the features are not a matrix of numbers")
         if self.options.companion:
-            return part.cut(partition_labels(labels, len(features)), self.source.name, 0)
+            return part.cut(partition_labels(labels, len(features)), self.stream.name, 0)
         features = np.require(features, features.dtype.newbyteorder("="), ["C", "W"])
-        chosen = self.options.as_asked(part.cut(features, self.source.name, 0))
+        chosen = self.options.as_asked(part.cut(features, self.stream.name, 0))
         if not self.options.bundled:
             return chosen
-        labels = part.cut_rows(partition_labels(labels, len(features)), self.source.name, 0)
+        labels = part.cut_rows(partition_labels(labels, len(features)), self.stream.name, 0)
         return Bundle(chosen, {"labels": labels})
 
 
-FORMAT = Format(
+FORMAT = FileFormat(
     "pdnn", PdnnReader, suffixes=(".pickle", ".pkl"), one_record=True, read_options=("labels",)
 )

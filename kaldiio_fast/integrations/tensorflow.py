@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..loaders.base import Loader
+from ..loaders.base import Controls, Loader
 from ..loaders.batches import Batch
 
 __all__ = ["as_dataset"]
@@ -29,7 +29,8 @@ def as_dataset(loader: Loader[Any]) -> Any:
     """
     if not len(loader):
         raise ValueError("the loader has no batches, so their shapes cannot be known")
-    [example] = loader._items(loader.epoch, range(1))
+    controls = Controls(loader)
+    [example] = controls.items(loader.epoch, range(1))
     unknown_axes = 2 if isinstance(example, Batch) else 1
 
     def spec(array: Any) -> Any:
@@ -46,6 +47,6 @@ def as_dataset(loader: Loader[Any]) -> Any:
 
     signature = tf.nest.map_structure(spec, _plain(example))
     dataset = tf.data.Dataset.from_generator(one_pass, output_signature=signature)
-    if loader._has_steady_length() and not loader._resume_at:
+    if controls.steady_length and not controls.place.resume_at:
         return dataset.apply(tf.data.experimental.assert_cardinality(len(loader)))
     return dataset

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._table import Table
-from ..loaders.base import Loader
+from ..loaders.base import Controls, Loader, Place
 from ..loaders.batches import Batch
 from ..loaders.streams import Joined, as_rows
+from ..table.table import Table
 
 __all__ = ["LoaderDataset", "TableDataset"]
 
@@ -58,8 +58,8 @@ class TableDataset(torch.utils.data.Dataset):
         for name, stream in self._joined.streams.items():
             positions = stream.positions[indices].tolist()
             values: Iterable[Any] = map(stream.value, positions)
-            if isinstance(stream.index, Table) and len(positions) > 1:
-                values = stream.index.read_many(positions, threads=1)
+            if stream.reader and len(positions) > 1:
+                values = Table(stream.reader).read_many(positions, threads=1)
             for item, value in zip(items, values, strict=True):
                 item[name] = _tensor(
                     np.require(as_rows(value, name, item["key"]), None, ["C", "W"])
@@ -75,14 +75,14 @@ class _SharedPlace:
         # A loaded place serves one pass, so each worker marks that it has used it.
         self._used = torch.zeros(_MOST_WORKERS, dtype=torch.bool).share_memory_()
 
-    def publish(self, loader: Loader[Any]) -> None:
-        place = [loader._dealing.seed, loader.epoch, loader._resume_at]
-        self._numbers.copy_(torch.from_numpy(np.array(place, np.uint64).view(np.int64)))
+    def publish(self, place: Place) -> None:
+        numbers = [place.sharding.seed, place.epoch, place.resume_at]
+        self._numbers.copy_(torch.from_numpy(np.array(numbers, np.uint64).view(np.int64)))
         self._used[:] = False
 
-    def move(self, loader: Loader[Any], worker: int, workers: int) -> None:
+    def move(self, place: Place, worker: int, workers: int) -> None:
         seed, epoch, batches = self._numbers.numpy().view(np.uint64).tolist()
-        loader._move_to(seed, epoch, 0 if self._used[worker] else batches)
+        place.move(seed, epoch, 0 if self._used[worker] else batches, announce=False)
         self._used[worker::workers] = True
 
 
@@ -94,17 +94,12 @@ class LoaderDataset(torch.utils.data.IterableDataset):
     """
 
     def __init__(self, loader: Loader[Any]) -> None:
-        self.loader = loader
-        if (
-            not loader._ranked
-            and torch.distributed.is_available()
-            and torch.distributed.is_initialized()
-        ):
-            loader._set_rank(torch.distributed.get_rank(), torch.distributed.get_world_size())
-            loader._check_ranks()
-        self._place = _SharedPlace()
-        self._place.publish(loader)
-        loader._watchers.append(self._place.publish)
+        self.loader, controls, ranks = loader, Controls(loader), torch.distributed
+        if not controls.place.ranked and ranks.is_available() and ranks.is_initialized():
+            controls.set_rank(ranks.get_rank(), ranks.get_world_size())
+        self._shared = _SharedPlace()
+        self._shared.publish(controls.place)
+        controls.place.watchers.append(self._shared.publish)
 
     def set_epoch(self, epoch: int) -> None:
         self.loader.set_epoch(epoch)
@@ -122,5 +117,6 @@ class LoaderDataset(torch.utils.data.IterableDataset):
     def __iter__(self) -> Iterator[Any]:
         worker = torch.utils.data.get_worker_info()
         number, workers = (0, 1) if worker is None else (worker.id, worker.num_workers)
-        self._place.move(self.loader, number, workers)
-        return map(_as_tensors, self.loader._share(number, workers))
+        controls = Controls(self.loader)
+        self._shared.move(controls.place, number, workers)
+        return map(_as_tensors, controls.share(number, workers))

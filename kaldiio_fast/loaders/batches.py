@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import Filler, Order, pooled_array
-from .._errors import FormatError
-from .base import Loader, at_least
+from .._core import CallJob, FillPool, pooled_array
+from ..errors import FormatError
+from ..table.stages import Transform
+from ..table.workers import thread_count
+from .base import Loader, Place, at_least, work_ahead
 from .plan import Batches, Numbers, Sizing, plan_batches
-from .streams import as_rows
+from .streams import Joined, Read, as_rows
 
 Utterance = dict[str, Any]
-Transform = Callable[[Utterance], Utterance] | Mapping[str, Callable[[Any], Any]]
+Changes = Callable[[Utterance], Utterance] | Mapping[str, Callable[[Any], Any]]
 
 
 class Batch(NamedTuple):
@@ -49,7 +52,7 @@ class BatchLoader(Loader[Batch]):
         eos: Mapping[str, int] | None = None,
         crop: int | None = None,
         aligned: Iterable[str] | None = None,
-        transform: Transform | None = None,
+        transform: Changes | None = None,
         keys: Iterable[str] | None = None,
         skip_mismatched: bool = False,
         shuffle: bool = False,
@@ -67,10 +70,9 @@ class BatchLoader(Loader[Batch]):
             max_frames is not None if bucket is None else bool(bucket),
         )
         self._crop = crop if crop is None else at_least(1, "crop", crop)
-        super().__init__(
-            streams, keys, skip_mismatched, shuffle, seed, drop_last, threads, rank, world_size
-        )
-        joined = self._joined
+        place = Place(shuffle, seed, drop_last, rank, world_size)
+        self._threads = thread_count(threads)
+        joined = self._joined = Joined(streams, keys, skip_mismatched)
         self._pad, self._bos, self._eos = pad, dict(bos or {}), dict(eos or {})
         self._transform = transform
         if not callable(transform):
@@ -87,20 +89,20 @@ class BatchLoader(Loader[Batch]):
             stream.lengths  # noqa: B018  (read now, so that forked workers inherit them)
             self._fillings(stream.name, stream.dtype)
         self._planned: tuple[Any, Batches] | None = None
-        self._check_ranks()
+        super().__init__(joined, place)
 
     def _settings(self) -> tuple[Any, ...]:
         sized = self._sizing.bucket or self._sizing.max_frames
         return "batches", self._sizing[:], self._crop, sized and int(self._planning_lengths().sum())
 
     def _has_steady_length(self) -> bool:
-        return self._sizing.bucket or not (self._sizing.max_frames and self._dealing.shuffle)
+        return self._sizing.bucket or not (self._sizing.max_frames and self._place.sharding.shuffle)
 
     def _check_ranks(self) -> None:
         super()._check_ranks()
         if not self._has_steady_length():  # what an unlucky epoch falls back on
             lengths, bucketed = self._planning_lengths(), self._sizing._replace(bucket=True)
-            plan_batches(len(lengths), lengths, bucketed, self._dealing, 0)
+            plan_batches(len(lengths), lengths, bucketed, self._place.sharding, 0)
 
     def _planning_lengths(self) -> Numbers:
         first = next(iter(self._joined.streams.values()))
@@ -110,21 +112,21 @@ class BatchLoader(Loader[Batch]):
         return lengths
 
     def _plan(self, epoch: int) -> Batches:
-        if self._planned is None or self._planned[0] != (epoch, self._dealing):
+        if self._planned is None or self._planned[0] != (epoch, self._place.sharding):
             sizing = self._sizing
             lengths = self._planning_lengths() if sizing.bucket or sizing.max_frames else None
-            plan = plan_batches(len(self._joined), lengths, sizing, self._dealing, epoch)
-            self._planned = (epoch, self._dealing), plan
+            plan = plan_batches(len(self._joined), lengths, sizing, self._place.sharding, epoch)
+            self._planned = (epoch, self._place.sharding), plan
         return self._planned[1]
 
     def __len__(self) -> int:
-        return len(self._plan(self._epoch).spans)
+        return len(self._plan(self.epoch).spans)
 
     def padding_report(self) -> dict[str, float]:
         """Count the first stream's frames and padding on this rank, with and without buckets."""
-        lengths, plan = self._planning_lengths(), self._plan(self._epoch)
+        lengths, plan = self._planning_lengths(), self._plan(self.epoch)
         unsorted = self._sizing._replace(bucket=False)
-        without = plan_batches(len(lengths), lengths, unsorted, self._dealing, self._epoch)
+        without = plan_batches(len(lengths), lengths, unsorted, self._place.sharding, self.epoch)
         padding, unbucketed = plan.padding(lengths), without.padding(lengths)
         return {
             "frames": sum(int(lengths[plan.members(n)].sum()) for n in range(len(plan.spans))),
@@ -138,9 +140,15 @@ class BatchLoader(Loader[Batch]):
         starts = None
         if self._crop:
             spare = np.maximum(self._aligned[0].lengths - self._crop, 0)
-            starts = self._dealing.rng(epoch, 1).integers(spare + 1)
-        start = self._start_filling if self._transform is None else self._start_transforming
-        return self._ahead(numbers, lambda filler, n: start(filler, plan.members(n), starts), 3)
+            starts = self._place.sharding.rng(epoch, 1).integers(spare + 1)
+        start = self._start_filling
+        if self._transform is not None:
+            each = {} if callable(self._transform) else self._transform
+            reads = {n: s.reading(each.get(n)) for n, s in self._joined.streams.items()}
+            start = functools.partial(self._start_transforming, reads)
+        return work_ahead(
+            numbers, lambda pool, n: start(pool, plan.members(n), starts), 3, self._threads
+        )
 
     def _fillings(self, name: str, dtype: np.dtype[Any]) -> list[NDArray[Any] | None]:
         """The stream's pad value, and its begin and end tokens or None."""
@@ -173,9 +181,9 @@ class BatchLoader(Loader[Batch]):
         return rows, tops + (bos is not None), (tops + lengths, tops + longest, pad.tobytes())
 
     def _start_filling(
-        self, filler: Filler, members: Numbers, starts: Numbers | None
+        self, pool: FillPool, members: Numbers, starts: Numbers | None
     ) -> Callable[[], Batch]:
-        batch, orders = Batch(self._joined.keys(members), {}, {}), []
+        batch, jobs = Batch(self._joined.keys(members), {}, {}), []
         for name, stream in self._joined.streams.items():
             firsts, counts = np.zeros_like(members), stream.lengths[members]
             if starts is not None and stream in self._aligned:
@@ -183,57 +191,38 @@ class BatchLoader(Loader[Batch]):
             rows, targets, padding = self._lay_out(
                 batch, name, counts, stream.row_shape, stream.dtype
             )
-            orders.append(stream.order(filler, rows, members, (firsts, counts), targets, padding))
+            jobs.append(
+                stream.start_filling(pool, rows, members, (firsts, counts), targets, padding)
+            )
             if stream.scalar and len(rows) == len(members):
                 batch.data[name] = rows
 
         def finish() -> Batch:
-            for order in orders:
-                filler.wait(order)
+            for job in jobs:
+                pool.wait(job)
             return batch
 
         return finish
 
-    def _transformed(self, utterance: int, starts: Numbers | None) -> Utterance:
-        values = {}
-        for name, stream in self._joined.streams.items():
-            rows = None
-            if starts is not None and stream in self._aligned:
-                rows = slice(starts[utterance], starts[utterance] + (self._crop or 0))
-            values[name] = stream.value(int(stream.positions[utterance]), rows)
-        transform = self._transform
-        try:
-            if callable(transform):
-                return transform(values)
-            return values | {
-                name: change(values[name]) for name, change in (transform or {}).items()
-            }
-        except Exception as error:
-            if hasattr(error, "add_note"):
-                error.add_note(f"while transforming {self._joined.keys([utterance])[0]!r}")
-            raise
-
     def _start_transforming(
-        self, filler: Filler, members: Numbers, starts: Numbers | None
+        self, reads: dict[str, Read], pool: FillPool, members: Numbers, starts: Numbers | None
     ) -> Callable[[], Batch]:
-        results: list[Utterance] = [{} for _ in members]
+        batch, results = Batch(self._joined.keys(members), {}, {}), [Utterance() for _ in members]
 
         def work(number: int) -> None:
-            results[number] = self._transformed(int(members[number]), starts)
+            utterance, values = members[number], results[number]
+            for name, stream in self._joined.streams.items():
+                rows = None
+                if starts is not None and stream in self._aligned:
+                    rows = slice(starts[utterance], starts[utterance] + (self._crop or 0))
+                values[name] = reads[name](int(stream.positions[utterance]), rows)
+            if callable(self._transform):
+                results[number] = Transform(self._transform)(values, batch.keys[number])
 
-        order = Order(
-            None,
-            np.zeros((len(members), 6), np.int64),
-            np.empty((0, 0), np.uint8),
-            None,
-            b"\0",
-            work,
-        )
-        filler.submit(order)
+        pool.submit(job := CallJob(work, len(members)))
 
         def finish() -> Batch:
-            filler.wait(order)
-            batch = Batch(self._joined.keys(members), {}, {})
+            pool.wait(job)
             if unknown := {*self._bos, *self._eos} - results[0].keys():
                 raise ValueError(
                     f"bos or eos names {unknown.pop()!r}, which transform does not give"

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import Filler, gather_windows, pooled_array
-from .._errors import FormatError
-from .base import Loader, at_least
+from .._core import FillPool, gather_windows, pooled_array
+from ..errors import FormatError
+from ..table.workers import thread_count
+from .base import Loader, Place, at_least, work_ahead
 from .plan import FrameShare, Numbers, plan_frames
-from .streams import Stream
+from .streams import Joined, Stream
 
 Frames = dict[str, NDArray[Any]]
 
@@ -58,10 +59,9 @@ class FrameLoader(Loader[Frames]):
         self._ignored = {name: sorted(map(int, ids)) for name, ids in (ignore_labels or {}).items()}
         self._mapped = {name: dict(pairs) for name, pairs in (map_labels or {}).items() if pairs}
         self._one_hot = {name: at_least(1, "one_hot", n) for name, n in (one_hot or {}).items()}
-        super().__init__(
-            streams, keys, skip_mismatched, shuffle, seed, drop_last, threads, rank, world_size
-        )
-        joined = self._joined
+        place = Place(shuffle, seed, drop_last, rank, world_size)
+        self._threads = thread_count(threads)
+        joined = self._joined = Joined(streams, keys, skip_mismatched)
         joined.named(self._context, "context")
         joined.align(list(joined.streams.values()))
         self._lengths = self._counts = next(iter(joined.streams.values())).lengths
@@ -82,14 +82,14 @@ class FrameLoader(Loader[Frames]):
                 raise ValueError(f"the stream {stream.name!r} is not one integer label a frame")
         if self._ignored:
             self._counts = np.array([len(self._kept_rows(n)) for n in range(len(joined))], np.int64)
-        self._check_ranks()
+        super().__init__(joined, place)
 
     def _settings(self) -> tuple[Any, ...]:
         total = int(self._counts.sum())
         return "frames", self._batch_size, self._batches_a_buffer, self._ignored, total
 
     def _frames(self) -> FrameShare:
-        return plan_frames(int(self._counts.sum()), self._batch_size, self._dealing)
+        return plan_frames(int(self._counts.sum()), self._batch_size, self._place.sharding)
 
     def __len__(self) -> int:
         return self._frames().batches
@@ -98,7 +98,8 @@ class FrameLoader(Loader[Frames]):
         """Yield this epoch in partitions of that many frames, each shuffled within itself."""
         whole = copy.copy(self)
         whole._batch_size, whole._batches_a_buffer = at_least(1, "frames", frames), 1
-        whole._resume_at = 0
+        whole._place = copy.copy(self._place)
+        whole._place.resume_at = 0
         return iter(whole)
 
     def _row_shape(self, stream: Stream) -> tuple[int, ...]:
@@ -121,21 +122,21 @@ class FrameLoader(Loader[Frames]):
 
     def _items(self, epoch: int, numbers: range) -> Generator[Frames, None, None]:
         share, per_buffer = self._frames(), self._batches_a_buffer
-        order = self._dealing.order(len(self._joined), epoch)
+        order = self._place.sharding.order(len(self._joined), epoch)
         order = order[self._counts[order] > 0]
         ends = np.cumsum(self._counts[order])
 
-        def start(filler: Filler, buffer: int) -> Callable[[], _Buffer]:
+        def start(pool: FillPool, buffer: int) -> Callable[[], _Buffer]:
             first, end = (share.start + share.edge(n * per_buffer) for n in (buffer, buffer + 1))
             low, high = np.searchsorted(ends, [first, end - 1], "right")
             skipped = first - (ends[low] - self._counts[order[low]])
-            rng = self._dealing.rng(epoch, 2, self._dealing.rank, buffer)
-            return self._start_buffer(filler, order[low : high + 1], skipped, ends[high] - end, rng)
+            rng = self._place.sharding.rng(epoch, 2, self._place.sharding.rank, buffer)
+            return self._start_buffer(pool, order[low : high + 1], skipped, ends[high] - end, rng)
 
         def by_buffer() -> Iterator[tuple[int, Iterator[int]]]:
             return itertools.groupby(numbers, lambda number: number // per_buffer)
 
-        buffers = self._ahead((buffer for buffer, _ in by_buffer()), start, 1)
+        buffers = work_ahead((buffer for buffer, _ in by_buffer()), start, 1, self._threads)
         try:
             for number, batches in by_buffer():
                 rows, picks = next(buffers)
@@ -149,7 +150,7 @@ class FrameLoader(Loader[Frames]):
 
     def _start_buffer(
         self,
-        filler: Filler,
+        pool: FillPool,
         utterances: Numbers,
         before: int,
         after: int,
@@ -170,23 +171,25 @@ class FrameLoader(Loader[Frames]):
         margin = counts[-1] - stop
         counts -= firsts
         tops, total = np.cumsum(counts) - counts, int(counts.sum())
-        rows, orders = {}, []
+        rows, jobs = {}, []
         for name, stream in self._joined.streams.items():
             cols = self._columns.get(name)
             cols = cols if isinstance(cols, slice) else None
             shape = stream.row_shape if cols is None else self._row_shape(stream)
             rows[name] = pooled_array((total, *shape), stream.dtype)
-            orders.append(
-                stream.order(filler, rows[name], utterances, (firsts, counts), tops, None, cols)
+            jobs.append(
+                stream.start_filling(
+                    pool, rows[name], utterances, (firsts, counts), tops, None, cols
+                )
             )
 
         def finish() -> _Buffer:
-            for order in orders:
-                filler.wait(order)
+            for job in jobs:
+                pool.wait(job)
             centres = np.arange(begin - firsts[0], total - margin)
             if self._ignored:
                 centres = centres[self._is_kept(rows)[centres]]
-            if self._dealing.shuffle:
+            if self._place.sharding.shuffle:
                 rng.shuffle(centres)
             owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
             for name in rows:

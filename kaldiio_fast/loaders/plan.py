@@ -12,7 +12,7 @@ Numbers = NDArray[np.int64]
 _BUCKET_SPREAD = 0.9  # a bucket's shortest over its longest, so it wastes at most a tenth
 
 
-class Dealing(NamedTuple):
+class Sharding(NamedTuple):
     shuffle: bool
     seed: int
     rank: int
@@ -24,6 +24,9 @@ class Dealing(NamedTuple):
 
     def order(self, count: int, epoch: int) -> Numbers:
         return self.rng(epoch).permutation(count) if self.shuffle else np.arange(count)
+
+
+Dealing = Sharding  # its name in the pickles of release 0.1.0
 
 
 class Sizing(NamedTuple):
@@ -103,13 +106,13 @@ def _split_to_even(spans: Numbers, world_size: int) -> Numbers:
 
 
 def plan_batches(
-    count: int, lengths: Numbers | None, sizing: Sizing, dealing: Dealing, epoch: int
+    count: int, lengths: Numbers | None, sizing: Sizing, sharding: Sharding, epoch: int
 ) -> Batches:
     """Return this rank's batches. `lengths` is needed for a frame budget or for buckets."""
-    order = dealing.order(count, epoch)
-    rng = dealing.rng(epoch, 0) if dealing.shuffle else None
-    if dealing.drop_last and sizing.batch_size and not sizing.max_frames:
-        order = order[: count - count % (sizing.batch_size * dealing.world_size)]
+    order = sharding.order(count, epoch)
+    rng = sharding.rng(epoch, 0) if sharding.shuffle else None
+    if sharding.drop_last and sizing.batch_size and not sizing.max_frames:
+        order = order[: count - count % (sizing.batch_size * sharding.world_size)]
     if lengths is None:
         starts = list(range(0, len(order), sizing.capacity(0)))
     elif sizing.bucket:
@@ -120,17 +123,17 @@ def plan_batches(
     spans = np.stack([cuts[:-1], cuts[1:]], axis=1)
     if rng and sizing.bucket:
         spans = spans[rng.permutation(len(spans))]
-    if dealing.drop_last:
-        spans = spans[: len(spans) - len(spans) % dealing.world_size]
+    if sharding.drop_last:
+        spans = spans[: len(spans) - len(spans) % sharding.world_size]
     if (
         rng
         and lengths is not None
-        and not (sizing.bucket or _can_be_evened(spans, dealing.world_size))
+        and not (sizing.bucket or _can_be_evened(spans, sharding.world_size))
     ):
         # An unlucky order made too many batches. Buckets make as few in every epoch.
-        return plan_batches(count, lengths, sizing._replace(bucket=True), dealing, epoch)
+        return plan_batches(count, lengths, sizing._replace(bucket=True), sharding, epoch)
     return Batches(
-        order, _split_to_even(spans, dealing.world_size)[dealing.rank :: dealing.world_size]
+        order, _split_to_even(spans, sharding.world_size)[sharding.rank :: sharding.world_size]
     )
 
 
@@ -149,9 +152,9 @@ class FrameShare(NamedTuple):
         return min(batch * self.batch_size, self.size - (self.batches - batch))
 
 
-def plan_frames(total: int, batch_size: int, dealing: Dealing) -> FrameShare:
-    ranks = dealing.world_size
-    if dealing.drop_last:
+def plan_frames(total: int, batch_size: int, sharding: Sharding) -> FrameShare:
+    ranks = sharding.world_size
+    if sharding.drop_last:
         total -= total % (batch_size * ranks)
     batches = -(-total // (batch_size * ranks))
     if batches > total // ranks:
@@ -159,5 +162,5 @@ def plan_frames(total: int, batch_size: int, dealing: Dealing) -> FrameShare:
             f"{total} frames in batches of {batch_size} cannot give {ranks} ranks equally many "
             "batches; use drop_last=True"
         )
-    start, end = (total * rank // ranks for rank in (dealing.rank, dealing.rank + 1))
+    start, end = (total * rank // ranks for rank in (sharding.rank, sharding.rank + 1))
     return FrameShare(start, end - start, batch_size, batches)

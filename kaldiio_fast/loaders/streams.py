@@ -6,18 +6,20 @@ import copy
 import functools
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import Filler, Order, Part, outline_of
-from .._errors import FormatError
-from .._locator import Locator, native_side
-from .._options import ReadOptions
-from .._table import open as open_table
+from .._core import CallJob, FillJob, FillPool, KeyIndex, KeyIndexBuilder, Part, WorkerJob, is_audio
+from ..errors import FormatError, Problem, located, problem_of
+from ..table.opening import open as open_table
+from ..table.stages import Transform
+from ..table.table import reader_of
 from .plan import Numbers
+
+Read = Callable[[int, slice | None], Any]  # of a position, and the rows wanted
 
 
 def open_stream_source(source: Any) -> Mapping[str, Any]:
@@ -29,29 +31,29 @@ def open_stream_source(source: Any) -> Mapping[str, Any]:
         for position in range(min(len(table), 8)):
             table.shape(position)
     except FormatError as error:
-        if "kind=" not in error.reason:
+        if problem_of(error) is not Problem.KIND_NEEDED:
             raise
         try:
             table = open_table(source, kind="posterior")
             table.shape(0)
         except (FormatError, IndexError):
             error.reason += '; open "key,id id" lines with format="comma-labels"'
-            raise error._locate() from None
+            raise located(error) from None
     return table
 
 
-def index_of(keys: Iterable[str]) -> Locator:
-    index = Locator(ReadOptions())
+def index_of(keys: Iterable[str]) -> KeyIndex:
+    builder = KeyIndexBuilder()
     for key in keys:
-        index._add_location(key, "-")
-    if (repeats := index._hash_keys())[0]:
-        raise ValueError(f"the key {index._key_at(repeats[1])!r} is given twice")
-    return index
+        builder.add_location(key, "-")
+    if (repeats := builder.hash_keys()).total:
+        raise ValueError(f"the key {builder.key_at(repeats.first)!r} is given twice")
+    return builder.build()
 
 
 def as_rows(value: Any, name: str, key: str) -> NDArray[Any]:
     """Audio stands for its samples, and a posterior with one id a frame for those ids."""
-    if outline_of(value)[2] is not None:
+    if is_audio(value):
         value = value[1]
     elif isinstance(value, list) and all(isinstance(frame, list) for frame in value):
         pairs = [frame for frame in value if frame and isinstance(frame[0], tuple)]
@@ -71,27 +73,44 @@ class Stream:
     def __init__(self, name: str, source: Any) -> None:
         self.name = name
         self._mapping = open_stream_source(source)
-        self._native = native_side(self._mapping)
-        self.index = index_of(self._mapping) if self._native is None else self._native
+        self.reader = reader_of(self._mapping)
+        self.index = self.reader.index if self.reader else index_of(self._mapping)
         self.positions: Numbers = np.empty(0, np.int64)
         self._lengths: Numbers | None = None
         self.dtype: np.dtype[Any] = np.dtype(np.float32)
         self.row_shape: tuple[int, ...] = ()
         self.scalar = False
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if "_native" in state:  # pickled by release 0.1.0
+            self.reader = reader_of(self.__dict__.pop("_native"))
+            self.index = self.reader.index if self.reader else index_of(state["index"])
+
     def value(self, position: int, rows: slice | None = None) -> Any:
-        if self._native is not None:
-            return self._native._read_at(position, rows)
-        value = self._mapping[self.index._key_at(position)]
+        if self.reader:
+            return self.reader.read(position, rows)
+        value, name = self._mapping[self.index.key_at(position)], f"stream {self.name!r}"
         if rows is None:
             return copy.deepcopy(value)  # a transform or a trainer may change it in place
-        return Part(rows).cut(value, f"stream {self.name!r}", -1)
+        if is_audio(value):
+            return value[0], Part(rows).cut(value[1], name, -1)
+        return Part(rows).cut(value, name, -1)
+
+    def reading(self, change: Callable[[Any], Any] | None) -> Read:
+        """Return what reads values, with `change` as their last stage."""
+        if change is None:
+            return self.value
+        stage = Transform(change)
+        if self.reader:
+            return self.reader.followed_by(stage).read
+        return lambda position, rows: stage(self.value(position, rows), self.index.key_at(position))
 
     def array(self, position: int, rows: slice | None = None) -> NDArray[Any]:
-        return as_rows(self.value(position, rows), self.name, self.index._key_at(position))
+        return as_rows(self.value(position, rows), self.name, self.index.key_at(position))
 
     def _error(self, reason: str, position: int) -> FormatError:
-        return FormatError(reason, f"stream {self.name!r}", self.index._key_at(position))
+        return FormatError(reason, f"stream {self.name!r}", self.index.key_at(position))
 
     @property
     def lengths(self) -> Numbers:
@@ -104,26 +123,26 @@ class Stream:
         self.positions = self.positions[kept]
         self._lengths = None if self._lengths is None else self._lengths[kept]
 
-    def _outline(self, position: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
-        if self._native is not None:
-            shape, dtype, _ = self._native._outline_at(position)
+    def _shape_and_type(self, position: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        if self.reader:
+            shape, dtype, _ = self.reader.describe(position)
             if not dtype.hasobject:
                 return shape, dtype
         array = self.array(position)
         return array.shape, array.dtype
 
     def _survey(self) -> Numbers:
-        if self._native is None:
+        if self.reader is None:
             found = np.full((len(self.positions), 3), -1, np.int64)
         else:
-            found = self._native._native_outlines(self.positions)
+            found = self.reader.survey(self.positions)
         # One utterance stands for all that the native pass found to be alike.
         native = np.flatnonzero(found[:, 0] > 0)
         _, examples = np.unique(found[native, 1] << 8 | found[native, 2], return_index=True)
         asked = np.sort(np.concatenate([native[examples], np.flatnonzero(found[:, 0] < 0)]))
         first_shape, types = None, set()
         for number in asked.tolist() or range(len(found[:1])):
-            shape, dtype = self._outline(int(self.positions[number]))
+            shape, dtype = self._shape_and_type(int(self.positions[number]))
             found[number, 0] = shape[0] if shape else 1
             if not found[number, 0] and len(asked) > 1:
                 continue  # Kaldi gives every empty matrix the shape (0, 0)
@@ -137,16 +156,16 @@ class Stream:
         self.dtype = np.result_type(*types) if types else self.dtype
         return found[:, 0].copy()
 
-    def order(
+    def start_filling(
         self,
-        filler: Filler,
+        pool: FillPool,
         out: NDArray[Any],
         utterances: Numbers,
         rows: tuple[Any, Any],
         targets: Numbers,
         padding: tuple[Any, Any, bytes] | None = None,
         cols: slice | None = None,
-    ) -> Order:
+    ) -> WorkerJob:
         """Have rows (first, count) of each utterance put at `targets` in `out`, a run of rows.
 
         `padding` is where each utterance's padding starts and ends, and its value's bytes.
@@ -155,27 +174,33 @@ class Stream:
         tasks[:, 0], tasks[:, 3] = self.positions[utterances], targets
         tasks[:, 1], tasks[:, 2] = rows
         tasks[:, 4], tasks[:, 5], pad = padding or (0, 0, bytes(out.itemsize))
-
-        def read_in_python(number: int) -> None:
-            position, first, count, target = tasks[number, :4].tolist()
-            rows = None if self.scalar else slice(first, first + count)
-            part = np.atleast_1d(self.array(position, rows))
-            if len(part) != count or (count and part.shape[1:] != self.row_shape):
-                raise self._error("its shape has changed since the loader was made", position)
-            if count:
-                out[target : target + count] = part if cols is None else part[:, cols]
-
         flat = out.reshape(len(out), int(np.prod(out.shape[1:])))
-        order = Order(self._native, tasks, flat, cols, pad, read_in_python)
-        filler.submit(order)
-        return order
+
+        def place(number: int, value: Any) -> None:
+            position, _, count, target = tasks[number, :4].tolist()
+            part = np.atleast_1d(as_rows(value, self.name, self.index.key_at(position)))
+            if len(part) != count or (count and part.shape[1:] != out.shape[1:]):
+                raise self._error("its shape has changed since the loader was made", position)
+            flat[target : target + count] = part.reshape(count, flat.shape[1])
+
+        def take_from_mapping(number: int) -> None:
+            position, first, count, _, pad_start, pad_end = tasks[number].tolist()
+            value = self.array(position, None if self.scalar else slice(first, first + count))
+            place(number, value[:, cols] if cols and count else value)
+            flat[pad_start:pad_end] = np.frombuffer(pad, out.dtype)
+
+        job: WorkerJob = CallJob(take_from_mapping, len(tasks))
+        if self.reader:
+            job = FillJob(self.reader, tasks, flat, cols, pad, place, self.scalar)
+        pool.submit(job)
+        return job
 
 
 class Joined:
     """The utterances that every stream has, in the order of `keys` or of the first stream."""
 
     def __init__(self, sources: Mapping[str, Any], keys: Iterable[str] | None, skip: bool) -> None:
-        if not isinstance(sources, Mapping) or not sources or native_side(sources) is not None:
+        if not isinstance(sources, Mapping) or not sources or reader_of(sources):
             raise TypeError('streams are named, as in {"feats": "feats.scp"}')
         self.streams = {name: Stream(name, source) for name, source in sources.items()}
         self._skip = skip
@@ -185,12 +210,12 @@ class Joined:
         kept = np.ones(len(wanted), np.bool_)
         extra: set[str] = set()
         for stream in self.streams.values():
-            stream.positions = stream.index._find_keys_of(wanted)
+            stream.positions = stream.index.find_keys_of(wanted)
             kept &= stream.positions >= 0
             if not kept.all() and not skip:
-                self._refuse("this key is missing", stream, wanted._key_at(int(kept.argmin())))
-            unwanted = np.flatnonzero(wanted._find_keys_of(stream.index) < 0)
-            for key in map(stream.index._key_at, unwanted.tolist() if keys is None else []):
+                self._refuse("this key is missing", stream, wanted.key_at(int(kept.argmin())))
+            unwanted = np.flatnonzero(wanted.find_keys_of(stream.index) < 0)
+            for key in map(stream.index.key_at, unwanted.tolist() if keys is None else []):
                 if not skip:
                     self._refuse(f"this key of {stream.name!r} is missing", self._first, key)
                 extra.add(key)
@@ -200,13 +225,13 @@ class Joined:
         return len(self._first.positions)
 
     def keys(self, utterances: Iterable[int]) -> list[str]:
-        return [self._first.index._key_at(self._first.positions[n]) for n in utterances]
+        return [self._first.index.key_at(self._first.positions[n]) for n in utterances]
 
     @functools.cached_property
     def checksum(self) -> int:
         """Of the keys in order. Ask only once they are final."""
         checksum = 0
-        for key in map(self._first.index._key_at, self._first.positions):
+        for key in map(self._first.index.key_at, self._first.positions):
             checksum = zlib.crc32(f"{key} ".encode("utf-8", "surrogateescape"), checksum)
         return checksum
 

@@ -5,7 +5,7 @@
 
 #include "cpu.h"
 
-enum { KF_LZ4_SLACK = 64 };
+enum { KF_LZ4_SLACK = 64, KF_LZ4_EXPANSION = 255 /* at most */ };
 
 /* Returns the decoded size, or -1 if the block is malformed or decodes to more than `capacity`.
  * It may scribble on KF_LZ4_SLACK bytes past `capacity`. */

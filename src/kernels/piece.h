@@ -2,16 +2,20 @@
 #ifndef KF_PIECE_H
 #define KF_PIECE_H
 
-#include "cpu.h"
+#include "codecs.h"
 
-enum { KF_MAX_PIECE = 1 << 20, KF_MAX_PLANES = 64, KF_PIECE_HEAD = 6 };
+#define KF_ARKZ_SIGNATURE "\211ARKZ\r\n\032"
+
+enum { KF_ARKZ_SIGNATURE_SIZE = 8, KF_MAX_PIECE = 1 << 20, KF_MAX_PLANES = 64, KF_PIECE_HEAD = 6 };
 
 /* The scratch memory that either direction needs for a piece of `size` decoded bytes. */
 KF_INLINE size_t kf_piece_work(size_t size) { return 8 * size + 65536; }
 
-/* `size` is a multiple of `width`. Returns NULL, or what is wrong with the piece. */
-const char *kf_piece_decode(const uint8_t *piece, size_t stored, int width, uint8_t *out,
-                            size_t size, uint8_t *work);
+/* By whichever codec the piece names. */
+kf_piece_decoder kf_piece_decode;
+
+/* For the codecs that store a predictor's residuals as planes of LZ4. */
+kf_piece_decoder kf_planes_decode;
 
 typedef struct {
     const uint8_t *data;

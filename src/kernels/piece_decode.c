@@ -109,16 +109,14 @@ KF_INLINE void restore_words(kf_predictor predictor, const uint8_t *const *lanes
     kf_unpredict(predictor, out, first, first + count, width, stride, bases);
 }
 
-const char *kf_piece_decode(const uint8_t *piece, size_t stored, int width, uint8_t *out,
-                            size_t size, uint8_t *work)
+const char *kf_planes_decode(const uint8_t *piece, size_t stored, int width, uint8_t *out,
+                             size_t size, uint8_t *work)
 {
-    if (stored < KF_PIECE_HEAD)
-        return "it is too short";
     const kf_predictor predictor = piece[0];
     const size_t split = piece[1], stride = kf_load32(piece + 2), count = size / (size_t)width;
     const size_t exception_size = 4 + (size_t)width;
-    if (piece[0] >= KF_PREDICTORS || (predictor > KF_DIFFERENCE && width < 4) || !stride)
-        return "its predictor is impossible";
+    if (!stride)
+        return "its stride is impossible";
     const uint8_t *extra = piece + KF_PIECE_HEAD, *end = piece + stored;
     size_t exceptions = 0, extra_size = predictor == KF_EXPONENT_BASE ? 2 * stride : 0;
     if (predictor == KF_QUANTISED) {

@@ -91,10 +91,10 @@ void kf_piece_plan_for(const uint8_t *words, size_t size, int width, size_t stri
 
     kf_predictor best = KF_AS_IS;
     size_t least = SIZE_MAX;
-    for (kf_predictor predictor = KF_AS_IS; predictor < KF_PREDICTORS; predictor++) {
-        if (predictor != KF_AS_IS && (predictor == KF_DIFFERENCE) == (floats != 0))
-            continue;
-        if (predictor == KF_QUANTISED && !(max_error > 0 && isfinite(2 * max_error)))
+    const int lossy = max_error > 0 && isfinite(2 * max_error);
+    for (kf_predictor predictor = KF_AS_IS; predictor < KF_CODECS; predictor++) {
+        const int uses = kf_codec_of(predictor)->uses;
+        if (!(uses & (floats ? KF_FOR_FLOATS : KF_FOR_INTEGERS)) || (uses & KF_LOSSY && !lossy))
             continue;
         size_t cost = plan_with(&t, predictor, middle, sample, plan);
         /* Differences within a row are undone one word at a time, so they must earn more. */

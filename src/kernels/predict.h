@@ -3,16 +3,7 @@
 #ifndef KF_PREDICT_H
 #define KF_PREDICT_H
 
-#include "cpu.h"
-
-typedef enum {
-    KF_AS_IS,
-    KF_DIFFERENCE,
-    KF_FLOAT_DIFFERENCE,
-    KF_EXPONENT_BASE,
-    KF_QUANTISED,
-    KF_PREDICTORS
-} kf_predictor;
+#include "codecs.h"
 
 /* KF_EXPONENT_BASE also writes `stride` u16 bases. KF_QUANTISED takes the quantised integers. */
 void kf_predict(kf_predictor predictor, const uint8_t *words, size_t count, int width,

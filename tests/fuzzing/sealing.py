@@ -3,8 +3,12 @@
 import struct
 
 from kaldiio_fast._core import crc32c
-from kaldiio_fast._encoding import varint
-from kaldiio_fast.formats._arkz_layout import section
+from kaldiio_fast.formats.protobuf import varint
+
+
+def section(tag, table, payload_size=0):
+    head = struct.pack("<4sIQI", tag, len(table), payload_size, crc32c(table))
+    return head + struct.pack("<I", crc32c(head)) + table
 
 
 def seal_arkz(data):

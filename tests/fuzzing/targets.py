@@ -17,11 +17,12 @@ import numpy as np
 
 import kaldiio_fast as kf
 from kaldiio_fast import _core
-from kaldiio_fast._inputs import Input, script_of
-from kaldiio_fast._options import ReadOptions
-from kaldiio_fast._sequential import read_archive
-from kaldiio_fast._specifiers import parse_specifier
-from kaldiio_fast.formats import open_reader
+from kaldiio_fast._core import ByteStream, StreamReader
+from kaldiio_fast.formats.detect import open_reader
+from kaldiio_fast.storage.inputs import lines_of
+from kaldiio_fast.storage.specifiers import parse_specifier
+from kaldiio_fast.table.sequential import read_archive
+from kaldiio_fast.values.options import FormatOptions, ReadOptions
 
 from .sealing import as_block, as_tfrecord, seal_arkz
 
@@ -82,9 +83,10 @@ def _may_be_sparse(data):
 
 
 def _is_huge(data, options):
-    with _refusals(), Input(_exact(data), "memory") as source:
-        for _, address in list(_good_entries(open_reader(source, options))):
-            shape = source.read_object(address, None, options, True)[0]
+    with _refusals(), ByteStream(_exact(data), "memory") as source:
+        reader = open_reader(source, options)
+        for _, address in list(_good_entries(reader)):
+            shape = reader.describe(address, _core.Part()).shape
             if math.prod(shape) > _MOST_VALUES:
                 return True
     return False
@@ -122,10 +124,10 @@ def _written(name, data):
 
 
 def _read_every_way(name, data, endian="<", kind=None, dtype=None, **extra):
-    options = ReadOptions(kind, endian, dtype, extra=extra)
+    options = ReadOptions(kind, endian, dtype, formats=FormatOptions(**extra))
     if _may_be_sparse(data) and _is_huge(data, options):
         return
-    wanted, refusal = _outcome(Input(_exact(data), "memory"), options)
+    wanted, refusal = _outcome(ByteStream(_exact(data), "memory"), options)
 
     def compare(source):
         found, error = _outcome(source, options)
@@ -135,8 +137,10 @@ def _read_every_way(name, data, endian="<", kind=None, dtype=None, **extra):
         assert same, (source, len(found), error, len(wanted), refusal)
 
     def copy():
-        copying = ReadOptions(kind, endian, dtype, stored=True, extra=extra | {"bundled": True})
-        _outcome(Input(_exact(data), "memory"), copying)
+        copying = ReadOptions(
+            kind, endian, dtype, False, options.formats, copying=True, bundled=True
+        )
+        _outcome(ByteStream(_exact(data), "memory"), copying)
 
     def look_up():
         with _refusals(), kf.open(f"ark,p:{_written(name, data)}", kind=kind, **extra) as table:
@@ -160,7 +164,7 @@ def wav(data):
         with _refusals(), kf.open(io.BytesIO(b"a %s" % bytes(_written(path, data)))) as table:
             _look_up(table)
     with _refusals():
-        Input(_exact(data), "memory").read_object(-1, None, ReadOptions(stored=True))
+        StreamReader(ByteStream(_exact(data), "memory"), ReadOptions(copying=True)).read(-1)
     _read_every_way("a.ark", b"a " + data + b"b [ 1 ]\n", format="ark")
 
 
@@ -174,7 +178,7 @@ def scp(data):
         return  # what it unpacks to could name any file
     data = data.replace(b"/", b"_")
     with _refusals():
-        for _, location in script_of(Input(_exact(data), "memory")):
+        for _, location in lines_of(ByteStream(_exact(data), "memory")):
             _core.split_location(location)
     ways = [
         lambda: dict(kf.ReadHelper("scp,p:a.scp")),
@@ -191,9 +195,9 @@ def scp(data):
 
 def arkz(data):
     _read_every_way("a.arkz", data, format="arkz")
-    with _refusals(), Input(_exact(data), "memory") as source:
+    with _refusals(), ByteStream(_exact(data), "memory") as source:
         if not _may_be_sparse(data):
-            reader = open_reader(source, ReadOptions(stored=True, extra={"format": "arkz"}))
+            reader = open_reader(source, ReadOptions(formats=FormatOptions("arkz"), copying=True))
             list(reader.salvage())
 
 
@@ -207,10 +211,9 @@ def arkz_piece(data):
     archive, outcomes = as_block(data[3:], width, floats), []
     for vector in (False, True):
         _core.use_vector_code(vector)
-        source = Input(_exact(archive), "memory")
-        source.expect_blocks()
+        reader = StreamReader(ByteStream(_exact(archive), "memory"), _PLAIN, in_blocks=True)
         with _refusals():
-            outcomes.append(source.read_object(0, None, _PLAIN).tobytes())
+            outcomes.append(reader.read(0).tobytes())
     assert outcomes[:1] == outcomes[1:]
 
 

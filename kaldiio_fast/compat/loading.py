@@ -1,0 +1,199 @@
+"""kaldiio's calls that read. What only some need is imported by them, to keep importing quick."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import itertools
+import warnings
+from collections.abc import Generator, Iterator, Mapping, MutableMapping
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from .._core import ByteStream, source_over, split_location
+from ..formats.base import Record
+from ..storage.inputs import binary_side, open_archive
+from ..storage.local import open_python_file
+from ..storage.paths import Target
+from ..storage.specifiers import parse_rspecifier
+from ..table.locations import read_location, read_once
+from ..table.sequential import read_archive, read_scp
+from ..values.options import ReadOptions
+
+
+def load_ark(
+    fname: Target,
+    endian: str = "<",
+    *,
+    kind: str | None = None,
+    dtype: DTypeLike | None = None,
+    allow_pickle: bool = False,
+) -> Generator[Record, None, None]:
+    """Yield each (key, value) of an archive. A stream is left just after the last one yielded."""
+    return read_archive(binary_side(fname), ReadOptions(kind, endian, dtype, allow_pickle))
+
+
+def load_mat(
+    ark_name: Target,
+    endian: str = "<",
+    fd_dict: MutableMapping[str, Any] | None = None,
+    *,
+    kind: str | None = None,
+    dtype: DTypeLike | None = None,
+    allow_pickle: bool = False,
+) -> Any:
+    """Return the value at "path", "path:offset" or "command |", perhaps followed by a range.
+
+    `fd_dict` maps paths to open files. Missing ones are added, and the caller closes them.
+    """
+    options = ReadOptions(kind, endian, dtype, allow_pickle)
+    if fd_dict is not None and not isinstance(fd_dict, Mapping):
+        raise RuntimeError(f"fd_dict must be a mapping or None, not {type(fd_dict).__name__}")
+    if fd_dict is None or not isinstance(ark_name, str):
+        return read_location(ark_name, options)
+    path, address, part = split_location(ark_name)
+    if path == "-" or path.endswith("|"):
+        return read_location(ark_name, options)
+    if path not in fd_dict:
+        fd_dict[path] = open_python_file(path, "rb")
+    fd_dict[path].seek(0)
+    return read_once(ByteStream(source_over(fd_dict[path]), path, path), address, part, options)
+
+
+def _closing_streams(*targets: Target | None) -> contextlib.ExitStack:
+    stack = contextlib.ExitStack()
+    for target in targets:
+        if isinstance(target, io.IOBase):
+            stack.callback(target.close)
+    return stack
+
+
+def load_scp(
+    fname: Target,
+    endian: str = "<",
+    separator: str | None = None,
+    segments: Target | None = None,
+    max_cache_fd: int = 0,
+    *,
+    kind: str | None = None,
+    dtype: DTypeLike | None = None,
+    allow_pickle: bool = False,
+) -> Any:
+    """Return an ordered, mutable mapping that reads a record each time its key is looked up.
+
+    With `segments` it is read-only, and maps utterances to (rate, samples).
+    """
+    from ..table.opening import open_scp
+    from ..table.segments import Segments
+    from .scp_mapping import ScpMapping
+
+    options = ReadOptions(kind, endian, dtype, allow_pickle)
+    if max_cache_fd and segments is not None:
+        raise ValueError("max_cache_fd cannot be combined with segments")
+    with _closing_streams(fname):
+        table = open_scp(fname, separator, options, max_cache_fd)
+    return ScpMapping(table, options) if segments is None else Segments(table, segments, separator)
+
+
+def load_scp_sequential(
+    fname: Target,
+    endian: str = "<",
+    separator: str | None = None,
+    segments: Target | None = None,
+    *,
+    kind: str | None = None,
+    dtype: DTypeLike | None = None,
+    allow_pickle: bool = False,
+) -> Generator[Record, None, None]:
+    """Yield (key, value) for each line of an scp, or for each of `segments`."""
+    options = ReadOptions(kind, endian, dtype, allow_pickle)
+    with _closing_streams(fname):
+        if segments is None:
+            yield from read_scp(fname, options, separator)
+        else:
+            yield from _read_segments(fname, segments, options, separator)
+
+
+def load_wav_scp(
+    fname: Target, segments: Target | None = None, separator: str | None = None
+) -> Any:
+    """An older name for `load_scp`."""
+    warnings.warn("load_wav_scp is deprecated; use load_scp", DeprecationWarning, stacklevel=2)
+    return load_scp(fname, separator=separator, segments=segments)
+
+
+def _read_segments(
+    scp: Target, segments: Target, options: ReadOptions, separator: str | None, skip: bool = False
+) -> Generator[Record, None, None]:
+    from ..table.opening import open_scp
+    from ..table.segments import Segments
+
+    yield from Segments(open_scp(scp, separator, options), segments, separator).generator(skip)
+
+
+def _read_ahead(source: Any, options: ReadOptions, *sort: bool) -> Generator[Record, None, None]:
+    """`source` is an iterator, or else `sort` says whether it is an scp, and whether permissive."""
+    from ..table.prefetch import MAX_BYTES, Prefetching
+    from ..table.sources import TableSource
+
+    ahead = Prefetching(options, 1, MAX_BYTES)
+    with ahead.source(TableSource(source, *sort)) if sort else ahead.pairs(source) as records:
+        yield from records
+
+
+class ReadHelper:
+    """Yields each (key, value) of a table such as "ark:feats.ark" or "scp,p:feats.scp", once."""
+
+    def __init__(
+        self,
+        wspecifier: str,
+        segments: Target | None = None,
+        *,
+        kind: str | None = None,
+        dtype: DTypeLike | None = None,
+        allow_pickle: bool = False,
+    ) -> None:
+        ark, scp, switches = parse_rspecifier(wspecifier)
+        options = ReadOptions(kind, "<", dtype, allow_pickle)
+        permissive = "p" in switches
+        self.closed = False
+        self._source: ByteStream | None = None
+        if scp is not None and segments is not None:
+            self._records = _read_segments(scp, segments, options, None, permissive)
+            if "bg" in switches:
+                self._records = _read_ahead(self._records, options)
+        elif segments is not None:
+            raise ValueError("segments need an scp of recordings, not an ark")
+        elif scp is not None and "bg" in switches:
+            self._records = _read_ahead(scp, options, True, permissive)
+        elif scp is not None:
+            self._records = read_scp(scp, options, permissive=permissive)
+        else:
+            assert ark is not None
+            self._source = open_archive(ark)
+            if "bg" in switches:
+                self._records = _read_ahead(self._source, options, False, permissive)
+            else:
+                self._records = read_archive(self._source, options, permissive)
+
+    def __iter__(self) -> Iterator[Record]:
+        if self.closed:
+            raise ValueError("this reader is closed; a table is read once for each ReadHelper")
+        return itertools.chain(self._records, self._close_at_end())
+
+    def _close_at_end(self) -> Iterator[Record]:
+        self.close()
+        yield from ()
+
+    def close(self) -> None:
+        self.closed = True
+        self._records.close()
+        if self._source is not None:
+            self._source.close()
+
+    def __enter__(self) -> ReadHelper:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

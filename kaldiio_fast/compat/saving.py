@@ -1,0 +1,123 @@
+"""kaldiio's calls that write a table or a file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..formats.base import WriteOptions
+from ..storage.paths import Target
+from ..storage.specifiers import parse_specifier
+from ..values.encoder import Encoder
+from ..writing.scattered import ScatteredWriter
+from ..writing.table_writer import TableWriter, open_writer, write_object
+
+
+def save_ark(
+    ark: Target,
+    array_dict: Mapping[str, Any],
+    scp: Target | None = None,
+    append: bool = False,
+    text: bool = False,
+    endian: str = "<",
+    compression_method: int | None = None,
+    write_function: str | None = None,
+    write_kwargs: dict[str, Any] | None = None,
+    *,
+    kind: str | None = None,
+) -> None:
+    """Write a mapping as an archive, and with `scp` the list that points into it."""
+    encoder = Encoder(
+        text=text,
+        endian=endian,
+        kind=kind,
+        compression_method=compression_method,
+        write_function=write_function,
+        write_kwargs=write_kwargs,
+    )
+    keys = iter(array_dict)
+    writer = open_writer(ark, scp, encoder, append)
+    complete = append  # whatever happens, what was there before must stay readable
+    try:
+        for key in keys:
+            writer.write(key, array_dict[key])
+        complete = True
+    finally:
+        writer.close(complete=complete)
+
+
+def save_mat(
+    fname: Target,
+    array: Any,
+    endian: str = "<",
+    compression_method: int | None = None,
+    *,
+    kind: str | None = None,
+) -> int:
+    """Write one binary object without a key, and return its size in bytes."""
+    encoder = Encoder(endian=endian, kind=kind, compression_method=compression_method)
+    return write_object(fname, array, encoder)
+
+
+class WriteHelper:
+    """Writes a table such as "ark,scp:feats.ark,feats.scp", by `helper[key] = value`."""
+
+    closed = True
+
+    def __init__(
+        self,
+        wspecifier: str,
+        compression_method: int | None = None,
+        write_function: str | None = None,
+        write_kwargs: dict[str, Any] | None = None,
+        *,
+        kind: str | None = None,
+    ) -> None:
+        ark, scp, switches = parse_specifier(wspecifier)
+        self.text, self.flush = "t" in switches, "f" in switches
+        self.compression_method, self.write_function = compression_method, write_function
+        encoder = Encoder(
+            text=self.text,
+            kind=kind,
+            compression_method=compression_method,
+            write_function=write_function,
+            write_kwargs=write_kwargs,
+        )
+        self.fark = self.fscp = None
+        self._writer: TableWriter | ScatteredWriter
+        if ark is None:
+            assert scp is not None
+            self._writer = ScatteredWriter(scp, WriteOptions(encoder), "p" in switches)
+        else:
+            self._writer = open_writer(ark, scp, encoder, append=False)
+            self.fark = self._writer.output.stream
+            self.fscp = self._writer.lines.stream if self._writer.lines else None
+        self.closed = False
+
+    def __call__(self, key: str, array: Any) -> None:
+        if self.closed:
+            raise RuntimeError("this writer is closed")
+        encoder = self._writer.encoder  # callers may change these attributes between records
+        encoder.text, encoder.compression_method = self.text, self.compression_method
+        encoder.write_function = self.write_function
+        self._writer.write(key, array)
+        if self.flush:
+            self._writer.flush()
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self(key, value)
+
+    def close(self) -> None:
+        """Finish the table. For a command, wait, and raise CommandError if it failed."""
+        self.__exit__(None)
+
+    def __enter__(self) -> WriteHelper:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if not self.closed:
+            self.closed = True
+            self._writer.close(complete=error_type is None)
+
+    def __del__(self) -> None:
+        self.close()

@@ -1,0 +1,129 @@
+"""The two exceptions, and how they say where something went wrong."""
+
+from __future__ import annotations
+
+import enum
+import importlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Error = TypeVar("Error", bound=BaseException)
+
+
+class Problem(enum.Enum):
+    """What is wrong with the data, for code that must act on it."""
+
+    DAMAGED = enum.auto()
+    CUT_SHORT = enum.auto()
+    KIND_NEEDED = enum.auto()  # it may be sound, but of a kind that must be named
+
+
+def place_name(path: str | None, key: str | None, offset: int | None, line: int | None) -> str:
+    if key is not None and len(key) > 200:
+        key = key[:200] + "..."
+    marks = {"line": line, "key": None if key is None else repr(key), "offset": offset}
+    parts = [f"{name} {value}" for name, value in marks.items() if value is not None]
+    return ", ".join([path, *parts] if path else parts)
+
+
+class _Located(Exception):
+    def __init__(
+        self,
+        reason: str,
+        path: str | None = None,
+        key: str | None = None,
+        offset: int | None = None,
+        line: int | None = None,
+    ) -> None:
+        self.reason = reason
+        self.path, self.key, self.offset, self.line = path, key, offset, line
+        self.args = (str(self),)
+
+    def __str__(self) -> str:
+        place = place_name(self.path, self.key, self.offset, self.line)
+        return f"{place}: {self.reason}" if place else self.reason
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.reason,), {**self.__dict__, "args": self.args}
+
+
+class FormatError(_Located, ValueError):
+    """Data is damaged or malformed, or cannot be stored.
+
+    `path`, `key`, `offset` and `line` say where; each is None where it does not apply.
+    """
+
+    __module__ = "kaldiio_fast"
+    _problem = Problem.DAMAGED
+
+
+class CommandError(_Located, OSError):
+    """A shell command failed, or was not allowed. `returncode` is its exit status."""
+
+    __module__ = "kaldiio_fast"
+    returncode: int | None = None
+
+
+def located(
+    error: Error,
+    path: str | None = None,
+    key: str | None = None,
+    offset: int | None = None,
+    line: int | None = None,
+) -> Error:
+    """Add what an outer layer knows of the place, keeping what an inner one knew."""
+    if isinstance(error, _Located):
+        error.path = path if error.path is None else error.path
+        error.key = key if error.key is None else error.key
+        error.offset = offset if error.offset is None else error.offset
+        error.line = line if error.line is None else error.line
+        error.args = (str(error),)
+    return error
+
+
+def with_problem(problem: Problem, error: FormatError) -> FormatError:
+    error._problem = problem
+    return error
+
+
+def problem_of(error: FormatError) -> Problem:
+    return error._problem
+
+
+class OnError:
+    """Calls `handler`, which may raise another, with an exception that leaves the `with` block.
+
+    From Python 3.12, a generator that does so makes a reference cycle with every calling frame.
+    """
+
+    def __init__(self, handler: Callable[[BaseException], None]) -> None:
+        self._handler = handler
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None:
+            self._handler(error)
+
+
+def naming_key(key: str | None) -> OnError:
+    """Add the key to an error that leaves the `with` block."""
+
+    def add_key(error: BaseException) -> None:
+        located(error, key=key)
+        if isinstance(error, OSError) and error.errno is not None and key is not None:
+            error.strerror = f"{error.strerror} ({place_name(None, key, None, None)})"
+
+    return OnError(add_key)
+
+
+def import_extra(module: str, purpose: str) -> Any:
+    """Import an optional dependency, or say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise ImportError(
+            f"{purpose} needs the {package} package: pip install {package}"
+        ) from error

@@ -1,0 +1,89 @@
+"""Gathers records into blocks, has threads compress them, and writes them in order."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .._core import BlockRecord, NewBlock, NewSegment
+from .base import RecordWriter
+
+_DEFAULT_LEVEL = 4  # higher levels gain under 1% on speech, at several times the cost
+_TASK_BYTES = 128 << 10
+_Encoded = Callable[[], list[list[bytes]]]
+
+
+def _encode(blocks: list[NewBlock], max_error: float, compress: Any) -> list[list[bytes]]:
+    return [block.encode(max_error, compress) for block in blocks]
+
+
+class ArkzWriter(RecordWriter):
+    def start(self) -> None:
+        import lz4.block
+
+        max_error, level = self.formats.max_error, self.formats.level
+        if max_error is not None and not 0 < max_error < math.inf:
+            raise ValueError(f"max_error must be a positive number or None, not {max_error!r}")
+        if level is not None and level not in range(1, 13):
+            raise ValueError(f"level must be from 1 to 12, not {level!r}")
+        if self.encoder.endian != "<":
+            raise ValueError("a block archive is always little-endian")
+        lz4hc = functools.partial(lz4.block.compress, mode="high_compression", store_size=False)
+        self._compress = functools.partial(lz4hc, compression=level or _DEFAULT_LEVEL)
+        self._max_error = float(max_error or 0)
+        self._pool: Any = None
+        # Records make the open block, blocks make the next task, and tasks wait their turn.
+        self._blocks: list[NewBlock] = []
+        self._task_bytes = 0
+        self._tasks = collections.deque[tuple[list[NewBlock], _Encoded]]()
+        for_index = functools.partial(lz4hc, compression=_DEFAULT_LEVEL)
+        self._segment = NewSegment(self.output.position, for_index)
+        self.output.write(self._segment.opening(self._max_error + self.options.inherited_error))
+
+    def write(self, key: bytes, value: Any) -> None:
+        parts, kind = self.encoder.encode(value)
+        record = BlockRecord(key, b"".join(parts), kind)  # a copy: the caller may change the array
+        if not (self._blocks and self._blocks[-1].add(record)):
+            if self._task_bytes >= _TASK_BYTES:
+                self._submit()
+            self._blocks.append(NewBlock(record))
+        self._task_bytes += record.size
+
+    def _submit(self) -> None:
+        blocks, self._blocks, self._task_bytes = self._blocks, [], 0
+        task: _Encoded = functools.partial(_encode, blocks, self._max_error, self._compress)
+        if (threads := self.options.threads) > 1:
+            from concurrent.futures import ThreadPoolExecutor
+
+            self._pool = self._pool or ThreadPoolExecutor(threads, "kaldiio_fast")
+            task = self._pool.submit(task).result
+        self._tasks.append((blocks, task))
+        self._emit(keep=2 * threads if self._pool else 0)
+
+    def _emit(self, keep: int) -> None:
+        try:
+            while len(self._tasks) > keep:
+                blocks, encoded = self._tasks.popleft()
+                for block, parts in zip(blocks, encoded(), strict=True):
+                    first = self._segment.list_block(block, self.output.position)
+                    self.output.write(parts)
+                    for address, record in enumerate(block.records, first):
+                        self.listed(record.key, address)
+        except BaseException:
+            self.output.failed = True  # records are lost, so the file must never look complete
+            raise
+
+    def flush(self) -> None:
+        if self._blocks:
+            self._submit()
+        self._emit(keep=0)
+
+    def finish(self) -> None:
+        self.output.write(self._segment.closing(self.output.position))
+
+    def abandon(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)

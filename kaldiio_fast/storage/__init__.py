@@ -1,0 +1,1 @@
+"""Where bytes lie and how they are reached: stores, commands, streams and compression."""

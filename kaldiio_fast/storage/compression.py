@@ -1,0 +1,173 @@
+"""gzip, zlib and bzip2: written as a stream, and read at any offset of what they hold."""
+
+from __future__ import annotations
+
+import io
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from .._core import ByteSource, ByteStream
+from ..errors import FormatError, Problem, with_problem
+
+GZIP = (b"\x1f\x8b\x08",)
+BZIP2 = tuple(
+    b"BZh%d%s" % (level, mark) for level in range(1, 10) for mark in (b"1AY&SY", b"\x17rE8P")
+)
+SIGNATURES = GZIP + BZIP2
+ZLIB_SUFFIX = ".zlib"  # its signature is too short to go by
+# A TFRecord whose first record has 559,903 bytes starts just as gzip does.
+_NOT_GZIP = bytes.fromhex("1f8b080000000000d09184ea")
+
+# Each call into zlib gives up the GIL, so a worker beside busy Python needs them large.
+_CHUNK = 1 << 20
+_MAX_CHECKPOINTS = 256
+
+
+def inflater() -> Any:
+    return zlib.decompressobj(32 + zlib.MAX_WBITS)  # takes a gzip or a zlib header
+
+
+def _bzip2() -> Any:
+    import bz2
+
+    return bz2.BZ2Decompressor()
+
+
+class Decompressed(ByteSource):
+    """Reading forward goes on from the last place. Going back restarts at a checkpoint.
+
+    Checkpoints are kept from the first step back. bzip2's state cannot be copied, so it has none.
+    """
+
+    def __init__(self, packed: ByteStream, new_codec: Callable[[], Any]) -> None:
+        super().__init__(live=packed.live)
+        self._packed = packed
+        self._new_codec = new_codec
+        self._checkpoints: list[tuple[int, int, Any]] = [(0, packed.tell(), None)]
+        self._spacing = 0
+        self._codec: Any = None
+        self._input = b""
+        self._output = b""
+        self._start = 0  # the offset of _output
+
+    def read_at(self, offset: int, view: memoryview, needed: int) -> int:
+        if offset < self._start or self._spacing:
+            self._jump_towards(offset)
+        while offset >= self._start + len(self._output):
+            self._start += len(self._output)
+            self._output = b""
+            self._add_checkpoint()
+            self._output = self._decompress()
+            if not self._output:
+                return 0
+        part = memoryview(self._output)[offset - self._start :][: len(view)]
+        view[: len(part)] = part
+        return len(part)
+
+    def drain(self) -> None:
+        self._packed.source.drain()
+
+    def cancel(self) -> None:
+        self._packed.source.cancel()
+
+    def close(self) -> None:
+        self._packed.close()
+
+    def _jump_towards(self, offset: int) -> None:
+        start, packed_offset, codec = next(c for c in reversed(self._checkpoints) if c[0] <= offset)
+        if start <= self._start <= offset:
+            return
+        self._spacing = self._spacing or _CHUNK
+        self._packed.seek(packed_offset)
+        self._start, self._codec = start, codec and codec.copy()
+        self._input = self._output = b""
+
+    def _add_checkpoint(self) -> None:
+        due = self._spacing and self._start >= self._checkpoints[-1][0] + self._spacing
+        if due and hasattr(self._codec, "copy"):
+            packed_offset = self._packed.tell() - len(self._input)
+            self._checkpoints.append((self._start, packed_offset, self._codec.copy()))
+            if len(self._checkpoints) > _MAX_CHECKPOINTS:
+                del self._checkpoints[1::2]
+                self._spacing *= 2
+
+    def _decompress(self) -> bytes:
+        while True:
+            hungry = not self._input and getattr(self._codec, "needs_input", True)
+            if hungry:
+                self._input = self._packed.read_some(_CHUNK)
+            ended = hungry and not self._input
+            if self._codec is None:
+                if ended:
+                    return b""
+                self._input = self._input.lstrip(b"\0")  # tapes and tar pad with zeros
+                if not self._input:
+                    continue
+                self._codec = self._new_codec()
+            try:
+                output: bytes = self._codec.decompress(self._input, _CHUNK)
+            except (zlib.error, OSError) as error:
+                raise FormatError(f"the compressed data is damaged ({error})") from None
+            if self._codec.eof:
+                self._input, self._codec = self._codec.unused_data, None
+            elif ended and not output:
+                reason = "cut short: the compressed data has no end marker"
+                raise with_problem(Problem.CUT_SHORT, FormatError(reason))
+            else:
+                self._input = getattr(self._codec, "unconsumed_tail", b"")
+            if output:
+                return output
+
+
+def compression_of(stream: ByteStream) -> str | None:
+    """Return "gz", "zlib", "bz2" or None, from the first bytes, waiting for them if need be."""
+    if stream.starts_with(GZIP[0]) and not stream.starts_with(_NOT_GZIP):
+        return "gz"
+    if (stream.path or "").endswith(ZLIB_SUFFIX) and stream.starts_with(b"x"):
+        return "zlib"
+    return "bz2" if stream.starts_with(b"BZh") and any(map(stream.starts_with, BZIP2)) else None
+
+
+def decompressing(stream: ByteStream, how: str) -> ByteStream:
+    """Closing the result closes the stream given."""
+    source = Decompressed(stream, _bzip2 if how == "bz2" else inflater)
+    return ByteStream(source, stream.name, stream.path)
+
+
+def unpacked(stream: ByteStream) -> ByteStream:
+    """Undo the stream's compression, if it has any. A failure closes it."""
+    try:
+        how = None if isinstance(stream.source, Decompressed) else compression_of(stream)
+    except BaseException:
+        stream.close()
+        raise
+    return decompressing(stream, how) if how else stream
+
+
+class Compressing(io.BufferedIOBase):
+    def __init__(self, stream: Any, how: str) -> None:
+        import bz2
+
+        self._stream = stream
+        self._sync = None if how == "bz2" else zlib.Z_SYNC_FLUSH
+        bits = zlib.MAX_WBITS + (0 if how == "zlib" else 16)
+        self._codec: Any = bz2.BZ2Compressor() if how == "bz2" else zlib.compressobj(wbits=bits)
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._stream.write(self._codec.compress(data))
+        return len(data)
+
+    def flush(self) -> None:
+        if self._codec and self._sync is not None:
+            self._stream.write(self._codec.flush(self._sync))
+            self._stream.flush()
+
+    def close(self) -> None:
+        codec, self._codec = self._codec, None
+        super().close()
+        if codec:
+            self._stream.write(codec.flush())

@@ -1,0 +1,92 @@
+"""The machine's own file system."""
+
+from __future__ import annotations
+
+import math
+import os
+import stat
+from typing import IO, Any
+
+from .._core import ByteSource, DescriptorLimit, PipeSource, open_local_file, refer_to_local_file
+from .staging import BUFFER, Addition, Replacement
+from .store import FileFacts, StagedFile, Store
+
+
+class _Device(PipeSource):
+    def close(self) -> None:
+        self.stream.close()
+
+    __del__ = close
+
+
+class LocalStore(Store):
+    def resolve(self, path: str) -> str:
+        return os.path.abspath(path)
+
+    def facts(self, path: str) -> FileFacts | None:
+        try:
+            found = os.stat(path)
+        except (OSError, ValueError):
+            return None
+        return FileFacts(found.st_size, stat.S_ISREG(found.st_mode), (found.st_dev, found.st_ino))
+
+    def glob(self, pattern: str) -> list[str]:
+        import glob
+
+        os.close(os.open(os.devnull, os.O_RDONLY))  # glob takes a lack of descriptors for no match
+        return glob.glob(pattern, recursive=True)
+
+    def open(self, path: str) -> ByteSource:
+        return open_local_file(path) or _Device(open(path, "rb", 0))
+
+    def refer(self, path: str, identity: object, limit: DescriptorLimit) -> ByteSource:
+        return refer_to_local_file(path, identity, limit)
+
+    def write(self, path: str, append: bool) -> IO[bytes]:
+        return open(path, "ab" if append else "wb", BUFFER)
+
+    def check_writable(self, path: str) -> None:
+        if (facts := self.facts(path)) is None or facts.regular:
+            open(path, "ab").close()
+        if facts is None:
+            os.unlink(os.path.realpath(path))
+
+    def stage(self, path: str, append: bool, in_place: bool) -> StagedFile:
+        if append and in_place and os.path.exists(path):
+            return Addition(path)
+        return Replacement(path, append)
+
+
+def open_python_file(path: str | os.PathLike[str], mode: str, encoding: str = "utf-8") -> Any:
+    """For the calls that hand a file object to their caller."""
+    return open(path, mode, encoding=None if "b" in mode else encoding)
+
+
+def open_gzip_file(path: str, mode: str) -> Any:
+    import gzip
+
+    return gzip.open(path, mode)
+
+
+def point_at_nothing(fd: int) -> None:
+    """Make whatever is still written to a descriptor vanish."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), fd, inheritable=False)
+
+
+def spool_beside(path: str | None) -> IO[bytes]:
+    """Return a nameless file, on the same disk as `path` if that is a local file."""
+    import tempfile
+
+    folder = os.path.dirname(os.path.abspath(path)) if path and os.path.isfile(path) else None
+    return tempfile.TemporaryFile(dir=folder)
+
+
+def usable_cpus() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    try:
+        with open("/sys/fs/cgroup/cpu.max") as limits:
+            quota, period = limits.read().split()
+        return max(1, min(count or 1, math.ceil(int(quota) / int(period))))
+    except (OSError, ValueError):
+        return count or 1

@@ -1,0 +1,1 @@
+"""Reading tables: by key, in order, and ahead of a consumer."""

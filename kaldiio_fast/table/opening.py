@@ -1,0 +1,121 @@
+"""Builds a table's index from its sources."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from .._core import ByteStream, KeyIndexBuilder, TableReader
+from ..errors import FormatError
+from ..formats.detect import open_reader
+from ..formats.registry import gather_options
+from ..storage.inputs import lines_of, open_input
+from ..storage.paths import Target, resolve
+from ..values.options import ReadOptions
+from .files import TableFiles
+from .sequential import UNREADABLE, ending_archive, warn_skipped
+from .sources import Sources, TableSource, sources_of
+from .table import Table
+
+
+def add_scp(builder: KeyIndexBuilder, stream: ByteStream, separator: str | None = None) -> None:
+    lines = lines_of(stream, separator)
+    with lines.stream:
+        builder.add_lines(lines)
+
+
+def _add_readable(builder: KeyIndexBuilder, stream: ByteStream, files: TableFiles) -> None:
+    add_scp(listed := KeyIndexBuilder(), stream)
+    reader = TableReader(listed.build(), files)
+    for position, key in enumerate(reader.index):
+        try:
+            reader.describe(position)
+        except UNREADABLE as error:
+            warn_skipped(error)
+        else:
+            builder.add_location(key, reader.index.location_at(position))
+
+
+def _add_archive(builder: KeyIndexBuilder, stream: ByteStream, files: TableFiles) -> None:
+    start = 0
+    if stream.path is not None and not stream.live:
+        path, start = resolve(stream.path), stream.tell()
+    else:  # a pipe can be read only once
+        path = f"{stream.name} (input {len(files.held.files) + 1})"
+        files.held.files[path] = stream.read_rest()
+    stream = files.stream_over(path)  # opened anew, so that its identity is noted before its keys
+    stream.seek(start)
+    open_reader(stream, files.options).add_entries(builder, path)
+
+
+def _add_source(builder: KeyIndexBuilder, source: TableSource, files: TableFiles) -> str:
+    """Index one scp or archive, and return its name."""
+    with source.open() as stream:
+        if not source.holds_scp(stream, files.options):
+            with ending_archive(stream.name, source.permissive):
+                _add_archive(builder, stream, files)
+        elif source.permissive:
+            _add_readable(builder, stream, files)
+        else:
+            add_scp(builder, stream)
+        return stream.name
+
+
+def _hash_keys(builder: KeyIndexBuilder, name: str) -> int:
+    """Make new keys findable. Return the position of one that another source had, or -1."""
+    repeats = builder.hash_keys()
+    if repeats.total and repeats.clash < 0:
+        first = builder.key_at(repeats.first)
+        reason = f"{repeats.total} repeated key(s), the first being {first!r}"
+        warnings.warn(f"{name}: {reason}; the last record of each is used", stacklevel=4)
+    return repeats.clash
+
+
+def list_records(sources: list[TableSource], options: ReadOptions, root: str) -> Table:
+    """Index by position only, so that repeated keys are all kept."""
+    builder, files = KeyIndexBuilder(), TableFiles(options, root)
+    for source in sources:
+        _add_source(builder, source, files)
+    return Table(TableReader(builder.build(), files))
+
+
+def open_scp(
+    target: Target, separator: str | None, options: ReadOptions, max_open: int = 0
+) -> Table:
+    """Relative paths start from whichever folder is current when they are read."""
+    builder, stream = KeyIndexBuilder(), open_input(target)
+    add_scp(builder, stream, separator)
+    _hash_keys(builder, stream.name)
+    return Table(TableReader(builder.build(), TableFiles(options, None, max_open)))
+
+
+def open_table(sources: Sources, options: ReadOptions, root: str) -> Table:
+    builder, files = KeyIndexBuilder(), TableFiles(options, root)
+    ends: list[tuple[int, str]] = []
+    for source in sources_of(sources):
+        name = _add_source(builder, source, files)
+        if (clash := _hash_keys(builder, name)) >= 0:
+            earlier = next(earlier for end, earlier in ends if clash < end)
+            raise FormatError(f"the key is also in {earlier}", name, builder.key_at(clash))
+        ends.append((len(builder), name))
+    return Table(TableReader(builder.build(), files))
+
+
+def open(
+    source: Sources,
+    *,
+    kind: str | None = None,
+    root: str | os.PathLike[str] | None = None,
+    dtype: DTypeLike | None = None,
+    allow_pickle: bool = False,
+    **format_options: Any,
+) -> Table:
+    """Open an scp, an archive of any format, an rspecifier, a glob, or a list of these.
+
+    `root` is the folder that relative paths in an scp start from: by default, the current one.
+    """
+    options = gather_options(kind, dtype, allow_pickle, format_options)
+    return open_table(source, options, resolve(root))

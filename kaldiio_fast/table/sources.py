@@ -1,0 +1,74 @@
+"""Works out which files, commands or streams a source names, and whether each is an scp."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from .._core import ByteStream
+from ..formats.base import RecordReader
+from ..formats.detect import is_scp, open_reader
+from ..storage.compression import unpacked
+from ..storage.inputs import open_archive, open_input
+from ..storage.paths import FoundPath, Target, facts_of, store_for
+from ..storage.specifiers import is_specifier, parse_rspecifier
+from ..values.options import ReadOptions
+
+Sources: TypeAlias = "Target | list[Any] | tuple[Any, ...]"
+
+
+class TableSource(NamedTuple):
+    """One scp or archive."""
+
+    target: Target | ByteStream
+    is_scp: bool | None  # None where only the contents can tell
+    permissive: bool = False
+
+    def open_packed(self) -> ByteStream:
+        """Open it without waiting for a pipe's first bytes."""
+        if isinstance(self.target, ByteStream):
+            return self.target
+        return (open_input if self.is_scp else open_archive)(self.target, take_over=True)
+
+    def open(self) -> ByteStream:
+        return unpacked(self.open_packed())
+
+    def holds_scp(self, stream: ByteStream, options: ReadOptions) -> bool:
+        """`stream` is what `open` gave."""
+        return is_scp(stream, options) if self.is_scp is None else self.is_scp
+
+    @contextlib.contextmanager
+    def reader(self, options: ReadOptions) -> Iterator[RecordReader | None]:
+        """Yield a reader of the archive, or None for an scp."""
+        with self.open() as stream:
+            yield None if self.holds_scp(stream, options) else open_reader(stream, options)
+
+
+def _in_natural_order(path: str) -> list[Any]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path))]
+
+
+def _expand(target: Target) -> list[Target]:
+    if not isinstance(target, (str, os.PathLike)):
+        return [target]
+    name = os.fspath(target)
+    if name.rstrip().endswith("|") or not re.search(r"[*?[]", name) or facts_of(name):
+        return [target]
+    matches = sorted(store_for(name).glob(name), key=_in_natural_order)
+    if not matches:
+        raise FileNotFoundError(errno.ENOENT, "No file matches", name)
+    return [FoundPath(match) for match in matches]
+
+
+def sources_of(sources: Sources) -> list[TableSource]:
+    if isinstance(sources, (list, tuple)):
+        return [found for source in sources for found in sources_of(source)]
+    if isinstance(sources, str) and is_specifier(sources) and not facts_of(sources):
+        ark, scp, switches = parse_rspecifier(sources)
+        targets = _expand(ark or scp or "")
+        return [TableSource(target, scp is not None, "p" in switches) for target in targets]
+    return [TableSource(target, None) for target in _expand(sources)]

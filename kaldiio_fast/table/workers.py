@@ -1,0 +1,77 @@
+"""Starts the threads of a native pool, and makes sure that they end."""
+
+from __future__ import annotations
+
+import operator
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+
+from .._core import WorkerPool
+from ..storage.commands import commands_by_thread
+from ..storage.local import usable_cpus
+
+_MOST_DEFAULT_THREADS = 4  # beyond this, memory and the disk set the pace
+_PATIENCE_SECONDS = 2.0  # for a worker that is stuck in a read of the caller's stream
+
+
+def do_nothing() -> None:
+    pass
+
+
+def thread_count(threads: int | None) -> int:
+    if threads is None:
+        return min(usable_cpus(), _MOST_DEFAULT_THREADS)
+    if operator.index(threads) < 1:
+        raise ValueError(f"threads must be at least 1, not {threads}")
+    return threads
+
+
+class Workers:
+    """Stops on `stop()`, when dropped, or at exit.
+
+    `cancel` interrupts whatever the workers may wait on, and `release` runs once they have ended.
+    """
+
+    def __init__(
+        self,
+        pool: WorkerPool,
+        count: int,
+        cancel: Callable[[], object] = do_nothing,
+        release: Sequence[Callable[[], object]] = (),
+    ) -> None:
+        threads: list[threading.Thread] = []
+        self.stop = weakref.finalize(self, _stop, pool, threads, cancel, release, os.getpid())
+        try:
+            for _ in range(count):
+                threads.append(threading.Thread(target=pool.work, name="kaldiio_fast", daemon=True))
+                threads[-1].start()
+        except BaseException:
+            self.stop()
+            raise
+
+
+def _stop(
+    pool: WorkerPool,
+    threads: list[threading.Thread],
+    cancel: Callable[[], object],
+    release: Sequence[Callable[[], object]],
+    process: int,
+) -> None:
+    if process != os.getpid():
+        return
+    pool.stop()
+    cancel()
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    for thread in threads:
+        while thread.is_alive():
+            # The garbage collector may run this on a worker itself.
+            if thread is threading.current_thread() or time.monotonic() > deadline:
+                return
+            if command := commands_by_thread.get(thread.ident or 0):
+                command.interrupt()
+            thread.join(0.02)
+    for action in release:
+        action()

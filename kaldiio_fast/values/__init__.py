@@ -1,0 +1,1 @@
+"""Values to and from the bytes of one record."""

@@ -1,0 +1,173 @@
+"""Values to the bytes of Kaldi objects. A value is refused before any byte of it is given out."""
+
+from __future__ import annotations
+
+import pickle
+import re
+import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+from ..errors import FormatError
+from .audio import encode_sound_file, encode_wav
+from .npy import encode_npy
+from .numbers import as_floats, as_int32
+from .options import RANKS, decoded, is_big_endian
+
+_WRITE_FUNCTIONS = ("numpy", "pickle", "soundfile", "soundfile_flac")
+_PLAIN_KINDS = set(_core.PUBLIC_KINDS) - {*RANKS, "wave"}
+_NOT_IN_KEYS = re.compile(rb"[\x00-\x20\x7f\xff]")
+
+
+def encode_key(key: object) -> bytes:
+    if not isinstance(key, str):
+        raise FormatError(f"a key is a string, not {key!r}")
+    try:
+        data = key.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        raise FormatError("the key is not valid Unicode") from None
+    if not data or _NOT_IN_KEYS.search(data):
+        raise FormatError("a key cannot be empty, or hold whitespace or control characters")
+    if len(data) > _core.KEY_LIMIT:
+        raise FormatError("the key is over the limit of 1 MiB")
+    return data
+
+
+def encode_length(length: int) -> bytes:
+    width = (length.bit_length() + 7) // 8
+    return bytes([width]) + length.to_bytes(width, "little")
+
+
+def flat_bytes(array: NDArray[Any], endian: str = "<") -> memoryview:
+    ordered = np.ascontiguousarray(array, array.dtype.newbyteorder(">" if endian == ">" else "<"))
+    return ordered.reshape(-1).view(np.uint8).data
+
+
+class Encoder:
+    def __init__(
+        self,
+        *,
+        text: bool = False,
+        endian: str = "<",
+        kind: str | None = None,
+        compression_method: int | None = None,
+        write_function: str | None = None,
+        write_kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        is_big_endian(endian)
+        if kind not in (None, *_core.PUBLIC_KINDS):
+            raise ValueError(
+                f"unknown kind {kind!r}; the kinds are {', '.join(_core.PUBLIC_KINDS)}"
+            )
+        if compression_method is not None and compression_method not in range(1, 8):
+            raise ValueError(f"compression_method is 1 to 7, not {compression_method!r}")
+        if write_function is not None and write_function.lower() not in _WRITE_FUNCTIONS:
+            known = ", ".join(_WRITE_FUNCTIONS)
+            raise RuntimeError(f"unknown write_function {write_function!r}; use one of {known}")
+        self.text, self.endian, self.kind = text, endian, kind
+        self.compression_method, self.write_function = compression_method, write_function
+        self.write_kwargs = write_kwargs or {}
+
+    @property
+    def needs_kaldis_bytes(self) -> bool:
+        """Whether a choice was made that only Kaldi's objects can carry out."""
+        return bool(self.text or self.compression_method or self.write_function)
+
+    def encode(self, value: Any) -> tuple[list[Any], str | None]:
+        """Return the object's bytes in parts, and the kind needed to read them, if any."""
+        kind = self.kind
+        if isinstance(value, _core.Stored):
+            if not self._changes(value):
+                return [value.data], value.needed_kind
+            stays_sparse = value.kind == "sparse-matrix" and (
+                self.text or not self.compression_method
+            )
+            kind = value.kind if stays_sparse else value.needed_kind
+            value = decoded(value)
+        if self.write_function is not None:
+            return self._extended(value, self.write_function.lower()), None
+        if kind in _PLAIN_KINDS:
+            return [_core.encode_plain(value, kind, self.text, self.endian == ">")], kind
+        if kind == "wave" or (kind is None and isinstance(value, (tuple, list))):
+            return encode_wav(value), None
+        return self._array(value, kind), None
+
+    def _changes(self, stored: _core.Stored) -> bool:
+        """Whether a stored record must be written anew."""
+        if stored.kind in ("wave", "AUDIO", "NPY", "PKL"):
+            return False
+        if self.text or stored.data[:2] != b"\0B":  # a line of text may lack its end
+            return True
+        return self.compression_method is not None and stored.kind.endswith("matrix")
+
+    def _extended(self, value: Any, function: str) -> list[Any]:
+        if function == "pickle":
+            try:
+                return [b"PKL", pickle.dumps(value, **self.write_kwargs)]
+            except (pickle.PicklingError, TypeError, AttributeError) as error:
+                raise FormatError(f"the value cannot be pickled: {error}") from None
+        if function == "numpy":
+            tag, data = b"NPY", encode_npy(value, **self.write_kwargs)
+        else:
+            settings = {"format": "FLAC" if function == "soundfile_flac" else "WAV"}
+            tag, data = b"AUDIO", encode_sound_file(value, settings | self.write_kwargs)
+        return [tag + encode_length(len(data)), data]
+
+    def _array(self, value: Any, kind: str | None) -> list[Any]:
+        if kind is not None:
+            value = as_int32(value) if kind == "int-vector" else as_floats(value)
+        elif not isinstance(value, np.ndarray):
+            raise FormatError(
+                f"a {type(value).__name__} cannot be stored; pass a NumPy array, or name its "
+                "kind= or a write_function"
+            )
+        if value.ndim not in (1, 2) or value.ndim != RANKS.get(kind or "", value.ndim):
+            raise FormatError(f"an array of shape {value.shape} is no {kind or 'matrix or vector'}")
+        if max(value.shape) >= 2**31:
+            raise FormatError(f"the shape {value.shape} is too large for Kaldi's headers")
+        if kind == "sparse-matrix":
+            return [_core.encode_sparse(value, self.text, self.endian == ">")]
+        if self.text:
+            return [_text_array(value)]
+        if self.compression_method is not None:
+            return [self._compressed(value, self.compression_method)]
+        code = value.dtype.kind, value.itemsize
+        if code == ("i", 4) and value.ndim == 1:
+            body = _core.pack_cells(flat_bytes(value, self.endian))
+            return [b"\0B" + _cells(self.endian, len(value)), body]
+        if code not in (("f", 4), ("f", 8)):
+            raise FormatError(
+                f"{value.dtype} of shape {value.shape} cannot be stored; Kaldi has float32 and "
+                "float64 matrices and vectors, and int32 vectors"
+            )
+        tag = (b"\0BF" if value.itemsize == 4 else b"\0BD") + (b"M " if value.ndim == 2 else b"V ")
+        return [tag + _cells(self.endian, *value.shape), flat_bytes(value, self.endian)]
+
+    def _compressed(self, value: NDArray[Any], method: int) -> bytes:
+        if value.ndim != 2 or value.dtype.kind not in "fiu":
+            raise FormatError(f"only matrices can be compressed, not {value.dtype} {value.shape}")
+        with np.errstate(over="ignore"):
+            matrix = np.require(value, np.float32, ["C", "A"])
+        try:
+            return _core.compress_matrix(matrix, method, self.endian == ">")
+        except ValueError as error:
+            raise FormatError(str(error)) from None
+
+
+def _cells(endian: str, *numbers: int) -> bytes:
+    return _core.pack_cells(struct.pack(f"{endian}{len(numbers)}i", *numbers))
+
+
+def _text_array(array: NDArray[Any]) -> bytes:
+    if array.dtype.kind in "iub" and array.ndim == 1:
+        return b"".join(b"%d " % number for number in as_int32(array).tolist()) + b"\n"
+    if not array.size:
+        return b" [ ]\n"
+    start = b"\n  " if array.ndim == 2 else b" "
+    rows = np.atleast_2d(as_floats(array))
+    if rows.itemsize == 4:
+        return b" [" + _core.format_floats(np.require(rows, np.float32, ["C", "A"]), start) + b"]\n"
+    return b" [" + b"".join(start + b"%r " * len(row) % (*row,) for row in rows.tolist()) + b"]\n"

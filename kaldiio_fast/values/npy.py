@@ -1,0 +1,82 @@
+"""Reads .npy data without believing its header, and never through pickle."""
+
+from __future__ import annotations
+
+import io
+import math
+import struct
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core import ByteStream
+from ..errors import FormatError
+
+SIGNATURE = b"\x93NUMPY"
+MAX_HEADER = 10_000  # NumPy's own limit
+
+
+class NpyHeader(NamedTuple):
+    shape: tuple[int, ...]
+    fortran_order: bool
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def checked_header(header: NpyHeader) -> NpyHeader:
+    if header.dtype.hasobject:
+        raise FormatError("the array holds Python objects, which only a pickle could restore")
+    if header.dtype.shape or not header.dtype.itemsize:
+        raise FormatError(f"the array's header claims the type {header.dtype}")
+    sound = len(header.shape) <= 32 and all(type(n) is int and n >= 0 for n in header.shape)
+    if not sound or math.prod(filter(None, header.shape)) * header.dtype.itemsize >= 2**60:
+        raise FormatError(f"the array's header claims the shape {header.shape}")
+    return header
+
+
+def read_npy_header(stream: ByteStream) -> NpyHeader:
+    lead = stream.take(8)
+    if not lead.startswith(SIGNATURE) or lead[6] not in (1, 2, 3):
+        raise FormatError("this is not .npy data of version 1, 2 or 3")
+    size = int.from_bytes(stream.take(2 if lead[6] == 1 else 4), "little")
+    if size > MAX_HEADER:
+        raise FormatError(f"the .npy header claims {size} bytes")
+    text = stream.take(size)
+    try:
+        if lead[6] == 3:  # version 2 with UTF-8 field names
+            text = text.decode().encode("latin-1", "backslashreplace")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            file = io.BytesIO(struct.pack("<I", len(text)) + text)
+            header = NpyHeader(*np.lib.format.read_array_header_2_0(file))
+    except Exception as error:  # the header is a Python literal, and fails as Python source can
+        raise FormatError(f"the .npy header is malformed: {error}") from None
+    return checked_header(header)
+
+
+def array_from(data: Any, header: NpyHeader) -> NDArray[Any]:
+    """Return the array in a writeable buffer: C-contiguous, and in native byte order."""
+    order: Any = "F" if header.fortran_order else "C"
+    array: NDArray[Any] = np.ndarray(header.shape, header.dtype, data, order=order)
+    return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
+
+
+def read_array(stream: ByteStream, header: NpyHeader) -> NDArray[Any]:
+    stream.require(header.size)
+    data = np.empty(header.size, np.uint8)
+    stream.take_into(data)
+    return array_from(data, header)
+
+
+def encode_npy(value: Any, **settings: Any) -> bytes:
+    data = io.BytesIO()
+    try:
+        np.save(data, value, **{**settings, "allow_pickle": False})
+    except ValueError as error:
+        raise FormatError(f"the value cannot be stored as .npy: {error}") from None
+    return data.getvalue()

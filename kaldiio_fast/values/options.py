@@ -1,0 +1,110 @@
+"""The caller's choices for reading."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from .._core import ByteStream, Options, Stored, StreamReader
+from ..errors import FormatError, place_name
+from .extended import decode_extended
+
+RANKS = {"matrix": 2, "sparse-matrix": 2, "vector": 1, "int-vector": 1}
+COMPANIONS = ("labels", "transcripts")  # what some formats store beside the features
+
+
+class _EndianError(ValueError, AssertionError):
+    """kaldiio raises AssertionError here."""
+
+
+def is_big_endian(endian: str) -> bool:
+    if endian not in ("<", ">"):
+        raise _EndianError(f"endian must be '<' or '>', not {endian!r}")
+    return endian == ">"
+
+
+class FormatOptions(NamedTuple):
+    """The options that only some formats know. None stands for one that was not given."""
+
+    format: str | None = None
+    labels: bool | None = None
+    transcripts: bool | None = None
+    key_list: str | os.PathLike[str] | Iterable[str] | None = None
+    dim: int | None = None
+    key_feature: str | None = None
+    frames_feature: str | None = None
+    transcript_feature: str | None = None
+    shape_feature: str | None = None
+    compression: str | None = None
+    max_error: float | None = None
+    level: int | None = None
+    htk_period: int | None = None
+    htk_kind: int | None = None
+
+
+class ReadOptions(Options):
+    """With `bundled`, a value comes together with its companions."""
+
+    def __init__(
+        self,
+        kind: str | None = None,
+        endian: str = "<",
+        dtype: DTypeLike | None = None,
+        allow_pickle: bool = False,
+        formats: FormatOptions = FormatOptions(),  # noqa: B008
+        copying: bool = False,
+        bundled: bool = False,
+        wide_text: bool = False,
+        load_kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        floats = None if dtype is None else np.dtype(dtype)
+        if floats is not None and floats not in (np.float32, np.float64):
+            raise ValueError(f"dtype must be float32 or float64, not {floats}")
+        companion = "labels" if formats.labels else "transcripts" if formats.transcripts else None
+        if companion and not isinstance(getattr(formats, companion), (int, np.bool_)):
+            raise TypeError(f"{companion}=True reads a file's own {companion}; it takes no path")
+        swap, format = is_big_endian(endian), formats.format or None
+        super().__init__(kind, swap, floats, format, copying, wide_text, bool(companion))
+        self.companion = companion  # what to read in place of the features
+        self.allow_pickle, self.formats, self.bundled = allow_pickle, formats, bundled
+        self._load_kwargs, self._noted = load_kwargs or {}, set[str]()
+        self._arguments = kind, endian, dtype, allow_pickle, formats, copying, bundled, wide_text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+    def as_asked(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Apply `kind` and `dtype` to an array that a format has decoded in Python."""
+        rank = RANKS.get(self.kind) if self.kind else array.ndim
+        if array.ndim != rank or (self.kind == "int-vector" and array.dtype.kind not in "iu"):
+            raise FormatError(
+                f'kind="{self.kind}" was asked for, but got {array.dtype} of shape {array.shape}'
+            )
+        return self.cast(array)
+
+    def note_parsed_text(self, array: NDArray[Any], bracketed: bool, name: str, key: str) -> None:
+        """Text does not say what its numbers are, so a copy says once what it took them for."""
+        if array.dtype.kind == "i" and bracketed and self.kind is None:
+            note = "whole numbers in brackets as integers; --kind vector takes them as floats"
+        elif array.dtype.kind == "f" and self.dtype is None:
+            note = "text as float32, about 7 digits; --dtype float64 keeps more"
+        else:
+            return
+        if note not in self._noted:
+            self._noted.add(note)
+            warnings.warn(f"{place_name(name, key, None, None)}: taking {note}", stacklevel=1)
+
+    def decode_extended(self, tag: str, data: NDArray[np.uint8], flac_samples: int) -> Any:
+        return decode_extended(tag, data, flac_samples, self.allow_pickle, self._load_kwargs)
+
+
+def decoded(value: Any) -> Any:
+    """Return the value that a stored record holds. Other values pass through."""
+    if not isinstance(value, Stored):
+        return value
+    return StreamReader(ByteStream(value.data), ReadOptions(value.needed_kind)).read(0)

@@ -1,0 +1,191 @@
+# Shows a record of a block archive as the bytes of an ark object, so that the one parser and the
+# one fill path serve it. Pieces are checked and decoded only as `fill` pulls on them.
+
+cdef int decode_piece(Block* block, i64 piece, uint8_t* out, i64 size) noexcept nogil:
+    cdef Cursor* c = block.input
+    cdef const i64* bounds = <const i64*>block.piece_ends.data + piece
+    cdef i64 stored = bounds[1] - bounds[0]
+    seek(c, bounds[0])
+    if need(c, stored) < 0:
+        return fail_unfinished(c, block.offset)
+    if kf_crc32c(here(c), stored) != kf_load32(block.piece_list + 8 * piece + 4):
+        return fail_damaged(c, block.offset, "the record's data fails its checksum")
+    if stored and kf_codec_of(here(c)[0]) == NULL:
+        return fail_newer_number(c, block.offset, "codec", here(c)[0])
+    if reserve(&block.work, kf_piece_work(size)) < 0:
+        return fail_memory(c.failure)
+    cdef const char* wrong = kf_piece_decode(here(c), stored, block.width, out, size,
+                                             block.work.data)
+    if wrong != NULL:
+        return fail(c.failure, MALFORMED, block.offset, "a piece is malformed: %s", wrong)
+    c.at += stored
+    return 0
+
+
+cdef i64 read_in_block(Cursor* c, i64 offset, Span* parts, int _count,
+                       size_t needed) noexcept nogil:
+    cdef Block* block = <Block*>c.source.owner
+    cdef uint8_t* out = <uint8_t*>parts.data
+    cdef const Slot* slot = block.slot
+    cdef i64 count = min(<i64>parts.size, c.size - offset)
+    if count <= 0:
+        return 0
+    if offset < <i64>slot.head_size:
+        count = min(count, <i64>slot.head_size - offset)
+        memcpy(out, slot.key + slot.key_size + offset, count)
+        return count
+    cdef i64 place = slot.body_start + offset - slot.head_size
+    cdef i64 piece = place // block.piece_size, within = place % block.piece_size
+    cdef i64 size = min(block.piece_size, block.body_size - piece * block.piece_size)
+    if piece != block.cached_piece:
+        if within == 0 and count >= size:
+            return -1 if decode_piece(block, piece, out, size) < 0 else size
+        block.cached_piece = -1
+        if reserve(&block.piece, size) < 0:
+            return fail_memory(c.failure)
+        if decode_piece(block, piece, block.piece.data, size) < 0:
+            return -1
+        block.cached_piece = piece
+    count = min(count, size - within)
+    memcpy(out, block.piece.data + within, count)
+    return count
+
+
+cdef int describe_bare_ints(Reader* r, Header* h) noexcept nogil:
+    memset(h, 0, sizeof(Header))
+    if need(r.cursor, 2) < 0:
+        return -1
+    r.cursor.at += 2
+    set_array(h, INT_VECTOR, WORDS, cnp.NPY_INT32, 1, take_count(r), 1)
+    return -1 if h.rows < 0 else claim_body(r, h, 0)
+
+
+cdef int describe_slot(Reader* r, Block* block, Header* h, int number) noexcept nogil:
+    cdef const Slot* slot = <const Slot*>block.slots.data + number
+    cdef Cursor* c = &block.record
+    cdef Source source = Source(read_in_block, keep_size, block, NULL,
+                                slot.head_size + slot.body_size, False, False, True)
+    cdef Settings asked = r.settings
+    cdef i64 address = block.offset << SLOT_BITS | number
+    cdef int status
+    block.slot, block.input, c.failure = slot, r.input, &r.failure
+    if slot.kind > SOUND_FILE:
+        return fail_newer_number(c, address, "kind of record", slot.kind)
+    if slot.layout > BARE_INTS:
+        return fail_newer_number(c, address, "layout", slot.layout)
+    attach(c, &source)
+    r.cursor, r.standalone = c, False
+    r.settings.kind, r.settings.swap = <Kind>slot.kind, False
+    status = describe_bare_ints(r, h) if slot.layout == BARE_INTS else describe_object(r, h)
+    r.settings = asked
+    h.address = address
+    h.layout, h.head_size, h.missized = slot.layout, slot.head_size, False
+    if status == 0 and (h.end != c.size or (slot.layout != VERBATIM and h.body != h.head_size)
+                        or (slot.layout == CODES_BY_ROW and h.encoding != CM_BY_COLUMN)):
+        status = fail_damaged(c, -1, "a record's head does not match its body")
+    if status == 0:
+        status = check_kind(r, h)
+    if status < 0:
+        r.failure.offset = h.address
+    elif slot.layout == CODES_BY_ROW:
+        h.encoding = CM_BY_ROW
+    return status
+
+
+cdef int describe_in_arkz(Reader* r, Block* block, Header* h, i64 address) noexcept nogil:
+    cdef Cursor* c = r.input
+    cdef Section s
+    cdef int status = 0, number = address & (MAX_SLOTS - 1)
+    if address < 0:
+        return fail(&r.failure, MALFORMED, -1, "a block archive holds many records: read it with "
+                    "load_ark, or name one as path:integer")
+    if block.offset != address >> SLOT_BITS:
+        seek(c, address >> SLOT_BITS)
+        status = take_section(c, &s)
+        if status == 0 and s.type != BLOCK_SECTION:
+            status = fail(&r.failure, MALFORMED, -1, "no block starts at this address")
+        if status == 0:
+            status = adopt_block(c, &s, block)
+    if status == 0 and number >= block.count:
+        status = fail(&r.failure, MALFORMED, -1, "the block has no record at this address")
+    if status < 0:
+        r.failure.offset = address
+        return -1
+    return describe_slot(r, block, h, number)
+
+
+cdef int start_segment(Reader* r, Block* block) noexcept nogil:
+    """Returns 1, or 0 at a clean end."""
+    cdef Cursor* c = r.input
+    cdef Section s
+    cdef i64 start = tell(c)
+    if start and peek(c, 0) == END:
+        return 0
+    if r.failure.fault or need(c, KF_ARKZ_SIGNATURE_SIZE) < 0:
+        return fail_unfinished(c, start)
+    if memcmp(here(c), KF_ARKZ_SIGNATURE, KF_ARKZ_SIGNATURE_SIZE):
+        return fail_damaged(c, start, "its signature is missing")
+    c.at += KF_ARKZ_SIGNATURE_SIZE
+    if take_section(c, &s) < 0:
+        return -1
+    if s.type != HEADER_SECTION:
+        return fail_damaged(c, start, "its header is missing")
+    seek(c, s.end)
+    block.segment_start, block.segment_records = start, 0
+    return 1
+
+
+cdef int load_next_block(Reader* r, Block* block) noexcept nogil:
+    """Checks every section on the way. Returns 1, or 0 at a clean end."""
+    cdef Cursor* c = r.input
+    cdef Section s
+    cdef int status
+    if block.offset >= 0:
+        seek(c, block.end)
+    block.offset = -1
+    while True:
+        if block.segment_start < 0:
+            status = start_segment(r, block)
+            if status <= 0:
+                return status
+        status = starts_with(c, KF_ARKZ_SIGNATURE, KF_ARKZ_SIGNATURE_SIZE)
+        if status:
+            return fail_unfinished(c, tell(c))
+        if take_section(c, &s) < 0:
+            return -1
+        if s.type == BLOCK_SECTION:
+            if adopt_block(c, &s, block) < 0:
+                return -1
+            block.segment_records += block.count
+            return 1
+        if s.type == END_SECTION:
+            if (s.table_size < END_TABLE
+                    or kf_load64(s.table) != <uint64_t>(s.end - block.segment_start)
+                    or kf_load64(s.table + 8) != <uint64_t>block.segment_records):
+                return fail_damaged(c, s.offset, "blocks are missing")
+            block.segment_start = -1
+        seek(c, s.end)
+
+
+cdef int describe_next_in_arkz(Reader* r, Block* block, Header* h) noexcept nogil:
+    cdef int status = 1
+    r.key.size = 0
+    if block.next_slot >= block.count:
+        status = load_next_block(r, block)
+    if status <= 0:
+        return status
+    cdef const Slot* slot = <const Slot*>block.slots.data + block.next_slot
+    if append(&r.key, slot.key, slot.key_size) < 0:
+        return fail_memory(&r.failure)
+    block.next_slot += 1
+    return -1 if describe_slot(r, block, h, block.next_slot - 1) < 0 else 1
+
+
+cdef object as_in_ark(cnp.ndarray stored, const Header* h):
+    """Undoes the layout of a record that was read for copying."""
+    head, body = stored[:h.head_size], stored[h.head_size:]
+    if h.layout == BARE_INTS:
+        return head.tobytes() + pack_cells(body)
+    if h.layout == CODES_BY_ROW:
+        body[:] = body.reshape(-1, kf_load32(<uint8_t*>cnp.PyArray_DATA(stored) + 17)).T.flatten()
+    return memoryview(stored)

@@ -1,0 +1,159 @@
+# Local files as sources: one that stays open, and one that a table opens again as it needs to.
+
+cdef struct File:
+    Descriptor descriptor  # without an allowance, it stays open and is never opened again
+    const char* path
+    Identity identity
+
+
+cdef int reopen(File* file, Failure* failure) noexcept nogil:
+    """Returns a new descriptor, if the path still leads to the bytes that it first did."""
+    cdef FileFacts now
+    cdef int fd = open_for_reading(file.path, &now, failure)
+    if fd >= 0 and confirm_identity(&file.identity, fd, &now, failure) < 0:
+        close_descriptor(fd)
+        return -1
+    return fd
+
+
+cdef inline int borrow_file(File* file, Failure* failure) noexcept nogil:
+    if file.descriptor.allowance == NULL:
+        return file.descriptor.fd
+    cdef int fd = borrow_descriptor(&file.descriptor)
+    if fd >= 0:
+        return fd
+    fd = reopen(file, failure)
+    return -1 if fd < 0 else adopt_descriptor(&file.descriptor, fd)
+
+
+cdef inline void return_file(File* file) noexcept nogil:
+    if file.descriptor.allowance != NULL:
+        return_descriptor(&file.descriptor)
+
+
+cdef i64 read_file(Cursor* c, i64 offset, Span* parts, int count, size_t needed) noexcept nogil:
+    cdef File* file = <File*>c.source.owner
+    cdef PyThreadState* paused
+    cdef i64 got = -1
+    cdef int fd
+    if parts.size > MAX_READ:
+        parts.size, count = MAX_READ, 1
+    while True:
+        paused = pause(c)
+        fd = borrow_file(file, c.failure)
+        if fd >= 0:
+            got = read_descriptor(fd, offset, parts, count)
+            return_file(file)
+        resume(c, paused)
+        if fd < 0 or (got < 0 and retry_after(c, offset, <int>-got) < 0):
+            return -1
+        if got >= 0:
+            return got
+
+
+cdef i64 measure_file(Cursor* c) noexcept nogil:
+    cdef File* file = <File*>c.source.owner
+    cdef FileFacts now
+    cdef int fd = borrow_file(file, c.failure)
+    if fd < 0:
+        return -1
+    cdef int status = facts_of(fd, NULL, &now)
+    return_file(file)
+    return now.size if status == 0 else fail_system(c.failure, -1, -status)
+
+
+cdef inline Source file_source(File* file, i64 size) noexcept nogil:
+    return Source(read_file, measure_file, file, NULL, size, False, True, True)
+
+
+cdef int open_regular_file(File* file, const char* path, Source* source,
+                           Failure* failure) noexcept nogil:
+    """Returns 1, or 0 and opens nothing if it is a pipe or a device."""
+    cdef FileFacts facts
+    # Merely opening a named pipe would use up its writer.
+    if facts_of(-1, path, &facts) == 0 and not facts.regular:
+        return 0
+    file.descriptor.allowance, file.identity.size = NULL, -1
+    file.descriptor.fd = open_for_reading(path, &facts, failure)
+    source[0] = file_source(file, facts.size)
+    return -1 if file.descriptor.fd < 0 else 1
+
+
+cdef inline void close_file(File* file) noexcept nogil:
+    if file.descriptor.allowance != NULL:
+        lock(&files_lock)
+        if file.descriptor.fd >= 0 and not file.descriptor.users:
+            evict(&file.descriptor)
+        unlock(&files_lock)
+    elif file.descriptor.fd >= 0:
+        close_descriptor(file.descriptor.fd)
+        file.descriptor.fd = -1
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class FileSource(ByteSource):
+    """A regular file. `open_local_file` and `refer_to_local_file` make one."""
+
+    cdef File file
+    cdef bytes path
+    cdef DescriptorLimit limit
+
+    def __cinit__(self):
+        self.file.descriptor.fd = self.file.identity.size = -1
+
+    def __dealloc__(self):
+        close_file(&self.file)
+
+    @property
+    def identity(self):
+        return self.file.identity if self.file.identity.size >= 0 else None
+
+    def close(self):
+        close_file(&self.file)
+
+
+cdef bytes path_bytes(str path):
+    data = os.fsencode(path)
+    if b"\0" in data:
+        raise ValueError(f"the path {path!r} holds a null byte")
+    return data
+
+
+def open_local_file(str path not None):
+    """Return a source that holds the file open, or None if it is no regular file."""
+    cdef FileSource source = FileSource.__new__(FileSource)
+    cdef Failure failure
+    cdef int status
+    init_failure(&failure)
+    source.path = path_bytes(path)
+    source.file.path = source.path
+    with nogil:
+        status = open_regular_file(&source.file, source.file.path, &source.native, &failure)
+    if status < 0:
+        raise exception_of(&failure, path)
+    return source if status else None
+
+
+def refer_to_local_file(str path not None, identity, DescriptorLimit limit not None):
+    """Return a source that opens the file whenever it must, and holds it to `identity`.
+
+    Without one, the file's identity is noted now. A file that cannot be read fails only later.
+    """
+    cdef FileSource source = FileSource.__new__(FileSource)
+    cdef File* file = &source.file
+    cdef FileFacts facts
+    cdef Failure ignored
+    cdef int fd
+    source.path, source.limit = encoded(path), limit
+    file.path, file.descriptor.allowance = source.path, &limit.allowance
+    if identity is not None:
+        file.identity = identity
+    else:
+        with nogil:
+            if facts_of(-1, file.path, &facts) == 0 and facts.regular:
+                fd = reopen(file, &ignored)
+                if fd >= 0:
+                    close_descriptor(fd)
+    source.native = file_source(file, max(file.identity.size, 0))
+    return source

@@ -1,0 +1,148 @@
+# The caller's file objects as sources. Each is left just after the record that was read.
+
+cdef i64 read_file_object(Cursor* c, i64 offset, Span* parts, int count,
+                          size_t needed) noexcept with gil:
+    try:
+        return (<FileObject>c.source.owner).fetch(offset, parts[0], needed)
+    except BaseException as error:
+        return fail_with(c.failure, offset, error)
+
+
+cdef i64 measure_file_object(Cursor* c) noexcept with gil:
+    try:
+        return (<SeekingFileObject>c.source.owner).measure()
+    except BaseException as error:
+        return fail_with(c.failure, -1, error)
+
+
+cdef i64 copy_out(data, Span out) except -1:
+    if data is None:
+        raise BlockingIOError("the stream is non-blocking and has no data yet")
+    cdef bytes held = data if type(data) is bytes else bytes(data)
+    cdef size_t size = min(<size_t>len(held), out.size)
+    memcpy(out.data, <const char*>held, size)
+    return size
+
+
+cdef i64 read_into_span(file, Span out) except -1:
+    view = PyMemoryView_FromMemory(<char*>out.data, out.size, PyBUF_WRITE)
+    try:
+        got = file.readinto(view)
+    except (AttributeError, NotImplementedError, io.UnsupportedOperation):
+        data = file.read(out.size)
+        got = max(copy_out(data, out), len(data))
+    finally:
+        view.release()  # a traceback must not keep a way into memory that will move
+    return copy_out(None, out) if got is None else checked_count(got, out.size)
+
+
+cdef class FileObject(ByteSource):
+    """Takes no byte that the parser has not asked for."""
+
+    cdef object file
+    cdef i64 taken
+
+    def __cinit__(self, file):
+        self.file, self.native.read = file, read_file_object
+
+    def __init__(self, file):
+        pass
+
+    cdef FileObject starting_here(self):
+        try:
+            self.taken = self.file.tell()
+        except (AttributeError, OSError):
+            pass
+        return self
+
+    cpdef i64 position(self) except -1:
+        return self.taken
+
+    cdef int move_to(self, i64 offset) except -1:
+        if offset < self.taken:
+            self.taken = self.file.seek(offset)
+        while self.taken < offset:
+            data = self.file.read(min(offset - self.taken, 1 << 20))
+            if not data:
+                break
+            self.taken += len(data)
+        return 0
+
+    cdef i64 fetch(self, i64 offset, Span out, size_t needed) except -1:
+        self.move_to(offset)
+        out.size = needed
+        cdef i64 got = read_into_span(self.file, out)
+        self.taken += got
+        return got
+
+
+@cython.final
+cdef class PeekingFileObject(FileObject):
+    """Looks ahead through the file's own buffer, and takes bytes once they are used."""
+
+    def __cinit__(self, file):
+        self.lent = True
+
+    cdef i64 fetch(self, i64 offset, Span out, size_t needed) except -1:
+        if needed > 1:
+            return FileObject.fetch(self, offset, out, needed)
+        self.move_to(offset)
+        return copy_out(self.file.peek(1), out)
+
+    cpdef bint settle(self, i64 offset) except -1:
+        self.move_to(max(offset, self.taken))
+        return False
+
+
+@cython.final
+cdef class SeekingFileObject(FileObject):
+    """For files where going back costs nothing."""
+
+    def __cinit__(self, file):
+        self.lent, self.native.live, self.native.measure = True, False, measure_file_object
+        self.native.size = self.measure()
+
+    cdef i64 measure(self) except -1:
+        start = self.file.tell()
+        size = self.file.seek(0, io.SEEK_END)
+        self.file.seek(start)
+        return size
+
+    cpdef i64 position(self) except -1:
+        return self.file.tell()
+
+    cdef i64 fetch(self, i64 offset, Span out, size_t needed) except -1:
+        self.file.seek(offset)
+        return read_into_span(self.file, out)
+
+    cpdef bint settle(self, i64 offset) except -1:
+        self.file.seek(offset)
+        return True
+
+
+@cython.final
+cdef class TextFileObject(FileObject):
+    cdef bytes pending
+
+    cdef i64 fetch(self, i64 offset, Span out, size_t needed) except -1:
+        self.pending = self.pending or encoded(self.file.readline())
+        cdef i64 size = copy_out(self.pending, out)
+        self.pending = self.pending[size:]
+        return size
+
+
+cpdef bint is_plain_file(file) except -1:
+    if isinstance(file, (io.BufferedReader, io.BufferedRandom)):
+        file = file.raw
+    return type(file) is io.FileIO
+
+
+cpdef ByteSource source_over(file):
+    if isinstance(file, io.TextIOBase):
+        return TextFileObject(file)
+    # A gzip file also calls itself seekable, but goes back by starting over.
+    if (isinstance(file, io.BytesIO) or is_plain_file(file)) and file.seekable():
+        return SeekingFileObject(file)
+    if hasattr(file, "peek"):
+        return PeekingFileObject(file).starting_here()
+    return FileObject(file).starting_here()

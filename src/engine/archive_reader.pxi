@@ -1,0 +1,174 @@
+# What one thread needs to read either native format, and the steps from a header to an array.
+
+cdef struct ArchiveReader:
+    Reader reader
+    Block block
+    bint in_blocks
+    i64 last_size  # of the record before, as a guess at the next
+    Buffer between_stages[2]
+    Cursor cursor  # the input, unless that is a ByteStream's
+    const void* entered  # the table's archive that `cursor` is on
+    File whole_file  # or the file that it has opened for one record
+
+
+cdef struct Plan:  # what reading a described record will give
+    Selection stored  # the part that `fill` writes, or that the stages start from
+    Selection chosen  # the part of the last stage's output that is wanted
+    bint staged
+    Shape shape
+
+
+@cython.final
+cdef class Scratch:
+    """Owns an ArchiveReader, so that its buffers are allocated once for many records."""
+
+    cdef ArchiveReader state
+
+    def __cinit__(self):
+        cdef ArchiveReader* a = &self.state
+        init_cursor(&a.cursor, &a.reader.failure)
+        a.reader.input = &a.cursor
+        a.block.offset = a.block.segment_start = a.whole_file.descriptor.fd = -1
+
+    def __dealloc__(self):
+        cdef ArchiveReader* a = &self.state
+        clear_failure(&a.reader.failure)
+        free_reader(&a.reader)
+        free_block(&a.block)
+        release(&a.cursor.window)
+        release(&a.between_stages[0])
+        release(&a.between_stages[1])
+
+
+cdef inline void read_from(ArchiveReader* a, const Source* source) noexcept nogil:
+    attach(&a.cursor, source)
+    a.block.offset, a.entered = -1, NULL
+
+
+cdef inline int describe_next(ArchiveReader* a, Header* h) noexcept nogil:
+    """Returns 1 with the key in `a.reader.key`, or 0 at the end of the archive."""
+    if a.in_blocks:
+        return describe_next_in_arkz(&a.reader, &a.block, h)
+    return describe_next_in_ark(&a.reader, h)
+
+
+cdef inline int describe_at(ArchiveReader* a, Header* h, i64 address) noexcept nogil:
+    if a.in_blocks:
+        return describe_in_arkz(&a.reader, &a.block, h, address)
+    return describe_in_ark(&a.reader, h, address)
+
+
+cdef inline i64 stored_size(const ArchiveReader* a, const Header* h) noexcept nogil:
+    """How much of the file must be read for this record."""
+    return a.block.end - a.block.offset if a.in_blocks else h.end - h.start
+
+
+cdef inline void pass_record(ArchiveReader* a, const Header* h) noexcept nogil:
+    """Moves to the next record, reading ahead only while records are small."""
+    cdef Cursor* c = a.reader.input
+    if not a.in_blocks:
+        seek(c, h.end)
+    if stored_size(a, h) > LARGE_READ // 4 and not h.text:
+        c.ahead = SMALL_READ
+    elif c.ahead < LARGE_READ:
+        c.ahead = max(2 * c.ahead, <size_t>SMALL_READ)
+
+
+cdef inline bint is_copied(const Reader* r, const Header* h) noexcept nogil:
+    """Text arrays are better kept parsed, and a whole-file integer vector fits no archive."""
+    return not ((h.text and is_array(h) and h.kind != SPARSE_MATRIX)
+                or (h.kind == INT_VECTOR and h.encoding == WORDS and r.standalone)
+                or (h.kind <= VECTOR and r.settings.decode_floats))
+
+
+cdef inline Shape shape_of(const Header* h, const Selection* s) noexcept nogil:
+    return Shape(s.rows.count, s.cols.count, h.ndim, h.type, h.width)
+
+
+cdef int plan_part(const Header* h, const Request* request, const NativeStages* stages, Plan* plan,
+                   Failure* failure) noexcept nogil:
+    """An scp's range comes first, then the stages, then the caller's slices."""
+    cdef int i, status
+    if narrow_to_range(&request.range, h.ndim, &plan.stored, failure) < 0:
+        return -1
+    plan.shape = shape_of(h, &plan.stored)
+    for i in range(stages.count):
+        status = (<Stage>stages.items[i]).describe(&plan.shape, failure)
+        if status < 0:
+            return -1
+        plan.staged |= status
+    plan.chosen = everything(plan.shape.rows, plan.shape.cols)
+    cdef Selection* last = &plan.chosen if plan.staged else &plan.stored
+    if narrow_to_slices(request.slices, plan.shape.ndim, last, failure) < 0:
+        return -1
+    plan.shape.rows, plan.shape.cols = last.rows.count, last.cols.count
+    return 0
+
+
+cdef inline int plan_read(Reader* r, Header* h, const Request* request, const NativeStages* stages,
+                          Plan* plan) noexcept nogil:
+    """Values that Python decodes are planned whole here, and cut by `finish`."""
+    cdef bint partial = asks_for_part(request)
+    if r.settings.copying and not partial and is_copied(r, h):
+        h.stored_kind, h.swap = h.kind, False
+        h.frame_size = h.cols * h.stored_width if h.kind == WAVE else 1
+        set_bytes(h, STORED, h.start, h.end - h.start)
+    plan.stored, plan.staged = everything(h.rows, h.cols), False
+    plan.shape = shape_of(h, &plan.stored)
+    if (partial or stages.count) and is_array(h) and plan_part(
+            h, request, stages, plan, &r.failure) < 0:
+        r.failure.offset = h.address
+        return -1
+    return 0
+
+
+cdef int run_stages(ArchiveReader* a, const Header* h, const NativeStages* stages, const Plan* plan,
+                    uint8_t* out) noexcept nogil:
+    """Reads only the rows that the chosen ones depend on."""
+    cdef void* acting[MAX_STAGES]
+    cdef Shape shapes[MAX_STAGES + 1]
+    cdef Rows rows[MAX_STAGES + 1]
+    cdef Selection needed = plan.stored
+    cdef int i, count = 0
+    cdef uint8_t* values = NULL
+    cdef uint8_t* target
+    shapes[0] = shape_of(h, &needed)
+    for i in range(stages.count):
+        acting[count], shapes[count + 1] = stages.items[i], shapes[count]
+        count += (<Stage>acting[count]).describe(&shapes[count + 1], &a.reader.failure)
+    rows[count] = rows_spanning(plan.chosen.rows)
+    for i in range(count - 1, -1, -1):
+        rows[i] = (<Stage>acting[i]).input_rows(rows[i + 1], &shapes[i])
+    needed.rows.start += rows[0].first * needed.rows.step
+    needed.rows.count = rows[0].count
+    for i in range(count + 1):
+        target = out
+        if i < count or not is_whole_rows(&plan.chosen, shapes[count].cols):
+            if reserve(&a.between_stages[i % 2],
+                       rows[i].count * shapes[i].cols * shapes[i].width) < 0:
+                return fail_memory(&a.reader.failure)
+            target = a.between_stages[i % 2].data
+        if i:
+            (<Stage>acting[i - 1]).apply(&shapes[i - 1], rows[i - 1], values, rows[i], target)
+        elif fill(&a.reader, h, &needed, target) < 0:
+            return -1
+        values = target
+    if values != out:
+        gather(values, rows[count].first, shapes[count].cols, plan.shape.width, &plan.chosen, out)
+    return 0
+
+
+cdef inline int produce(ArchiveReader* a, const Header* h, const NativeStages* stages,
+                        const Plan* plan, uint8_t* out) noexcept nogil:
+    """Writes what was planned to `out`, and moves past the record."""
+    cdef PyThreadState* paused
+    cdef int status
+    if plan.staged and bytes_in(&plan.shape):
+        paused = pause(a.reader.input) if bytes_in(&plan.shape) > LARGE_READ // 4 else NULL
+        status = run_stages(a, h, stages, plan, out)
+        resume(a.reader.input, paused)
+    else:
+        status = 0 if plan.staged else fill(&a.reader, h, &plan.stored, out)
+    if status == 0:
+        pass_record(a, h)
+    return status

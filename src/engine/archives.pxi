@@ -1,0 +1,158 @@
+# Fetch: from a record's place to a cursor on its bytes, in whichever store they lie.
+
+cdef enum:
+    NEEDS_PYTHON = 1  # from `describe_place`, beside 0 and -1
+
+
+@cython.final
+cdef class Archive:
+    """A file that a table finds records in by their offsets."""
+
+    cdef str path
+    cdef bytes path_data
+    cdef const char* c_path
+    cdef ByteSource source  # None until its store has opened it
+    cdef const Source* native
+    cdef int format
+    cdef bint in_order  # going back in it means starting over
+
+    def __cinit__(self, str path not None):
+        self.path, self.path_data = path, encoded(path)
+        self.c_path, self.format, self.in_order = self.path_data, UNDETECTED, True
+
+
+cdef class Archives:
+    """The files behind a table. Relative paths start from `root`, or else the current folder.
+
+    A subclass gives `open_archive(path)`, which asks a store for a ByteSource, and `python_read`
+    for what no native reader takes.
+    """
+
+    cdef readonly Options options
+    cdef readonly object root
+    cdef readonly bint closed
+    cdef bytes prefix
+    cdef Line c_prefix
+    cdef dict by_path
+
+    def __init__(self, Options options not None, root):
+        self.options, self.root, self.by_path = options, root, {}
+        self.prefix = b"" if root is None else encoded(os.path.join(root, ""))
+        self.c_prefix = line_of(self.prefix)
+
+    def close(self):
+        self.closed = True
+
+    cdef inline int check_open(self) except -1:
+        if self.closed:
+            raise ValueError("the table is closed")
+        return 0
+
+    cdef Archive archive_at(self, str path):
+        """Opens it now, which notes its identity. An error is left for its first record."""
+        archive = self.by_path.get(path)
+        if archive is None:
+            archive = self.by_path[path] = Archive.__new__(Archive, path)
+            try:
+                self.bind(archive)
+            except (OSError, FormatError):
+                pass
+        return archive
+
+    cdef int bind(self, Archive archive) except -1:
+        cdef ByteSource source = self.open_archive(archive.path)
+        if archive.source is None:  # else another thread was quicker
+            archive.source, archive.native = source, &source.native
+        return 0
+
+    cdef int bind_late(self, void* archive, Failure* failure) noexcept with gil:
+        try:
+            return self.bind(<Archive>archive)
+        except BaseException as error:
+            return fail_with(failure, -1, error)
+
+    @cython.final
+    cdef inline int enter_archive(self, ArchiveReader* a, void* archive) noexcept nogil:
+        cdef int format = (<Archive>archive).format
+        if format > ARKZ or a.entered == archive:
+            return format
+        if (<Archive>archive).native == NULL and self.bind_late(archive, &a.reader.failure) < 0:
+            return -1
+        read_from(a, (<Archive>archive).native)
+        if format == UNDETECTED:
+            format = detect_format(&a.cursor, (<Archive>archive).c_path, self.options.format, False)
+            if format < 0:
+                return -1
+            (<Archive>archive).format = format
+        a.entered = archive
+        return format
+
+    @cython.final
+    cdef int enter_whole_file(self, ArchiveReader* a, const Location* location) noexcept nogil:
+        cdef Line path = path_of(location)
+        cdef Buffer* full = &a.reader.staging
+        cdef Source source
+        cdef size_t size = location.path_size
+        if (location.command or (size == 1 and path.at[0] == c'-')
+                or memmem(path.at, size, b"://", 3) != NULL):
+            return IN_PYTHON
+        full.size = 0
+        if ((size and path.at[0] != c'/'
+             and append(full, self.c_prefix.at, self.c_prefix.end - self.c_prefix.at) < 0)
+                or append(full, path.at, size) < 0 or append(full, b"", 1) < 0):
+            return fail_memory(&a.reader.failure)
+        if memmem(self.c_prefix.at, self.c_prefix.end - self.c_prefix.at, b"://", 3) != NULL:
+            return IN_PYTHON
+        cdef PyThreadState* paused = pause(&a.cursor)
+        cdef int status = open_regular_file(&a.whole_file, <const char*>full.data, &source,
+                                            &a.reader.failure)
+        if status > 0:
+            read_from(a, &source)
+            a.cursor.ahead = FIRST_READ
+            status = detect_format(&a.cursor, <const char*>full.data, self.options.format, False)
+        elif status == 0:
+            status = IN_PYTHON
+        resume(&a.cursor, paused)
+        return status
+
+    @cython.final
+    cdef inline int describe_place(self, ArchiveReader* a, const Place* place, void* archive,
+                                   Header* h) noexcept nogil:
+        """Returns 0, -1 or NEEDS_PYTHON. `leave_place` must follow in each case."""
+        if self.options.python_only:
+            return NEEDS_PYTHON
+        cdef int format = (self.enter_archive(a, archive) if archive != NULL
+                           else self.enter_whole_file(a, &place.location))
+        if format < 0:
+            a.reader.failure.offset = place.location.offset
+        if format < 0 or format > ARKZ:
+            return -1 if format < 0 else NEEDS_PYTHON
+        a.reader.settings, a.in_blocks = self.options.settings, format == ARKZ
+        choose_read_ahead(a, place)
+        if describe_at(a, h, place.location.offset) < 0:
+            return -1
+        a.last_size = stored_size(a, h)
+        if place.listed != NULL and place.listed.ndim and (
+                place.listed.rows != h.rows or place.listed.cols != h.cols):
+            return fail_damaged(&a.cursor, h.address, "its index gives this record another shape")
+        return 0
+
+    cdef object error_of(self, Failure* failure, name, key):
+        if failure.fault == SYSTEM and failure.error_number == ENOENT:
+            return self.explain_missing(exception_of(failure, name, key))
+        return exception_of(failure, name, key)
+
+
+cdef inline void choose_read_ahead(ArchiveReader* a, const Place* place) noexcept nogil:
+    """After a jump, a small record is got in one read. Unless listed, it is like the last."""
+    cdef i64 offset = place.location.offset >> (SLOT_BITS if a.in_blocks else 0)
+    cdef i64 size = a.last_size + (SMALL_READ if a.in_blocks else 32)
+    if 0 <= offset - tell(&a.cursor) <= FIRST_READ or offset == a.block.offset:
+        return
+    if place.listed != NULL and place.listed.stored_size:
+        size = place.listed.stored_size
+    a.cursor.ahead = SMALL_READ if size > 4 * FIRST_READ else max(size, SMALL_READ)
+
+
+cdef inline void leave_place(ArchiveReader* a) noexcept nogil:
+    close_file(&a.whole_file)

@@ -1,0 +1,125 @@
+# The one function that decides a file's format. formats/detect.py gives it the rules; it runs
+# here so that a worker needs no GIL for a file that no rule doubts.
+
+cdef enum:
+    UNDETECTED = -1
+    ARK = 0
+    ARKZ = 1
+    COMPRESSED = 2  # so the format shows only once Python has unpacked it
+    IN_PYTHON = 3  # this and all above: the formats that are not native
+    MAX_RULES = 128
+    CONFIRMED_BY = 1024  # bytes
+
+
+cdef struct Rule:
+    int format
+    Line signature
+    size_t signature_at
+    const char* suffix  # or NULL
+    size_t wait_for  # how much of a pipe `confirm` needs
+    void* confirm  # or NULL
+
+
+cdef Rule rules[MAX_RULES]
+cdef int rule_count = 0
+cdef list rule_owners = []
+cdef list format_names = ["ark", "arkz", "compressed"]
+
+
+def add_format_rule(str format not None, *, bytes signature=b"", size_t at=0, bytes suffix=None,
+                    confirm=None, size_t wait_for=0):
+    """A file is of this format if no earlier rule took it, and it passes each test given.
+
+    `suffix` may stand anywhere in the file's name. `confirm` gets the first bytes and the path.
+    """
+    global rule_count
+    if rule_count == MAX_RULES:
+        raise OverflowError("there are too many rules")
+    rule_owners.append((signature, suffix, confirm))
+    rules[rule_count] = Rule(format_number(format), line_of(signature), at, NULL, wait_for, NULL)
+    if suffix is not None:
+        rules[rule_count].suffix = suffix
+    if confirm is not None:
+        rules[rule_count].confirm = <void*>confirm
+    rule_count += 1
+
+
+cdef int format_number(str name) except -2:
+    if name is None:
+        return UNDETECTED
+    if name not in format_names:
+        format_names.append(name)
+    return format_names.index(name)
+
+
+cdef bint is_whole_line(const Cursor* c) noexcept nogil:
+    cdef size_t i
+    for i in range(buffered(c)):
+        if here(c)[i] < c' ' and not kf_is_space(here(c)[i]):
+            return False
+    return memchr(here(c), c'\n', buffered(c)) != NULL
+
+
+cdef inline int has_signature(Cursor* c, const Rule* rule) noexcept nogil:
+    """A pipe is waited on only while what has come cannot be a whole record of an archive."""
+    cdef size_t i
+    cdef int byte
+    for i in range(rule.signature_at + <size_t>(rule.signature.end - rule.signature.at)):
+        if i and i >= buffered(c) and c.live and is_whole_line(c):
+            return 0
+        byte = peek(c, i)
+        if byte < 0 or (i >= rule.signature_at
+                        and byte != rule.signature.at[i - rule.signature_at]):
+            return -1 if byte == -1 else 0
+    return 1
+
+
+cdef int is_confirmed(Cursor* c, const Rule* rule, const char* path) noexcept nogil:
+    if available(c, rule.wait_for if c.live else <size_t>CONFIRMED_BY) < 0:
+        return -1
+    with gil:
+        try:
+            return bool((<object>rule.confirm)(here(c)[:min(buffered(c), <size_t>CONFIRMED_BY)],
+                                               text_of(path, strlen(path))))
+        except BaseException as error:
+            return fail_with(c.failure, 0, error)
+
+
+cdef int detect_format(Cursor* c, const char* path, int asked, bint unpacked) noexcept nogil:
+    """Returns the format of what starts at the cursor, or -1 for a failure."""
+    cdef const char* name = strrchr(path, c'/')
+    cdef const Rule* rule
+    cdef int found, i
+    if asked == UNDETECTED:
+        found = signature_faults(c)
+        if found < 2:
+            return -1 if found < 0 else ARKZ
+    name = path if name == NULL else name
+    for i in range(rule_count):
+        rule = &rules[i]
+        if unpacked if rule.format == COMPRESSED else asked != UNDETECTED:
+            continue
+        found = has_signature(c, rule)
+        if found > 0 and rule.suffix != NULL:
+            found = has_suffix(name, rule.suffix)
+        if found > 0 and rule.confirm != NULL:
+            found = is_confirmed(c, rule, path)
+        if found:
+            return -1 if found < 0 else rule.format
+    return ARK if asked == UNDETECTED else asked
+
+
+cdef inline bint has_suffix(const char* name, const char* suffix) noexcept nogil:
+    cdef const char* dot = strchr(name, c'.')
+    while dot != NULL:
+        if dot[1] | 32 == suffix[1] and not strncasecmp(dot, suffix, strlen(suffix)):
+            return True
+        dot = strchr(dot + 1, c'.')
+    return False
+
+
+def format_name_of(ByteStream stream not None, str asked):
+    """Return the name of an unpacked stream's format."""
+    path = encoded(stream.path or "")
+    cdef int wanted = format_number(asked)
+    return format_names[stream.leave(detect_format(stream.enter(), path, wanted, True))]

@@ -1,0 +1,209 @@
+# Workers that decode records straight into arrays that a loader has laid out.
+
+cdef struct Task:  # in rows
+    i64 position
+    i64 first
+    i64 count
+    i64 target
+    i64 pad_start
+    i64 pad_end
+
+
+cdef class WorkerJob:
+    """Numbered tasks for a FillPool. The error of the first that failed is kept."""
+
+    cdef i64 total
+    cdef i64 claimed
+    cdef i64 finished
+    cdef object error
+    cdef i64 error_number
+    cdef void* following
+
+    cdef void do(self, ArchiveReader* a, i64 number) noexcept nogil:
+        pass
+
+    cdef void keep_error(self, i64 number, error) noexcept:
+        if self.error is None or number < self.error_number:
+            self.error, self.error_number = error, number
+
+
+@cython.final
+cdef class CallJob(WorkerJob):
+    """Calls `function(number)` for each number, with the GIL."""
+
+    cdef object function
+
+    def __init__(self, function, i64 total):
+        self.function, self.total = function, total
+
+    cdef void do(self, ArchiveReader* a, i64 number) noexcept nogil:
+        a.last_size = 0
+        with gil:
+            try:
+                self.function(number)
+            except BaseException as error:
+                self.keep_error(number, error)
+
+
+@cython.final
+cdef class FillJob(WorkerJob):
+    """Fills one array from a table. `place(number, value)` takes a value that Python made.
+
+    That is one which only Python can decode, or which has not the array's type and shape. With
+    `whole`, such values are not cut to the task's rows.
+    """
+
+    cdef TableReader table
+    cdef const i64[:, ::1] tasks
+    cdef cnp.ndarray out
+    cdef object place
+    cdef uint8_t* data
+    cdef Shape shape
+    cdef Request request
+    cdef uint64_t pad
+
+    def __init__(self, TableReader table not None, const i64[:, ::1] tasks not None,
+                 cnp.ndarray out not None, cols, bytes pad not None, place, bint whole):
+        cdef Py_ssize_t i
+        cdef const Task* task
+        if out.ndim != 2 or not cnp.PyArray_ISCARRAY(out) or tasks.shape[1] != 6:
+            raise ValueError("a job needs a contiguous matrix, and six numbers for each task")
+        self.table, self.tasks, self.out, self.place = table, tasks, out, place
+        self.data, self.total = <uint8_t*>cnp.PyArray_DATA(out), tasks.shape[0]
+        self.shape = Shape(out.shape[0], out.shape[1], 2, cnp.PyArray_TYPE(out),
+                           cnp.PyArray_ITEMSIZE(out))
+        if self.shape.width > 8 or len(pad) != self.shape.width:
+            raise ValueError(f"values of type {out.dtype} cannot be batched")
+        memcpy(&self.pad, <char*>pad, self.shape.width)
+        set_slices(&self.request, None if whole else slice(None), cols)
+        table.archives.check_open()
+        for i in range(tasks.shape[0]):
+            task = <const Task*>&tasks[i, 0]
+            if not (0 <= task.target <= task.target + task.count <= out.shape[0]
+                    and 0 <= task.pad_start <= task.pad_end <= out.shape[0] and task.first >= 0):
+                raise ValueError("a task lies outside its array")
+            table.index.checked(task.position)
+
+    cdef inline uint8_t* row(self, i64 number) noexcept nogil:
+        return self.data + number * self.shape.cols * self.shape.width
+
+    cdef void do(self, ArchiveReader* a, i64 number) noexcept nogil:
+        cdef const Task* task = <const Task*>&self.tasks[number, 0]
+        cdef const NativeStages* stages = &self.table.pipeline.native
+        cdef Place place
+        cdef Header h
+        cdef Plan plan
+        cdef Request request = self.request
+        cdef void* archive = self.table.locate(task.position, &place)
+        request.range = place.location.range
+        request.slices[0].start, request.slices[0].stop = task.first, task.first + task.count
+        request.slices[1].given &= task.count > 0  # an empty matrix has no columns to choose
+        cdef int status = self.table.archives.describe_place(a, &place, archive, &h)
+        if status == 0:
+            status = plan_read(&a.reader, &h, &request, stages, &plan)
+        if (status == 0 and is_array(&h) and not h.cut and plan.shape.type == self.shape.type
+                and plan.shape.rows == task.count and plan.shape.cols == self.shape.cols):
+            status = produce(a, &h, stages, &plan, self.row(task.target))
+            if status < 0:
+                self.finish_with_gil(a, number, status, &place, archive, &h, &request)
+        else:
+            self.finish_with_gil(a, number, status, &place, archive, &h, &request)
+        leave_place(a)
+        self.write_padding(task)
+
+    cdef void finish_with_gil(self, ArchiveReader* a, i64 number, int status, const Place* place,
+                              void* archive, Header* h, const Request* request) noexcept with gil:
+        """Goes on from where `do` stopped, so that nothing is read twice."""
+        cdef Archives archives = self.table.archives
+        a.cursor.holds_gil = True
+        try:
+            name, key = name_of(place, archive), self.table.index.key_at(self.tasks[number, 0])
+            if status < 0:
+                self.keep_error(number, archives.error_of(&a.reader.failure, name, key))
+            elif status == 0:
+                self.place(number, take_value(a, h, request, archives.options,
+                                              self.table.pipeline, name, key))
+            else:
+                self.place(number, python_read(archives, self.table.pipeline, place, archive,
+                                               request, key, VALUE))
+        except BaseException as error:
+            self.keep_error(number, error)
+        a.cursor.holds_gil, a.last_size = False, 0
+
+    cdef void write_padding(self, const Task* task) noexcept nogil:
+        cdef uint8_t* start = self.row(task.pad_start)
+        cdef i64 done = self.shape.width, size = self.row(task.pad_end) - start
+        if not self.pad:
+            memset(start, 0, size)
+        elif size:
+            memcpy(start, &self.pad, done)
+            while done < size:
+                memcpy(start + done, start, min(done, size - done))
+                done *= 2
+
+
+@cython.final
+cdef class FillPool(WorkerPool):
+    cdef set jobs  # keeps each alive until it has been waited for
+    cdef void* first
+    cdef void* last
+
+    def __cinit__(self):
+        self.jobs = set()
+
+    def submit(self, WorkerJob job not None):
+        self.check_usable()
+        if job.claimed or job in self.jobs:
+            raise ValueError("a job is done once")
+        self.jobs.add(job)
+        if not job.total:
+            return
+        lock(&self.mutex)
+        if self.first == NULL:
+            self.first = <void*>job
+        else:
+            (<WorkerJob>self.last).following = <void*>job
+        self.last = <void*>job
+        unlock(&self.mutex)
+        wake_all(&self.for_workers)
+
+    cdef bint step(self, ArchiveReader* a) noexcept nogil:
+        cdef void* job = self.first
+        if job == NULL:
+            self.sleep()
+            return True
+        cdef i64 number, start = (<WorkerJob>job).claimed, total = (<WorkerJob>job).total
+        cdef i64 end = min(start + run_length(a), total)
+        (<WorkerJob>job).claimed = end
+        if end == total:
+            self.first = (<WorkerJob>job).following
+        unlock(&self.mutex)
+        a.entered = NULL  # the last job's table may be gone
+        for number in range(start, end):
+            if not self.stopping:
+                (<WorkerJob>job).do(a, number)
+        lock(&self.mutex)
+        (<WorkerJob>job).finished = (<WorkerJob>job).finished + end - start
+        if (<WorkerJob>job).finished == total:
+            wake_one(&self.for_consumer)
+        return True
+
+    def wait(self, WorkerJob job not None):
+        """Return once the job is done, or raise the error of its first task that failed."""
+        cdef bint done = False
+        while not done:
+            self.check_usable()
+            lock(&self.mutex)
+            done = job.finished == job.total
+            unlock(&self.mutex)
+            if not done:
+                with nogil:
+                    lock(&self.mutex)
+                    if job.finished < job.total:
+                        self.doze(SIGNAL_CHECK_MICROSECONDS)
+                    unlock(&self.mutex)
+                PyErr_CheckSignals()
+        self.jobs.discard(job)
+        error, job.error = job.error, None  # its traceback will hold the job
+        if error is not None:
+            raise error

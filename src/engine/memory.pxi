@@ -1,0 +1,134 @@
+# Memory for arrays that workers fill. Fresh pages cost more to fault in than a record costs to
+# decode, so while workers run, the blocks of arrays that have died are used again.
+
+cdef enum:
+    POOLED_FROM = 32 << 10
+    SIZE_CLASSES = 256
+    CLASSES_OVER = 3  # how many sizes up a spare block is still taken
+    POOL_TRIMMED_ABOVE = 16 << 20
+    POOL_LIMIT = 256 << 20
+
+
+cdef struct Memory:
+    uint8_t* data
+    int size_class  # -1 if it is not to be pooled
+
+
+cdef Mutex pool_lock
+cdef uint8_t* spare_blocks[SIZE_CLASSES]  # lists, linked through each block's first bytes
+cdef size_t pooled_bytes = 0
+cdef int pool_users = 0
+
+
+cdef inline size_t class_size(int size_class) noexcept nogil:
+    return <size_t>(8 + size_class % 8) * (POOLED_FROM // 8) << (size_class // 8)
+
+
+cdef inline uint8_t* pop_spare(int size_class) noexcept nogil:
+    global pooled_bytes
+    cdef uint8_t* block = spare_blocks[size_class]
+    if block != NULL:
+        spare_blocks[size_class] = (<uint8_t**>block)[0]
+        pooled_bytes -= class_size(size_class)
+    return block
+
+
+cdef void trim_pool(size_t keep) noexcept nogil:
+    cdef int size_class
+    for size_class in range(SIZE_CLASSES):
+        while pooled_bytes > keep and spare_blocks[size_class] != NULL:
+            free(pop_spare(size_class))
+
+
+cdef Memory take_memory(size_t size) noexcept nogil:
+    if not POOLED_FROM <= size <= POOL_LIMIT // 2:
+        return Memory(<uint8_t*>malloc(max(size, <size_t>1)), -1)
+    cdef int fitting = 0, size_class
+    cdef uint8_t* block = NULL
+    while class_size(fitting) < size:
+        fitting += 8 if class_size(fitting + 8) <= size else 1
+    lock(&pool_lock)
+    for size_class in range(fitting, fitting + CLASSES_OVER + 1):
+        block = pop_spare(size_class)
+        if block != NULL:
+            break
+    else:
+        size_class = fitting
+        trim_pool(max(<size_t>POOL_TRIMMED_ABOVE, 4 * size))
+    unlock(&pool_lock)
+    if block == NULL:
+        block = <uint8_t*>malloc(class_size(fitting))
+        if block != NULL:
+            prefer_huge_pages(block, class_size(fitting))
+    return Memory(block, size_class)
+
+
+cdef void give_back(Memory* memory) noexcept nogil:
+    global pooled_bytes
+    if memory.data != NULL and memory.size_class >= 0:
+        lock(&pool_lock)
+        if pool_users and pooled_bytes < POOL_LIMIT:
+            (<uint8_t**>memory.data)[0] = spare_blocks[memory.size_class]
+            spare_blocks[memory.size_class] = memory.data
+            pooled_bytes += class_size(memory.size_class)
+            memory.data = NULL
+        unlock(&pool_lock)
+    free(memory.data)
+    memory.data = NULL
+
+
+cdef void count_pool_user(int change) noexcept nogil:
+    global pool_users
+    lock(&pool_lock)
+    pool_users += change
+    if not pool_users:
+        trim_pool(0)
+    unlock(&pool_lock)
+
+
+cdef void lock_pool() noexcept nogil:
+    lock(&pool_lock)
+
+
+cdef void unlock_pool() noexcept nogil:
+    unlock(&pool_lock)
+
+
+cdef void adopt_pool_after_fork() noexcept nogil:
+    global pool_users
+    pool_users = 0
+    unlock_pool()
+
+
+init_mutex(&pool_lock, NULL)
+around_fork(lock_pool, unlock_pool, adopt_pool_after_fork)
+
+
+@cython.final
+cdef class ArrayMemory:
+    """The base of an array. It dies with the last view, and only then is the block reused."""
+
+    cdef Memory memory
+
+    def __dealloc__(self):
+        give_back(&self.memory)
+
+
+cdef cnp.ndarray adopt_memory(Memory* memory, int ndim, cnp.npy_intp* shape, int type):
+    cdef ArrayMemory base = ArrayMemory.__new__(ArrayMemory)
+    base.memory = memory[0]
+    memory.data = NULL
+    cdef cnp.ndarray array = cnp.PyArray_SimpleNewFromData(ndim, shape, type, base.memory.data)
+    cnp.set_array_base(array, base)
+    return array
+
+
+def pooled_array(tuple shape not None, cnp.dtype dtype not None):
+    """Like `numpy.empty`, for numbers."""
+    cdef cnp.npy_intp size = math.prod(shape) * dtype.itemsize
+    if size < POOLED_FROM:
+        return np.empty(shape, dtype)
+    cdef Memory memory = take_memory(size)
+    if memory.data == NULL:
+        raise MemoryError(f"cannot allocate {size} bytes")
+    return adopt_memory(&memory, 1, &size, cnp.NPY_UINT8).view(dtype).reshape(shape)

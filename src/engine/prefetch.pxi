@@ -1,0 +1,172 @@
+# Decodes records ahead of a consumer into a ring, from which they leave in order.
+
+cdef enum:
+    RING = 4096
+    WAKE_AT_BYTES = 2 << 20  # waking the consumer for each record costs more than a small one
+    FIRST_WAIT_MICROSECONDS = 1000
+
+
+cdef struct Job:
+    Header header
+    Plan plan
+    Memory memory
+    Buffer key
+    void* outcome  # from Python: a (key, value) pair or an exception
+    i64 charged
+    bint done
+
+
+cdef i64 weight_of(value) noexcept:
+    """About how much memory a value takes."""
+    cdef i64 total = 0
+    if isinstance(value, tuple):
+        for part in value[:2]:
+            total += weight_of(part)
+        return total
+    if isinstance(value, Stored):
+        return len(value.data)
+    if isinstance(value, list):
+        return SMALL_READ * (len(value) + 1)  # about what a frame of Python objects takes
+    return value.nbytes if isinstance(value, np.ndarray) else SMALL_READ
+
+
+cdef class Prefetcher(WorkerPool):
+    """An iterator that can be read on after a record's error. Subclasses supply the records."""
+
+    cdef Job* ring
+    cdef Pipeline pipeline
+    cdef i64 claimed
+    cdef i64 delivered
+    cdef i64 total  # MAX_OFFSET until the end is known
+    cdef i64 held
+    cdef i64 max_bytes
+    cdef int queueing  # workers that wait for an earlier record
+    cdef bint impatient
+    cdef bint consuming
+
+    def __cinit__(self):
+        self.ring = <Job*>calloc(RING, sizeof(Job))
+        if self.ring == NULL:
+            raise MemoryError()
+        self.total = MAX_OFFSET
+
+    def __dealloc__(self):
+        cdef i64 number
+        for number in range(min(self.claimed, RING) if self.ring != NULL else 0):
+            give_back(&self.ring[number].memory)
+            release(&self.ring[number].key)
+            if self.ring[number].outcome != NULL:
+                Py_DECREF(<object>self.ring[number].outcome)
+        free(self.ring)
+
+    cdef inline Job* job(self, i64 number) noexcept nogil:
+        return &self.ring[number % RING]
+
+    cdef bint charge(self, i64 number, i64 size) noexcept nogil:
+        """Waits for room under `max_bytes`. The record that is due next never waits."""
+        lock(&self.mutex)
+        while self.held + size > self.max_bytes and number != self.delivered and not self.stopping:
+            self.sleep()
+        self.held += size
+        self.job(number).charged += size
+        unlock(&self.mutex)
+        return not self.stopping
+
+    cdef void publish(self, i64 number) noexcept nogil:
+        lock(&self.mutex)
+        self.job(number).done = True
+        cdef bint wake = self.job(self.delivered).done and (
+            self.impatient or self.held >= WAKE_AT_BYTES or number - self.delivered > RING // 4)
+        if self.queueing:
+            wake_all(&self.for_workers)
+        unlock(&self.mutex)
+        if wake:
+            wake_one(&self.for_consumer)
+
+    cdef int decode(self, ArchiveReader* a, i64 number, const Request* request) noexcept nogil:
+        """Fills the job whose header has been described."""
+        cdef Job* job = self.job(number)
+        if plan_read(&a.reader, &job.header, request, &self.pipeline.native, &job.plan) < 0:
+            return -1
+        cdef i64 size = bytes_in(&job.plan.shape)
+        if not self.charge(number, size):
+            return 0
+        job.memory = take_memory(size)
+        if job.memory.data == NULL:
+            return fail_memory(&a.reader.failure)
+        if produce(a, &job.header, &self.pipeline.native, &job.plan, job.memory.data) < 0:
+            give_back(&job.memory)
+            return -1
+        return 0
+
+    cdef i64 keep(self, i64 number, outcome) noexcept:
+        """Returns the bytes to charge for it."""
+        Py_INCREF(outcome)
+        self.job(number).outcome = <void*>outcome
+        return weight_of(outcome[1]) if isinstance(outcome, tuple) else SMALL_READ
+
+    cdef tuple deliver(self, Job* job, i64 number, cnp.ndarray array):
+        raise NotImplementedError
+
+    cdef bint is_due(self) noexcept nogil:
+        return self.job(self.delivered).done or self.delivered >= self.total
+
+    cdef int wait_until_due(self) except -1:
+        cdef i64 microseconds = FIRST_WAIT_MICROSECONDS
+        cdef bint due
+        self.check_usable()
+        lock(&self.mutex)
+        due = self.is_due()
+        unlock(&self.mutex)
+        while not due:
+            with nogil:
+                lock(&self.mutex)
+                self.impatient = microseconds > FIRST_WAIT_MICROSECONDS
+                if not self.is_due():
+                    self.doze(microseconds)
+                self.impatient = False
+                due = self.is_due()
+                unlock(&self.mutex)
+            microseconds = SIGNAL_CHECK_MICROSECONDS
+            PyErr_CheckSignals()
+            self.check_usable()
+        return 0
+
+    cdef void free_slot(self, Job* job) noexcept nogil:
+        lock(&self.mutex)
+        self.held -= job.charged
+        job.charged, job.done, job.outcome = 0, False, NULL
+        self.delivered += 1
+        cdef bint wake = self.sleepers and (not self.job(self.delivered).done or (
+            self.held <= self.max_bytes // 4 * 3 and self.claimed - self.delivered < RING * 3 // 4))
+        unlock(&self.mutex)
+        if wake:
+            wake_all(&self.for_workers)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        cdef cnp.npy_intp shape[2]
+        cdef Job* job = NULL
+        if self.consuming:
+            raise ValueError("another thread is reading this iterator")
+        self.consuming = True
+        try:
+            self.wait_until_due()
+            if self.delivered >= self.total:
+                raise StopIteration
+            job = self.job(self.delivered)
+            if job.outcome != NULL:
+                outcome = <object>job.outcome
+                Py_DECREF(outcome)
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                return outcome
+            shape[0], shape[1] = job.plan.shape.rows, job.plan.shape.cols
+            array = adopt_memory(&job.memory, job.plan.shape.ndim, shape, job.plan.shape.type)
+            return self.deliver(job, self.delivered, array)
+        finally:
+            if job != NULL:
+                self.free_slot(job)
+            self.consuming = False

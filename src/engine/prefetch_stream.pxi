@@ -1,0 +1,149 @@
+# Reads ahead in sources that can only be gone through from start to end.
+
+cdef class SerialPrefetcher(Prefetcher):
+    """For sources that one worker at a time must advance."""
+
+    cdef bint advancing
+
+    cdef void advance(self, ArchiveReader* a, i64 number) noexcept nogil:
+        """Must call `let_go` once, and publish the job unless the source ended."""
+
+    cdef void let_go(self, i64 total) noexcept nogil:
+        lock(&self.mutex)
+        self.advancing = False
+        self.total = total
+        if self.sleepers:
+            wake_all(&self.for_workers)
+        unlock(&self.mutex)
+
+    cdef bint step(self, ArchiveReader* a) noexcept nogil:
+        cdef i64 number = self.claimed
+        if number >= self.total:
+            return False
+        if number == self.delivered + RING:
+            self.sleep()
+        elif self.advancing:
+            return self.wait_for_turn()
+        else:
+            self.advancing = True
+            self.claimed += 1
+            unlock(&self.mutex)
+            self.advance(a, number)
+            lock(&self.mutex)
+        return True
+
+    cdef bint wait_for_turn(self) noexcept nogil:
+        self.sleepers += 1
+        wait_on(&self.for_workers, &self.mutex)
+        self.sleepers -= 1
+        return True
+
+
+@cython.final
+cdef class ScanPrefetcher(SerialPrefetcher):
+    """Reads an archive in stored order. Large records of a file are decoded side by side."""
+
+    cdef StreamReader records
+
+    def __init__(self, StreamReader records not None, i64 max_bytes):
+        self.records, self.pipeline, self.max_bytes = records, records.options.pipeline, max_bytes
+        records.enter().reader.input.holds_gil = False
+
+    cdef void advance(self, ArchiveReader* a, i64 number) noexcept nogil:
+        cdef ArchiveReader* scan = &self.records.scratch.state
+        cdef Job* job
+        cdef int status
+        while True:
+            job = self.job(number)
+            status = describe_next(scan, &job.header)
+            job.key.size = 0
+            if status and append(&job.key, scan.reader.key.data, scan.reader.key.size) < 0:
+                status = fail_memory(&scan.reader.failure)
+            if status <= 0:
+                break
+            if is_worth_sharing(scan, &job.header):
+                self.decode_alone(a, number)
+                return
+            if self.decode(scan, number, &EVERYTHING) < 0:
+                status = -1
+                break
+            self.publish(number)
+            if not self.claim_next():
+                self.let_go(MAX_OFFSET)
+                return
+            number += 1
+        if status < 0:
+            self.keep_failure(scan, number)
+            self.publish(number)
+        self.let_go(number + (status < 0))
+
+    cdef bint claim_next(self) noexcept nogil:
+        lock(&self.mutex)
+        cdef bint room = self.claimed < self.delivered + RING and not self.stopping
+        self.claimed += room
+        unlock(&self.mutex)
+        return room
+
+    cdef void decode_alone(self, ArchiveReader* a, i64 number) noexcept nogil:
+        cdef Header* h = &self.job(number).header
+        share_record(&self.records.scratch.state, h, a)
+        self.let_go(MAX_OFFSET)
+        if describe_at(a, h, h.address) < 0 or self.decode(a, number, &EVERYTHING) < 0:
+            self.keep_failure(a, number)
+        self.publish(number)
+
+    cdef void keep_failure(self, ArchiveReader* a, i64 number) noexcept with gil:
+        cdef Buffer* key = &self.job(number).key
+        try:
+            raise exception_of(&a.reader.failure, self.records.stream.name,
+                               text_of(key.data, key.size) or None)
+        except BaseException as error:
+            self.keep(number, error)
+
+    cdef tuple deliver(self, Job* job, i64 number, cnp.ndarray array):
+        key = text_of(job.key.data, job.key.size)
+        return key, finish(array, &job.header, &EVERYTHING, self.records.options, self.pipeline,
+                           self.records.stream.name, key)
+
+    def release_stream(self):
+        """Call once the workers have ended."""
+        self.records.stream.busy = False
+
+
+cdef inline bint is_worth_sharing(const ArchiveReader* scan, const Header* h) noexcept nogil:
+    return (scan.reader.input.source.shared and h.encoding < PARSED
+            and h.rows * h.cols * h.width > LARGE_READ // 4)
+
+
+cdef inline void share_record(ArchiveReader* scan, const Header* h,
+                              ArchiveReader* a) noexcept nogil:
+    """Readies `a` to read the record just described, and moves the scan past it."""
+    read_from(a, &scan.reader.input.source)
+    a.cursor.size, a.cursor.ahead = scan.reader.input.size, SMALL_READ
+    a.reader.settings, a.in_blocks = scan.reader.settings, scan.in_blocks
+    pass_record(scan, h)
+
+
+@cython.final
+cdef class PythonPrefetcher(SerialPrefetcher):
+    """Runs any iterator of (key, value) pairs ahead. Each record takes the GIL."""
+
+    cdef object records
+
+    def __init__(self, records, i64 max_bytes):
+        self.records, self.max_bytes = records, max_bytes
+
+    cdef void advance(self, ArchiveReader* a, i64 number) noexcept nogil:
+        cdef i64 size = 0, total = MAX_OFFSET
+        with gil:
+            try:
+                size = self.keep(number, next(self.records))
+            except StopIteration:
+                total = number
+            except BaseException as error:
+                self.keep(number, error)
+                total = number + 1
+        if total > number:
+            self.charge(number, size)
+            self.publish(number)
+        self.let_go(total)

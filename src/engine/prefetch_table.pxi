@@ -1,0 +1,109 @@
+# Reads a table's records ahead, in any order.
+
+@cython.final
+cdef class TablePrefetcher(Prefetcher):
+    """Reads the records at the given positions, or all of them for None."""
+
+    cdef TableReader table
+    cdef const i64[::1] positions
+    cdef bint in_order
+
+    def __init__(self, TableReader table not None, const i64[::1] positions, i64 max_bytes):
+        cdef Py_ssize_t i
+        table.archives.check_open()
+        self.table, self.pipeline, self.max_bytes = table, table.pipeline, max_bytes
+        self.in_order = positions is None
+        self.positions = positions
+        self.total = len(table.index) if self.in_order else positions.shape[0]
+        for i in range(0 if self.in_order else self.total):
+            table.index.checked(positions[i])
+
+    cdef inline i64 position(self, i64 number) noexcept nogil:
+        return number if self.in_order else self.positions[number]
+
+    cdef bint step(self, ArchiveReader* a) noexcept nogil:
+        cdef i64 number, first = self.claimed
+        if first == self.total:
+            return False
+        self.claimed = min(first + run_length(a), self.total, self.delivered + RING)
+        cdef i64 end = self.claimed
+        if end == first:
+            self.sleep()
+            return True
+        unlock(&self.mutex)
+        for number in range(first, end):
+            if not self.stopping:
+                self.read(a, number)
+        lock(&self.mutex)
+        return True
+
+    cdef inline void* locate(self, i64 number, Place* place, Request* request) noexcept nogil:
+        cdef void* archive = self.table.locate(self.position(number), place)
+        ask_for_all(request)
+        request.range = place.location.range
+        return archive
+
+    cdef void read(self, ArchiveReader* a, i64 number) noexcept nogil:
+        cdef Place place
+        cdef Request request
+        cdef void* archive = self.locate(number, &place, &request)
+        cdef int status = self.table.archives.describe_place(a, &place, archive,
+                                                             &self.job(number).header)
+        if status == 0:
+            status = self.decode(a, number, &request)
+        leave_place(a)
+        if status < 0:
+            self.keep_failure(&a.reader.failure, number)
+        elif status == NEEDS_PYTHON:
+            a.last_size = 0
+            if self.charge(number, 1) and self.take_turn(number, archive):
+                self.charge(number, self.read_in_python(number))
+        self.publish(number)
+
+    cdef bint take_turn(self, i64 number, void* archive) noexcept nogil:
+        """Records of one compressed file are read in order, or it would be started over."""
+        cdef Place other
+        cdef i64 earlier = number - 1
+        lock(&self.mutex)
+        while (archive != NULL and (<Archive>archive).in_order and earlier >= self.delivered
+               and not self.stopping):
+            if self.table.locate(self.position(earlier), &other) != archive:
+                earlier = earlier - 1 if number - earlier < MAX_RUN else -1
+            elif self.job(earlier).done:
+                break
+            else:
+                self.queueing += 1
+                self.sleep()
+                self.queueing -= 1
+        unlock(&self.mutex)
+        return not self.stopping
+
+    cdef void keep_failure(self, Failure* failure, i64 number) noexcept with gil:
+        cdef Place place
+        cdef void* archive = self.table.locate(self.position(number), &place)
+        try:
+            outcome = self.table.archives.error_of(failure, name_of(&place, archive),
+                                                   self.table.index.key_at(self.position(number)))
+        except BaseException as error:
+            outcome = error
+        self.keep(number, outcome)
+
+    cdef i64 read_in_python(self, i64 number) noexcept with gil:
+        cdef Place place
+        cdef Request request
+        cdef void* archive = self.locate(number, &place, &request)
+        try:
+            key = self.table.index.key_at(self.position(number))
+            outcome = key, python_read(self.table.archives, self.pipeline, &place, archive,
+                                       &request, key, VALUE)
+        except BaseException as error:
+            outcome = error
+        return self.keep(number, outcome)
+
+    cdef tuple deliver(self, Job* job, i64 number, cnp.ndarray array):
+        cdef Place place
+        cdef Request request
+        cdef void* archive = self.locate(number, &place, &request)
+        key = string_text(&self.table.index.index.keys, self.position(number))
+        return key, finish(array, &job.header, &request, self.table.archives.options,
+                           self.pipeline, name_of(&place, archive), key)

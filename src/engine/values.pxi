@@ -1,0 +1,165 @@
+# From a described record to the Python value that the caller gets.
+
+RecordInfo = namedtuple("RecordInfo", "shape dtype rate")
+
+
+@cython.final
+cdef class Stored:
+    """A record as an archive holds it, which can be copied without being decoded."""
+
+    cdef readonly object data
+    cdef readonly str kind
+
+    def __init__(self, data, str kind not None):
+        self.data = data
+        self.kind = kind
+
+    @property
+    def needed_kind(self):
+        """The kind, if the bytes cannot be read without being told it."""
+        return self.kind if self.kind in KIND_NAMES[INT_VECTOR_VECTOR:TOKEN_VECTOR + 1] else None
+
+
+cdef object unflatten(Kind kind, const double* p):
+    cdef i64 i, count
+    if kind == INT:
+        return <i64>p[0]
+    if kind == FLOAT or kind == DOUBLE:
+        return p[0]
+    if kind == FLOAT_PAIRS:
+        return [(p[1 + 2 * i], p[2 + 2 * i]) for i in range(<i64>p[0])]
+    cdef list groups = []
+    cdef i64 total = <i64>p[0]
+    p += 1
+    for _ in range(total):
+        count = <i64>p[0]
+        if kind == POSTERIOR:
+            groups.append([(<i64>p[1 + 2 * i], p[2 + 2 * i]) for i in range(count)])
+            p += 1 + 2 * count
+        else:
+            groups.append([<i64>p[1 + i] for i in range(count)])
+            p += 1 + count
+    return groups
+
+
+cdef cnp.ndarray with_true_sizes(cnp.ndarray wave, const Header* h):
+    """A streamed or cut WAV file must say where it ends before another record can follow it."""
+    cdef i64 size = (h.rows - h.head_size) // h.frame_size * h.frame_size
+    cdef uint8_t* data = <uint8_t*>cnp.PyArray_DATA(wave)
+    cdef uint32_t riff_size = h.head_size + size - 8
+    kf_store32(data + 4, swap32(riff_size) if data[3] == c'X' else riff_size)
+    kf_store32(data + h.head_size - 4, swap32(size) if data[3] == c'X' else <uint32_t>size)
+    return wave[:h.head_size + size]
+
+
+def is_audio(value):
+    """Whether a value is `(rate, samples)`. A file's header says so; this is for users' values."""
+    return (isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], np.ndarray)
+            and isinstance(value[0], (int, float, np.number)))
+
+
+def info_of(value):
+    """Return the RecordInfo of a value that has no header."""
+    if is_audio(value):
+        return RecordInfo(value[1].shape, value[1].dtype, value[0])
+    if isinstance(value, np.ndarray):
+        return RecordInfo(value.shape, value.dtype, None)
+    return RecordInfo((len(value),) if isinstance(value, list) else (), np.dtype(object), None)
+
+
+cdef object decode_in_python(cnp.ndarray array, const Header* h, Options options, name, key):
+    if h.kind == STORED:
+        if h.missized:
+            array = with_true_sizes(array, h)
+        return Stored(as_in_ark(array, h), KIND_NAMES[<int>h.stored_kind])
+    if h.kind < TOKEN:
+        return unflatten(h.kind, <const double*>cnp.PyArray_DATA(array))
+    if h.kind <= TOKEN_VECTOR:
+        words = [word.decode("utf-8", "surrogateescape") for word in array.tobytes().split()]
+        return words[0] if h.kind == TOKEN else words
+    try:
+        return options.decode_extended(KIND_NAMES[<int>h.kind], array, h.samples)
+    except FormatError as error:
+        raise located(error, name, key, h.address)
+
+
+cdef object finish_in_python(cnp.ndarray array, const Header* h, const Request* request,
+                             Options options, Pipeline pipeline, name, key):
+    value, rate = decode_in_python(array, h, options, name, key), None
+    if h.kind == SOUND_FILE or (h.kind == PICKLE and is_audio(value)):
+        rate, value = value
+    value = call_stages(pipeline.early, cut_value(value, request, name, key, h.address), key)
+    return value if rate is None else (rate, value)
+
+
+cdef inline object finish(cnp.ndarray array, const Header* h, const Request* request,
+                          Options options, Pipeline pipeline, name, key):
+    """Makes the value out of the array that `produce` wrote."""
+    cdef object value = array
+    if h.cut:
+        warnings.warn(f"{place_name(name, key, None, None)}: the WAV file is cut short; "
+                      "reading the samples that are there", stacklevel=2)
+    if h.kind == WAVE:
+        value = h.rate, array
+    elif h.kind > WAVE:
+        value = finish_in_python(array, h, request, options, pipeline, name, key)
+    elif h.text and options.settings.copying:
+        options.note_parsed_text(array, h.bracketed, name, key)
+    return call_stages(pipeline.late, value, key)
+
+
+cdef inline object take_value(ArchiveReader* a, Header* h, const Request* request, Options options,
+                              Pipeline pipeline, name, key):
+    cdef Plan plan
+    if plan_read(&a.reader, h, request, &pipeline.native, &plan) < 0:
+        raise exception_of(&a.reader.failure, name, key)
+    cdef cnp.npy_intp sizes[2]
+    sizes[0], sizes[1] = plan.shape.rows, plan.shape.cols
+    cdef cnp.ndarray array = cnp.PyArray_SimpleNew(plan.shape.ndim, sizes, plan.shape.type)
+    if produce(a, h, &pipeline.native, &plan, <uint8_t*>cnp.PyArray_DATA(array)) < 0:
+        raise exception_of(&a.reader.failure, name, key)
+    return finish(array, h, request, options, pipeline, name, key)
+
+
+cdef object planned_info(const Plan* plan, const Header* h):
+    shape = (<i64>plan.shape.rows, <i64>plan.shape.cols)[:plan.shape.ndim]
+    dtype = cnp.PyArray_DescrFromType(plan.shape.type)
+    return RecordInfo(shape, dtype, h.rate if h.kind == WAVE else None)
+
+
+cdef object take_info(ArchiveReader* a, Header* h, const Request* request, Options options,
+                      Pipeline pipeline, name, key):
+    cdef Plan plan
+    if not is_array(h) or pipeline.late:
+        return info_of(take_value(a, h, request, options, pipeline, name, key))
+    if plan_read(&a.reader, h, request, &pipeline.native, &plan) < 0:
+        raise exception_of(&a.reader.failure, name, key)
+    return planned_info(&plan, h)
+
+
+cdef object take_into(ArchiveReader* a, Header* h, const Request* request, Options options,
+                      Pipeline pipeline, name, key, cnp.ndarray out):
+    cdef Plan plan
+    if not is_array(h) or pipeline.late or not cnp.PyArray_ISCARRAY(out):
+        return copy_into(out, take_value(a, h, request, options, pipeline, name, key), name, key)
+    if plan_read(&a.reader, h, request, &pipeline.native, &plan) < 0:
+        raise exception_of(&a.reader.failure, name, key)
+    check_out(out, planned_info(&plan, h), name, key)
+    if produce(a, h, &pipeline.native, &plan, <uint8_t*>cnp.PyArray_DATA(out)) < 0:
+        raise exception_of(&a.reader.failure, name, key)
+    return finish(out, h, request, options, pipeline, name, key)
+
+
+cdef int check_out(out, info, name, key) except -1:
+    if out.shape != info.shape or out.dtype != info.dtype:
+        raise ValueError(f"{place_name(name, key, None, None)}: the record is {info.dtype} of "
+                         f"shape {info.shape}, but is to be read into {out.dtype} of shape "
+                         f"{out.shape}")
+    return 0
+
+
+cdef object copy_into(out, value, name, key):
+    info = info_of(value)
+    check_out(out, info, name, key)
+    out[...] = value if info.rate is None else value[1]
+    return out if info.rate is None else (info.rate, out)

@@ -1,0 +1,214 @@
+# Fills a KeyIndex from lists and archives.
+
+cdef enum:
+    HASH_BATCH = 64
+    MOST_VALUES_A_BYTE = MAX_EXPANSION  # that a block can hold
+
+Repeats = namedtuple("Repeats", "total first clash")
+
+
+cdef int32_t archive_number(Index* index, Line path) except -1:
+    cdef size_t count = count_strings(&index.paths)
+    if count and same_text(string_at(&index.paths, count - 1), path):
+        return count - 1
+    return intern_string(&index.paths, path)
+
+
+cdef inline int add_entry(Index* index, Line key, int32_t archive, i64 offset) except -1:
+    cdef Entry entry = Entry(offset, archive)
+    append_or_raise(&index.entries, &entry, sizeof(Entry))
+    return add_string(&index.keys, key)
+
+
+cdef inline int add_location(Index* index, Line key, Line text) except -1:
+    cdef Location location
+    cdef int32_t archive
+    parse_location(text, &location)
+    if location.offset >= 0:
+        archive = archive_number(index, path_of(&location))
+        if not location.range.axes:
+            return add_entry(index, key, archive, location.offset)
+    add_string(&index.spelled, text)
+    return add_entry(index, key, SPELLED_OUT, count_strings(&index.spelled) - 1)
+
+
+cdef int list_up_to_here(Index* index) except -1:
+    """Gives a Listed of zeros to each entry that has none."""
+    cdef size_t size = count_strings(&index.keys) * sizeof(Listed)
+    if reserve(&index.listed, size) < 0:
+        raise MemoryError()
+    memset(index.listed.data + index.listed.size, 0, size - index.listed.size)
+    index.listed.size = size
+    return 0
+
+
+cdef inline void move_entry(Index* index, size_t source, size_t target) noexcept nogil:
+    entry_at(index, target)[0] = entry_at(index, source)[0]
+    if index.listed.size:
+        listed_at(index, target)[0] = listed_at(index, source)[0]
+
+
+cdef object hash_new_keys(Index* index):
+    cdef Strings* keys = &index.keys
+    cdef size_t i, batch, size, earlier = keys.hashed, total = count_strings(keys)
+    cdef uint64_t* ends = <uint64_t*>keys.ends.data
+    cdef uint64_t* slot
+    cdef uint64_t hashes[HASH_BATCH]
+    cdef Line texts[HASH_BATCH]
+    cdef uint64_t read_to = ends[earlier - 1] if earlier else 0
+    cdef uint64_t kept_to = read_to
+    cdef i64 known, repeats = 0, first = -1, clash = -1
+    make_slots(keys)
+    for batch in range(earlier, total, HASH_BATCH):
+        # Slots are fetched a batch ahead, since nearly each is a cache miss.
+        for i in range(min(<size_t>HASH_BATCH, total - batch)):
+            texts[i] = Line(keys.text.data + read_to, keys.text.data + ends[batch + i])
+            read_to = ends[batch + i]
+            hashes[i] = hash_of(texts[i])
+            prefetch_memory(first_slot(keys, hashes[i]))
+        for i in range(min(<size_t>HASH_BATCH, total - batch)):
+            slot = find_slot(keys, texts[i], hashes[i])
+            if slot[0]:
+                known = <uint32_t>slot[0] - 1
+                move_entry(index, batch + i, known)
+                first = first if repeats else known
+                repeats += 1
+                if known < <i64>earlier and clash < 0:
+                    clash = known
+                continue
+            size = texts[i].end - texts[i].at
+            if repeats:
+                memmove(keys.text.data + kept_to, texts[i].at, size)
+                ends[keys.hashed] = kept_to + size
+                move_entry(index, batch + i, keys.hashed)
+            kept_to += size
+            take_slot(slot, hashes[i], keys.hashed)
+            keys.hashed += 1
+    keys.text.size = kept_to
+    keys.ends.size = 8 * keys.hashed
+    index.entries.size = sizeof(Entry) * keys.hashed
+    index.listed.size = min(index.listed.size, sizeof(Listed) * keys.hashed)
+    return Repeats(repeats, first, clash)
+
+
+cdef Listed listed_in(const IndexRun* run, i64 number) noexcept nogil:
+    """Sparse matrices are left out, as their stored size says little of their shape."""
+    cdef uint64_t rows = kf_load64(run.numbers + 8 * (run.count + number))
+    cdef uint64_t cols = kf_load64(run.numbers + 8 * (2 * run.count + number))
+    cdef uint8_t kind = run.codes[number], ndim = run.codes[2 * run.count + number]
+    cdef int type = type_coded(run.codes[run.count + number])
+    if (kind not in (MATRIX, VECTOR, INT_VECTOR, WAVE) or ndim not in (1, 2) or type < 0
+            or max(rows, cols) > INT32_MAX):
+        return Listed(0, 0, 0, 0, 0, 0)
+    return Listed(0, rows, cols if ndim == 2 else 1, kind, type, ndim)
+
+
+cdef bint add_index_run(Index* index, int32_t archive, const IndexRun* run, i64 start,
+                        i64 index_start) except -1:
+    """Returns whether its keys and addresses are sound."""
+    cdef const uint8_t* at = run.keys.at
+    cdef const uint8_t* end
+    cdef uint64_t address = 0
+    cdef Listed listed
+    cdef i64 number
+    for number in range(run.count):
+        end = <const uint8_t*>memchr(at, c'\n', run.keys.end - at)
+        if (end == NULL) != (number == run.count - 1):
+            return False
+        end = run.keys.end if end == NULL else end
+        address += kf_load64(run.numbers + 8 * number)
+        if end == at or not 0 < address >> SLOT_BITS < <uint64_t>(index_start - start):
+            return False
+        add_entry(index, Line(at, end), archive, (start << SLOT_BITS) + address)
+        listed = listed_in(run, number)
+        append_or_raise(&index.listed, &listed, sizeof(Listed))
+        at = end + 1
+    return True
+
+
+cdef void measure_blocks(Index* index, i64 first, i64 end) noexcept nogil:
+    """A block runs up to the next. A shape that its block could not hold is not believed."""
+    cdef i64 position, offset, start = end
+    cdef Listed* listed
+    for position in range(<i64>count_strings(&index.keys) - 1, first - 1, -1):
+        offset, listed = entry_at(index, position).offset >> SLOT_BITS, listed_at(index, position)
+        if offset != start:
+            start, end = offset, start
+        listed.stored_size = max(end - start, 0)
+        if listed.rows * listed.cols // MOST_VALUES_A_BYTE > listed.stored_size:
+            listed.ndim = 0
+
+
+@cython.final
+cdef class KeyIndexBuilder:
+    cdef KeyIndex growing
+
+    def __cinit__(self):
+        self.growing = KeyIndex.__new__(KeyIndex)
+
+    def __len__(self):
+        return len(self.growing)
+
+    def key_at(self, i64 position):
+        return self.growing.key_at(position)
+
+    def add_lines(self, ListLines lines not None):
+        while lines.advance():
+            add_location(&self.growing.index, lines.key, lines.rest)
+            if not lines.line & 0xFFFF:
+                PyErr_CheckSignals()
+
+    def add_location(self, str key not None, str location not None):
+        key_data, data = encoded(key), encoded(location)
+        add_location(&self.growing.index, line_of(key_data), line_of(data))
+
+    def add_entries(self, str path not None, entries):
+        """Add (key, address) pairs that lie in one archive."""
+        data = encoded(path)
+        cdef int32_t archive = archive_number(&self.growing.index, line_of(data))
+        for key, address in entries:
+            data = encoded(key)
+            add_entry(&self.growing.index, line_of(data), archive, address)
+
+    def add_arkz(self, str path not None, ByteStream stream not None):
+        """Add a block archive's records from its own index, with their sizes and shapes."""
+        cdef Index* index = &self.growing.index
+        cdef Buffer plain = Buffer(NULL, 0, 0)
+        cdef IndexRun run = IndexRun(0, NULL, NULL, Line(NULL, NULL))
+        cdef Section s
+        data = encoded(path)
+        cdef int32_t archive = archive_number(index, line_of(data))
+        try:
+            for start, index_start, index_end, records, _ in arkz_segments(stream):
+                list_up_to_here(index)
+                first, s.end, room = len(self), index_start, index_start - start
+                while s.end < index_end:
+                    section_at(stream, s.end, &s)
+                    if s.type != INDEX_SECTION:
+                        continue
+                    stream.leave(unpack_index(stream.enter(), &s, room, &plain, &run))
+                    room -= run.keys.end - run.keys.at
+                    if not add_index_run(index, archive, &run, start, index_start):
+                        stream.leave(fail_index(stream.enter(), &s))
+                if len(self) - first != records:
+                    raise FormatError("the index does not list every record", offset=s.end)
+                measure_blocks(index, first, index_start)
+        finally:
+            release(&plain)
+
+    def hash_keys(self):
+        """Make the keys added since the last call findable.
+
+        A key that comes again keeps its first position and takes its last location. Return how
+        many did, the position of the first, and that of one which an earlier call had, or -1.
+        """
+        if self.growing.index.listed.size:
+            list_up_to_here(&self.growing.index)
+        return hash_new_keys(&self.growing.index)
+
+    def build(self):
+        """Hand the index over. Keys that were never hashed can be had only by position."""
+        if self.growing.index.listed.size:
+            list_up_to_here(&self.growing.index)
+        built, self.growing = self.growing, KeyIndex.__new__(KeyIndex)
+        return built

@@ -1,0 +1,194 @@
+# Keys and where their records lie. It never changes once built, so threads and forks share it.
+
+cdef enum:
+    SPELLED_OUT = -1  # the entry's offset is the number of its location in `Index.spelled`
+    INDEX_BUFFERS = 8
+
+
+cdef packed struct Entry:
+    i64 offset
+    int32_t archive
+
+
+cdef struct Listed:  # what is known of a record without reading it; zeros where nothing is
+    i64 stored_size
+    i64 rows
+    int32_t cols
+    uint8_t kind
+    uint8_t type
+    uint8_t ndim
+
+
+cdef struct Index:
+    Strings keys
+    Buffer entries
+    Buffer listed  # empty, or a Listed for each entry
+    Strings paths  # of the archives
+    Strings spelled  # locations that are more than path:offset, or less
+
+
+cdef struct Place:
+    Location location
+    int32_t archive  # -1 for a whole file or a command
+    const Listed* listed  # or NULL
+
+
+cdef inline Entry* entry_at(const Index* index, size_t position) noexcept nogil:
+    return <Entry*>index.entries.data + position
+
+
+cdef inline Listed* listed_at(const Index* index, size_t position) noexcept nogil:
+    return <Listed*>index.listed.data + position if index.listed.size else NULL
+
+
+cdef inline i64 find_key(const Index* index, Line key) noexcept nogil:
+    if not index.keys.slot_count:
+        return -1
+    cdef uint64_t hash = hash_of(key)
+    cdef uint32_t likely = <uint32_t>first_slot(&index.keys, hash)[0]
+    if likely:  # its entry can be on the way while its text is compared
+        prefetch_memory(entry_at(index, likely - 1))
+    return <i64><uint32_t>find_slot(&index.keys, key, hash)[0] - 1
+
+
+cdef inline void place_at(const Index* index, size_t position, Place* place) noexcept nogil:
+    cdef Entry entry = entry_at(index, position)[0]
+    cdef Line path
+    place.archive, place.listed = entry.archive, listed_at(index, position)
+    if entry.archive == SPELLED_OUT:
+        parse_location(string_at(&index.spelled, entry.offset), &place.location)
+        if place.location.offset >= 0:
+            place.archive = find_string(&index.paths, path_of(&place.location))
+    else:
+        path = string_at(&index.paths, entry.archive)
+        place.location.path, place.location.path_size = path.at, path.end - path.at
+        place.location.offset = entry.offset
+        place.location.command = False
+        place.location.range.axes = 0
+
+
+cdef void list_buffers(Index* index, Buffer** out) noexcept nogil:
+    out[0], out[1] = &index.keys.text, &index.keys.ends
+    out[2], out[3] = &index.paths.text, &index.paths.ends
+    out[4], out[5] = &index.spelled.text, &index.spelled.ends
+    out[6], out[7] = &index.entries, &index.listed
+
+
+@cython.final
+cdef class KeyIndex:
+    """A key's position, and a position's location. `KeyIndexBuilder` makes one."""
+
+    cdef Index index
+    cdef object __weakref__
+
+    def __dealloc__(self):
+        free_strings(&self.index.keys)
+        free_strings(&self.index.paths)
+        free_strings(&self.index.spelled)
+        release(&self.index.entries)
+        release(&self.index.listed)
+
+    def __reduce__(self):
+        cdef Buffer* buffers[INDEX_BUFFERS]
+        list_buffers(&self.index, buffers)
+        arrays = [bytes_of(buffers[i]) for i in range(INDEX_BUFFERS)]
+        return restore_index, (arrays, slot_bytes(&self.index.keys), slot_bytes(&self.index.paths))
+
+    def __len__(self):
+        return count_strings(&self.index.keys)
+
+    def __iter__(self):
+        cdef size_t position
+        for position in range(count_strings(&self.index.keys)):
+            yield string_text(&self.index.keys, position)
+
+    def __contains__(self, key):
+        return self.find(key) >= 0
+
+    cpdef i64 find(self, key) except -2:
+        """Return the key's position, or -1."""
+        cdef Py_ssize_t size = 0
+        cdef const uint8_t* text
+        if not isinstance(key, str):
+            return -1
+        try:
+            text = <const uint8_t*>PyUnicode_AsUTF8AndSize(key, &size)
+        except UnicodeEncodeError:
+            try:
+                data = str.encode(key, "utf-8", "surrogateescape")
+            except UnicodeEncodeError:
+                return -1
+            return find_string(&self.index.keys, line_of(data))
+        return find_key(&self.index, Line(text, text + size))
+
+    def find_keys_of(self, KeyIndex other not None):
+        """Return the position here of each of the other's keys, or -1."""
+        positions = np.empty(len(other), np.int64)
+        cdef i64[::1] out = positions
+        cdef Py_ssize_t i
+        for i in range(out.shape[0]):
+            out[i] = find_string(&self.index.keys, string_at(&other.index.keys, i))
+        return positions
+
+    cdef inline size_t checked(self, i64 position) except? 0:
+        if not 0 <= position < <i64>count_strings(&self.index.keys):
+            raise IndexError(f"position {position} is outside a table of {len(self)} records")
+        return position
+
+    cpdef str key_at(self, i64 position):
+        return string_text(&self.index.keys, self.checked(position))
+
+    def location_at(self, i64 position):
+        """Return what an scp line would have after the key."""
+        cdef Entry entry = entry_at(&self.index, self.checked(position))[0]
+        if entry.archive == SPELLED_OUT:
+            return string_text(&self.index.spelled, entry.offset)
+        return f"{string_text(&self.index.paths, entry.archive)}:{entry.offset}"
+
+    def addresses(self):
+        """Return each record's offset in its archive, or -1 where it has a file to itself."""
+        cdef Place place
+        cdef size_t position
+        found = []
+        for position in range(count_strings(&self.index.keys)):
+            place_at(&self.index, position, &place)
+            found.append(place.location.offset)
+        return found
+
+    def archives(self):
+        """Return the paths that records are found in by an offset."""
+        return [string_text(&self.index.paths, i) for i in range(count_strings(&self.index.paths))]
+
+    def whole_files(self):
+        """Yield the paths that are named without an offset."""
+        cdef Location location
+        cdef size_t i
+        for i in range(count_strings(&self.index.spelled)):
+            parse_location(string_at(&self.index.spelled, i), &location)
+            if location.offset < 0 and not location.command:
+                yield text_of(location.path, location.path_size)
+
+    def disk_order(self, const i64[::1] positions not None):
+        """Return the permutation that sorts the positions by file and offset."""
+        places = np.empty((2, positions.shape[0]), np.int64)
+        cdef i64[:, ::1] out = places
+        cdef Place place
+        cdef Py_ssize_t i
+        for i in range(positions.shape[0]):
+            place_at(&self.index, self.checked(positions[i]), &place)
+            out[0, i], out[1, i] = place.location.offset, place.archive
+        return np.lexsort(places)
+
+
+def restore_index(list arrays, bytes key_slots, bytes path_slots):
+    """Unpickle an index. Its hash tables come as they were, so no key is hashed again."""
+    cdef KeyIndex restored = KeyIndex.__new__(KeyIndex)
+    cdef Buffer* buffers[INDEX_BUFFERS]
+    cdef bytes data
+    list_buffers(&restored.index, buffers)
+    for i in range(INDEX_BUFFERS):
+        data = arrays[i]
+        append_or_raise(buffers[i], <const char*>data, len(data))
+    restore_slots(&restored.index.keys, key_slots)
+    restore_slots(&restored.index.paths, path_slots)
+    return restored

@@ -1,0 +1,107 @@
+# The right-hand side of an scp line: path, path:offset or command, then perhaps a range.
+
+cdef struct Location:
+    const uint8_t* path
+    size_t path_size
+    i64 offset  # -1 for a whole file or a command
+    bint command
+    Range range
+
+
+cdef inline int last_byte(Line text) noexcept nogil:
+    return <int>(text.end - 1)[0] if text.end > text.at else END
+
+
+cdef inline void trim(Line* text) noexcept nogil:
+    next_byte(text)
+    while kf_is_space(last_byte(text[0])):
+        text.end -= 1
+
+
+cdef i64 take_index(Line* text) noexcept nogil:
+    """Returns -1 where no digits stand. Huge numbers are held at a size that no file has."""
+    cdef uint64_t value = 0
+    next_byte(text)
+    cdef const uint8_t* at = text.at
+    while at < text.end and c'0' <= at[0] <= c'9':
+        value = value * 10 + (at[0] - c'0')
+        at += 1
+    cdef i64 digits = at - text.at
+    text.at = at
+    return -1 if digits == 0 else MAX_OFFSET if digits > 18 else <i64>value
+
+
+cdef inline bint take_mark(Line* text, int mark) noexcept nogil:
+    if next_byte(text) != mark:
+        return False
+    text.at += 1
+    return True
+
+
+cdef int parse_range(Line text, Range* out) noexcept nogil:
+    """Returns the number of axes, or MALFORMED_RANGE."""
+    cdef int axis
+    cdef i64 first, last, step
+    for axis in range(2):
+        first = last = take_index(&text)
+        step = -1
+        if take_mark(&text, c':'):
+            last = take_index(&text)
+            if take_mark(&text, c':'):
+                step = take_index(&text)
+        if step == 0 or 0 <= last < first:
+            break
+        out.first[axis], out.last[axis], out.step[axis] = max(first, 0), last, max(step, 1)
+        if next_byte(&text) == END:
+            return axis + 1
+        if not take_mark(&text, c','):
+            break
+    return MALFORMED_RANGE
+
+
+cdef inline void parse_target(Line text, Location* out) noexcept nogil:
+    cdef const uint8_t* at = text.end
+    cdef uint64_t offset = 0, place = 1
+    out.path = text.at
+    out.path_size = text.end - text.at
+    out.offset = -1
+    out.command = last_byte(text) == c'|'
+    while at > text.at and <uint8_t>((at - 1)[0] - c'0') < 10:
+        at -= 1
+        offset += place * (at[0] - c'0')
+        place *= 10
+    if text.at + 1 < at < text.end and (at - 1)[0] == c':':
+        out.path_size = at - 1 - text.at
+        out.offset = MAX_OFFSET if text.end - at > 18 else <i64>offset
+
+
+cdef inline void parse_location(Line text, Location* out) noexcept nogil:
+    cdef Line target = text
+    if last_byte(text) == c']':
+        while last_byte(target) not in (END, c'['):
+            target.end -= 1
+        if target.end > text.at + 1:
+            out.range.axes = parse_range(Line(target.end, text.end - 1), &out.range)
+            target.end -= 1
+            trim(&target)
+            parse_target(target, out)
+            if out.range.axes != MALFORMED_RANGE or out.command or out.offset >= 0:
+                return  # otherwise the brackets are part of a file's name
+    out.range.axes = 0
+    parse_target(text, out)
+
+
+cdef inline Line path_of(const Location* location) noexcept nogil:
+    return Line(location.path, location.path + location.path_size)
+
+
+def split_location(str text not None):
+    """Return the path or command, the offset (-1 for none), and the part that a range asks for."""
+    cdef Location location
+    cdef Part part = Part.__new__(Part)
+    data = encoded(text)
+    cdef Line line = line_of(data)
+    trim(&line)
+    parse_location(line, &location)
+    part.request.range = location.range
+    return text_of(location.path, location.path_size), location.offset, part

@@ -1,0 +1,95 @@
+# The lines of an scp file, or of any list whose lines are a key and the rest.
+
+cdef enum:
+    MAX_LINE = 16 << 20
+
+
+@cython.final
+cdef class ListLines:
+    """Iterates over (key, rest of the line), passing blank lines and byte-order marks."""
+
+    cdef readonly ByteStream stream
+    cdef readonly i64 line
+    cdef readonly i64 offset  # of the line
+    cdef readonly bint separated  # the line holds the separator
+    cdef bytes separator
+    cdef bint may_be_empty  # the key, or the rest of the line
+    cdef Line key
+    cdef Line rest
+    cdef bint line_open
+
+    def __cinit__(self, ByteStream stream not None, separator=None, bint may_be_empty=False):
+        if separator == "":
+            raise ValueError("the separator is empty")
+        self.stream, self.may_be_empty = stream, may_be_empty
+        self.separator = None if separator is None else encoded(separator)
+
+    cdef int advance(self) except -1:
+        """Returns 0 at the end. `key` and `rest` hold until the next call."""
+        cdef Cursor* c = self.stream.enter()
+        cdef int status = self.take_line(c)
+        self.stream.busy = False
+        if status < 0:
+            key = text_of(self.key.at, min(self.key.end - self.key.at, 256)) or None
+            raise exception_of(c.failure, self.stream.name, key, self.line)
+        return status
+
+    cdef inline int take_line(self, Cursor* c) noexcept:
+        cdef Line text = Line(NULL, NULL)
+        cdef int status
+        cdef i64 size
+        self.key = text
+        while text.at == text.end:
+            self.line += 1
+            if self.line_open and skip_line_end(c) < 0:
+                return -1
+            self.line_open = False
+            status = available(c, 1)
+            if status <= 0:
+                return status
+            self.offset = tell(c)
+            size = line_length(c, MAX_LINE)
+            if size < 0:
+                return -1
+            text = Line(here(c), here(c) + size)
+            c.at += size
+            self.line_open = True
+            if size >= 3 and not memcmp(text.at, b"\xef\xbb\xbf", 3):
+                text.at += 3
+            trim(&text)
+        if memchr(text.at, 0, text.end - text.at) != NULL:
+            return fail(c.failure, MALFORMED, -1, "this is binary data, not a list of lines")
+        self.separated = self.split(text)
+        if not self.may_be_empty and (self.key.at == self.key.end or self.rest.at == self.rest.end):
+            return fail(c.failure, MALFORMED, -1, "the line needs a key and something after it")
+        if self.key.end - self.key.at > MAX_KEY:
+            return fail(c.failure, MALFORMED, -1, "the key is over the limit of 1 MiB")
+        return 1
+
+    cdef inline bint split(self, Line text) noexcept:
+        cdef const uint8_t* cut = text.at
+        cdef size_t width = 0
+        if self.separator is None:
+            while cut < text.end and not kf_is_space(cut[0]):
+                cut = printable_end(cut + 1, text.end)
+        else:
+            width = len(self.separator)
+            cut = <const uint8_t*>memmem(cut, text.end - cut, <char*>self.separator, width)
+            if cut == NULL:
+                cut, width = text.end, 0
+        self.key = Line(text.at, cut)
+        self.rest = Line(cut + width, text.end)
+        trim(&self.key)
+        trim(&self.rest)
+        return width > 0
+
+    cdef inline str key_text(self):
+        return text_of(self.key.at, self.key.end - self.key.at)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if not self.advance():
+            raise StopIteration
+        return self.key_text(), text_of(self.rest.at, self.rest.end - self.rest.at)

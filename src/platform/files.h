@@ -1,0 +1,77 @@
+/* Every system call on files. One that fails returns minus its error number. */
+#ifndef KF_FILES_H
+#define KF_FILES_H
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+typedef struct {
+    long long inode, born, modified, size;
+    int regular;
+} kf_file_facts;
+
+static inline long long kf_result(long long returned) { return returned < 0 ? -errno : returned; }
+
+#define KF_NANOSECONDS(time) \
+    ((long long)((unsigned long long)(time).tv_sec * 1000000000u + (unsigned)(time).tv_nsec))
+
+/* Describes `path`, or `fd` where `path` is NULL. Inode numbers are reused at once, so the
+ * birth time goes with them where the file system keeps one. */
+static inline int kf_facts_of(int fd, const char *path, kf_file_facts *out)
+{
+    *out = (kf_file_facts){0};
+#ifdef STATX_BTIME
+    struct statx full;
+    if (statx(path ? AT_FDCWD : fd, path ? path : "", path ? 0 : AT_EMPTY_PATH,
+              STATX_BASIC_STATS | STATX_BTIME, &full) == 0) {
+        *out = (kf_file_facts){(long long)full.stx_ino,
+                               full.stx_mask & STATX_BTIME ? KF_NANOSECONDS(full.stx_btime) : 0,
+                               KF_NANOSECONDS(full.stx_mtime), (long long)full.stx_size,
+                               S_ISREG(full.stx_mode)};
+        return 0;
+    }
+#endif
+    struct stat info;
+    if ((path ? stat(path, &info) : fstat(fd, &info)) < 0)
+        return -errno;
+    *out = (kf_file_facts){(long long)info.st_ino, 0, 0, info.st_size, S_ISREG(info.st_mode)};
+#ifdef __APPLE__
+    out->born = KF_NANOSECONDS(info.st_birthtimespec);
+    out->modified = KF_NANOSECONDS(info.st_mtimespec);
+#else
+    out->modified = KF_NANOSECONDS(info.st_mtim);
+#endif
+    return 0;
+}
+
+static inline int kf_open(const char *path)
+{
+    return (int)kf_result(open(path, O_RDONLY | O_CLOEXEC));
+}
+
+static inline long long kf_read_at(int fd, long long offset, const struct iovec *parts, int count)
+{
+    return kf_result(count == 1 ? pread(fd, parts->iov_base, parts->iov_len, offset)
+                                : preadv(fd, parts, count, offset));
+}
+
+/* Gives -EAGAIN if nothing has come within the time. */
+static inline long long kf_read_pipe(int fd, void *out, size_t room, int milliseconds)
+{
+    struct pollfd watch = {fd, POLLIN, 0};
+    const int ready = poll(&watch, 1, milliseconds);
+    return ready ? kf_result(ready < 0 ? -1 : read(fd, out, room)) : -EAGAIN;
+}
+
+static inline unsigned long long kf_descriptor_limit(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) < 0 ? 256 : limit.rlim_cur;
+}
+
+#endif

@@ -1,0 +1,28 @@
+# System calls on files. One that fails returns minus its error number.
+
+cdef extern from "platform/files.h" nogil:
+    enum:
+        EAGAIN
+        EINTR
+        EMFILE
+        ENFILE
+        ENOENT
+        ESPIPE
+
+    cdef struct Span "iovec":
+        void* data "iov_base"
+        size_t size "iov_len"
+
+    ctypedef struct FileFacts "kf_file_facts":
+        i64 inode
+        i64 born
+        i64 modified
+        i64 size
+        int regular
+
+    int facts_of "kf_facts_of"(int fd, const char* path, FileFacts* out)
+    int open_descriptor "kf_open"(const char* path)
+    int close_descriptor "close"(int fd)
+    i64 read_descriptor "kf_read_at"(int fd, i64 offset, const Span* parts, int count)
+    i64 read_pipe_within "kf_read_pipe"(int fd, void* out, size_t room, int milliseconds)
+    uint64_t descriptor_limit "kf_descriptor_limit"()

@@ -1,0 +1,17 @@
+#ifndef KF_MEMORY_H
+#define KF_MEMORY_H
+
+#include <sys/mman.h>
+
+/* Spares a large block most of its page faults and address translations. Whole pages around the
+ * block are named, since a mapping split in two could no longer grow without being copied. */
+static inline void kf_prefer_huge_pages(void *start, size_t size)
+{
+#ifdef MADV_HUGEPAGE
+    const size_t lead = (size_t)start % 4096;
+    if (size >= (size_t)4 << 20)
+        madvise((char *)start - lead, lead + size, MADV_HUGEPAGE);
+#endif
+}
+
+#endif

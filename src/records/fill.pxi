@@ -1,0 +1,154 @@
+# Decodes the selected part of a described record into the caller's memory.
+
+cdef enum:
+    DECODE_CHUNK = 128 << 10  # stored bytes buffered at a time
+    CM_GAP = 4096  # a gap between columns' rows that is worth a system call to skip
+
+
+cdef int decode_chunk(Reader* r, const Header* h, const uint8_t* stored, size_t count,
+                      uint8_t* out) noexcept nogil:
+    if h.encoding == CELLS:
+        if not kf_unpack_cells(stored, count, <int32_t*>out):
+            fail(&r.failure, MALFORMED, -1, "not an integer vector: a size byte is not 4")
+            return suggest_kind(r)
+        if h.swap:
+            kf_swap_words(out, count, 4)
+    elif h.encoding == CM_BY_ROW:
+        kf_cm_decode(stored, h.cols, 1, count // h.cols, h.cols, <float*>r.values.data, <float*>out)
+    elif h.encoding == LINEAR_CODES:
+        kf_linear_decode(stored, count, h.stored_width, h.swap, h.scale, <float*>out)
+    elif h.encoding == MU_LAW or h.encoding == A_LAW:
+        kf_expand_g711(stored, count, h.encoding == A_LAW, <int16_t*>out)
+    else:
+        kf_scale_samples(stored, count, h.stored_width, h.encoding == FLOAT_PCM, h.swap,
+                         <double*>out)
+    return 0
+
+
+cdef int load_anchors(Reader* r, const Header* h) noexcept nogil:
+    cdef Cursor* c = r.cursor
+    seek(c, h.body - 8 * h.cols)
+    if need(c, 8 * h.cols) < 0:
+        return -1
+    if reserve(&r.values, 16 * h.cols) < 0:
+        return fail_memory(&r.failure)
+    kf_cm_anchors(here(c), h.cols, h.scale, h.swap, <float*>r.values.data)
+    c.at += 8 * h.cols
+    return 0
+
+
+cdef int decode_cm_columns(Reader* r, const Header* h, i64 first, i64 rows,
+                           uint8_t* out) noexcept nogil:
+    cdef Cursor* c = r.cursor
+    cdef i64 col
+    cdef size_t ahead = c.ahead
+    cdef int status = 0
+    if h.rows - rows <= CM_GAP:
+        seek(c, h.body - 8 * h.cols)
+        if need(c, (8 + h.rows) * h.cols) < 0 or load_anchors(r, h) < 0:
+            return -1
+        kf_cm_decode(here(c) + first, 1, h.rows, rows, h.cols, <float*>r.values.data, <float*>out)
+        return 0
+    if load_anchors(r, h) < 0:
+        return -1
+    if reserve(&r.codes, rows * h.cols) < 0:
+        return fail_memory(&r.failure)
+    c.ahead = 0
+    for col in range(h.cols):
+        seek(c, h.body + col * h.rows + first)
+        status = read_into(c, r.codes.data + col * rows, rows)
+        if status < 0:
+            break
+    c.ahead = ahead
+    if status == 0:
+        kf_cm_decode(r.codes.data, 1, rows, rows, h.cols, <float*>r.values.data, <float*>out)
+    return status
+
+
+cdef void densify(Reader* r, const Header* h, i64 first, i64 rows, uint8_t* out) noexcept nogil:
+    cdef const double* p = pushed_values(r)
+    cdef i64 row, i, place
+    memset(out, 0, rows * h.cols * h.width)
+    for row in range(first + rows):
+        for i in range(<i64>p[1] if row >= first else 0):
+            place = (row - first) * h.cols + <i64>p[2 + 2 * i]
+            if h.width == 4:
+                (<float*>out)[place] = <float>p[3 + 2 * i]
+            else:
+                (<double*>out)[place] = p[3 + 2 * i]
+        p += 2 + 2 * <i64>p[1]
+
+
+cdef int decode_rows(Reader* r, const Header* h, i64 first, i64 rows, uint8_t* out) noexcept nogil:
+    cdef Cursor* c = r.cursor
+    cdef i64 taken, row_bytes = h.cols * h.stored_width
+    if h.encoding == WORDS:
+        seek(c, h.body + first * row_bytes)
+        if read_into(c, out, rows * row_bytes) < 0:
+            return -1
+        if h.swap:
+            kf_swap_words(out, rows * h.cols, h.width)
+        return 0
+    if h.encoding == PARSED:
+        memcpy(out, r.values.data + first * row_bytes, rows * row_bytes)
+        return 0
+    if h.encoding == PARSED_SPARSE:
+        densify(r, h, first, rows, out)
+        return 0
+    if h.encoding == CM_BY_COLUMN:
+        return decode_cm_columns(r, h, first, rows, out)
+    if h.encoding == CM_BY_ROW and load_anchors(r, h) < 0:
+        return -1
+    seek(c, h.body + first * row_bytes)
+    while rows:
+        taken = rows if rows * row_bytes <= DECODE_CHUNK else max(DECODE_CHUNK // row_bytes, 1)
+        if need(c, taken * row_bytes) < 0 or decode_chunk(r, h, here(c), taken * h.cols, out) < 0:
+            return -1
+        c.at += taken * row_bytes
+        out += taken * h.cols * h.width
+        rows -= taken
+    return 0
+
+
+cdef void gather(const uint8_t* rows, i64 first, i64 cols, int width, const Selection* s,
+                 uint8_t* out) noexcept nogil:
+    """Picks the selection out of whole rows that start at row `first`."""
+    cdef i64 row, col, row_bytes = s.cols.count * width
+    cdef const uint8_t* source
+    for row in range(s.rows.count):
+        source = rows + width * ((s.rows.start + row * s.rows.step - first) * cols + s.cols.start)
+        if s.cols.step == 1:
+            memcpy(out, source, row_bytes)
+        else:
+            for col in range(s.cols.count):
+                memcpy(out + col * width, source + col * s.cols.step * width, width)
+        out += row_bytes
+
+
+cdef int decode_and_gather(Reader* r, const Header* h, const Selection* s,
+                           uint8_t* out) noexcept nogil:
+    """For column ranges and steps: decodes the rows that span the selection, then picks."""
+    cdef Rows rows = rows_spanning(s.rows)
+    if reserve(&r.staging, rows.count * h.cols * h.width) < 0:
+        return fail_memory(&r.failure)
+    if decode_rows(r, h, rows.first, rows.count, r.staging.data) < 0:
+        return -1
+    gather(r.staging.data, rows.first, h.cols, h.width, s, out)
+    return 0
+
+
+cdef inline int fill(Reader* r, const Header* h, const Selection* s, uint8_t* out) noexcept nogil:
+    """Writes the selection to `out`, row after row with no gaps."""
+    cdef int status
+    cdef i64 size = selected_bytes(h, s)
+    if size == 0:
+        return 0
+    cdef PyThreadState* paused = pause(r.input) if size > LARGE_READ // 4 else NULL
+    if is_whole_rows(s, h.cols):
+        status = decode_rows(r, h, s.rows.start, s.rows.count, out)
+    else:
+        status = decode_and_gather(r, h, s, out)
+    resume(r.input, paused)
+    if status < 0:
+        r.failure.offset = h.address
+    return status

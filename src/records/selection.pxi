@@ -1,0 +1,189 @@
+# Which rows and columns of a record to read: an scp range first, then the caller's slices.
+
+cdef extern from "Python.h":
+    int PySlice_Unpack(object, Py_ssize_t* start, Py_ssize_t* stop, Py_ssize_t* step) except -1
+    # Plain arithmetic, so it is safe without the GIL.
+    Py_ssize_t PySlice_AdjustIndices(Py_ssize_t length, Py_ssize_t* start, Py_ssize_t* stop,
+                                     Py_ssize_t step) nogil
+
+cdef enum:
+    ROW_SLACK = 3  # Kaldi lets a range run this far past the last row
+    MALFORMED_RANGE = -1
+
+
+cdef struct Range:
+    int axes  # 0 for no range
+    i64 first[2]
+    i64 last[2]  # included, or -1 for the end
+    i64 step[2]
+
+
+cdef struct Slice:
+    bint given
+    Py_ssize_t start
+    Py_ssize_t stop
+    Py_ssize_t step
+
+
+cdef struct Request:
+    Range range
+    Slice slices[2]
+
+
+cdef struct Axis:
+    i64 start
+    i64 step
+    i64 count
+
+
+cdef struct Rows:
+    i64 first
+    i64 count
+
+
+cdef struct Selection:
+    Axis rows
+    Axis cols
+
+
+cdef inline bint asks_for_part(const Request* request) noexcept nogil:
+    return request != NULL and (request.range.axes != 0 or request.slices[0].given
+                                or request.slices[1].given)
+
+
+cdef int apply_range(const Range* wanted, int axis, Axis* span, Failure* failure) noexcept nogil:
+    cdef i64 first = wanted.first[axis], last = wanted.last[axis], size = span.count
+    cdef const char* unit = "rows"
+    if axis:
+        unit = "columns"
+    if first > size or last >= size + (0 if axis else ROW_SLACK):
+        return fail(failure, MALFORMED, -1, "the range reaches index %lld, but the record has "
+                    "%lld %s", max(first, last), size, unit)
+    last = size - 1 if last < 0 else min(last, size - 1)
+    span.start = first
+    span.count = (last - first) // wanted.step[axis] + 1 if last >= first else 0
+    span.step = wanted.step[axis] if span.count > 1 else 1
+    return 0
+
+
+cdef inline void apply_slice(Slice wanted, Axis* span) noexcept nogil:
+    span.count = PySlice_AdjustIndices(span.count, &wanted.start, &wanted.stop, wanted.step)
+    span.start = span.start + wanted.start * span.step if span.count else 0
+    span.step = span.step * wanted.step if span.count > 1 else 1
+
+
+cdef inline Selection everything(i64 rows, i64 cols) noexcept nogil:
+    return Selection(Axis(0, 1, rows), Axis(0, 1, cols))
+
+
+cdef int narrow_to_range(const Range* wanted, int ndim, Selection* s,
+                         Failure* failure) noexcept nogil:
+    if wanted.axes == MALFORMED_RANGE:
+        return fail(failure, MALFORMED, -1, "the range is malformed; write [first:last] or "
+                    "[first:last,first:last], counting from 0 with both ends included")
+    if wanted.axes > ndim:
+        return fail(failure, MALFORMED, -1, "the range has more axes than the record")
+    if wanted.axes and apply_range(wanted, 0, &s.rows, failure) < 0:
+        return -1
+    return apply_range(wanted, 1, &s.cols, failure) if wanted.axes > 1 else 0
+
+
+cdef int narrow_to_slices(const Slice* slices, int ndim, Selection* s,
+                          Failure* failure) noexcept nogil:
+    cdef int axis
+    for axis in range(2):
+        if slices[axis].given:
+            if axis >= ndim:
+                return fail(failure, BAD_REQUEST, -1, "the record has %d axes, too few for "
+                            "this selection", ndim)
+            apply_slice(slices[axis], &s.cols if axis else &s.rows)
+    return 0
+
+
+cdef inline bint is_whole_rows(const Selection* s, i64 cols) noexcept nogil:
+    return s.rows.step == 1 and s.cols.step == 1 and s.cols.count == cols
+
+
+cdef inline Rows rows_spanning(Axis rows) noexcept nogil:
+    cdef i64 last = rows.start + (rows.count - 1) * rows.step
+    return Rows(min(rows.start, last), max(rows.start, last) - min(rows.start, last) + 1)
+
+
+cdef inline i64 selected_bytes(const Header* h, const Selection* s) noexcept nogil:
+    return s.rows.count * s.cols.count * h.width
+
+
+cdef inline void ask_for_all(Request* request) noexcept nogil:
+    request.range.axes = 0
+    request.slices[0].given = request.slices[1].given = False
+
+
+cdef int set_slices(Request* request, rows, cols) except -1:
+    cdef int axis
+    cdef Slice* part
+    for axis in range(2):
+        given = cols if axis else rows
+        part = &request.slices[axis]
+        part.given = given is not None
+        if part.given:
+            if not isinstance(given, slice):
+                raise TypeError(f"{'cols' if axis else 'rows'} must be a slice, not {given!r}")
+            PySlice_Unpack(given, &part.start, &part.stop, &part.step)
+    return 0
+
+
+cdef slice slice_of(Axis span):
+    cdef i64 stop = span.start + span.count * span.step
+    return slice(span.start, stop if stop >= 0 else None, span.step)
+
+
+cdef tuple slices_for(const Request* request, tuple shape, name, key, i64 offset):
+    cdef Selection s = everything(shape[0] if shape else 1, shape[1] if len(shape) > 1 else 1)
+    cdef Failure failure
+    init_failure(&failure)
+    if (narrow_to_range(&request.range, len(shape), &s, &failure) < 0
+            or narrow_to_slices(request.slices, len(shape), &s, &failure) < 0):
+        failure.offset = offset
+        raise exception_of(&failure, name, key)
+    return (slice_of(s.rows), slice_of(s.cols))[:len(shape)]
+
+
+cdef object cut_value(value, const Request* request, name, key, i64 offset):
+    if not asks_for_part(request):
+        return value
+    if isinstance(value, np.ndarray):
+        return value[slices_for(request, value.shape, name, key, offset)].copy()
+    if isinstance(value, list):
+        return value[slices_for(request, (len(value),), name, key, offset)[0]]
+    return value[slices_for(request, (), name, key, offset)]
+
+
+@cython.final
+cdef class Part:
+    """A request for part of a record, as Python code passes it around."""
+
+    cdef Request request
+
+    def __init__(self, rows=None):
+        set_slices(&self.request, rows, None)
+
+    def __bool__(self):
+        return asks_for_part(&self.request)
+
+    def slices(self, tuple shape, name, i64 offset):
+        """Return the slices that select this part of an array of the given shape."""
+        return slices_for(&self.request, shape, name, None, offset)
+
+    def cut(self, value, name, i64 offset):
+        """Return this part of an array or a list."""
+        return cut_value(value, &self.request, name, None, offset)
+
+    def cut_rows(self, labels, name, i64 offset):
+        """Cut what goes with a matrix's rows, whichever of its columns are chosen."""
+        return labels[self.slices((len(labels), INT32_MAX), name, offset)[0]].copy()
+
+
+cdef Part part_of(const Request* request):
+    cdef Part part = Part.__new__(Part)
+    part.request = request[0]
+    return part

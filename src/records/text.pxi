@@ -1,0 +1,221 @@
+# Text matrices and vectors. Their shape shows only at the end, so describing parses them.
+
+cdef inline int open_line(Cursor* c, Line* line) noexcept nogil:
+    cdef i64 length = line_length(c, MAX_RECORD)
+    if length < 0:
+        return -1
+    line.at = here(c)
+    line.end = line.at + length
+    return 0
+
+
+cdef inline int next_byte(Line* line) noexcept nogil:
+    """Skips whitespace, and returns the byte after it or END."""
+    while line.at < line.end and kf_is_space(line.at[0]):
+        line.at += 1
+    return <int>line.at[0] if line.at < line.end else END
+
+
+cdef inline int close_line(Cursor* c, Line* line) noexcept nogil:
+    c.at = line.end - c.data
+    return skip_line_end(c)
+
+
+cdef int fail_word(Reader* r, const Line* line, const char* complaint) noexcept nogil:
+    cdef i64 offset = r.cursor.base + (line.at - r.cursor.data)
+    if line.at == line.end:
+        return fail(&r.failure, MALFORMED, -1, "the line ends too soon, at offset %lld", offset)
+    return fail(&r.failure, MALFORMED, -1, "'%s' at offset %lld %s",
+                excerpt(line.at, line.end - line.at).text, offset, complaint)
+
+
+cdef int fail_number(Reader* r, const Line* line, kf_parse_status status,
+                     kf_number type) noexcept nogil:
+    if status == KF_NOT_A_NUMBER and type == KF_INT32:
+        return fail_word(r, line, "is not an integer")
+    if status == KF_NOT_A_NUMBER:
+        return fail_word(r, line, "is not a number")
+    if type == KF_INT32:
+        return fail_word(r, line, "does not fit int32")
+    if type == KF_FLOAT32:
+        return fail_word(r, line, "does not fit float32")
+    return fail_word(r, line, "does not fit float64")
+
+
+cdef inline int number_type(kf_number type) noexcept nogil:
+    if type == KF_INT32:
+        return cnp.NPY_INT32
+    return cnp.NPY_FLOAT32 if type == KF_FLOAT32 else cnp.NPY_FLOAT64
+
+
+cdef inline kf_number real_type(const Reader* r) noexcept nogil:
+    return KF_FLOAT64 if r.settings.wide_text else KF_FLOAT32
+
+
+cdef i64 push_numbers(Reader* r, Line* line, kf_number type) noexcept nogil:
+    cdef size_t count = 0, width = type_width(number_type(type))
+    if reserve(&r.values, r.values.size + ((line.end - line.at) // 2 + 1) * width) < 0:
+        return fail_memory(&r.failure)
+    cdef kf_parse_status status = kf_parse_numbers(
+        &line.at, line.end, type, r.values.data + r.values.size, &count)
+    if status != KF_PARSED:
+        return fail_number(r, line, status, type)
+    r.values.size += count * width
+    return count
+
+
+cdef bint only_integers(Line line) noexcept nogil:
+    """Whether the line, up to any ']', is spelled with digits and signs alone."""
+    while line.at < line.end and line.at[0] != c']':
+        if not (c'0' <= line.at[0] <= c'9' or line.at[0] in b"+-" or kf_is_space(line.at[0])):
+            return False
+        line.at += 1
+    return True
+
+
+cdef inline void set_parsed(Reader* r, Header* h, kf_number type, int ndim, i64 rows,
+                            i64 cols) noexcept nogil:
+    set_array(h, MATRIX if ndim == 2 else INT_VECTOR if type == KF_INT32 else VECTOR, PARSED,
+              number_type(type), ndim, rows, cols)
+    h.end = tell(r.cursor)
+
+
+cdef int end_brackets(Reader* r, Line* line) noexcept nogil:
+    line.at += 1
+    if next_byte(line) == END:
+        return close_line(r.cursor, line)
+    if line.at[0] == c'[':
+        fail_word(r, line, "opens a second group of numbers")
+        return suggest_kind(r)
+    r.cursor.at = line.at - r.cursor.data  # Kaldi lets the next record share the line
+    return 0
+
+
+cdef int describe_bracketed_ints(Reader* r, Header* h, Line line) noexcept nogil:
+    """Returns 1 if the line is an integer vector, and 0 if it is left for the float parser."""
+    cdef bint wanted = r.settings.kind == INT_VECTOR
+    if not wanted and (r.settings.kind != ANY_KIND or r.settings.float_text
+                       or not only_integers(line)):
+        return 0
+    cdef i64 count = push_numbers(r, &line, KF_INT32)
+    if count >= 0 and next_byte(&line) == c']' and (count or wanted):
+        if end_brackets(r, &line) < 0:
+            return -1
+        set_parsed(r, h, KF_INT32, 1, count, 1)
+        return 1
+    if wanted:
+        return -1 if count < 0 else fail_word(r, &line, "stands where ']' should")
+    r.values.size = 0
+    r.failure.fault = NO_FAULT
+    return 0
+
+
+cdef int describe_bracketed(Reader* r, Header* h) noexcept nogil:
+    """From just after the '['."""
+    cdef Cursor* c = r.cursor
+    cdef Line line
+    cdef kf_number type = real_type(r)
+    cdef i64 count, rows = 0, cols = 0
+    cdef bint is_matrix = r.settings.kind == MATRIX
+    c.keep, h.bracketed = -1, True
+    if open_line(c, &line) < 0:
+        return -1
+    cdef int byte = describe_bracketed_ints(r, h, line)
+    if byte:
+        return min(byte, 0)
+    while True:
+        count = push_numbers(r, &line, type)
+        if count < 0:
+            return -1
+        byte = next_byte(&line)
+        if byte == END:
+            if close_line(c, &line) < 0 or peek(c, 0) == -1:
+                return -1
+            if not buffered(c):
+                return fail(&r.failure, CUT_SHORT, -1, "cut short: the closing ']' is missing")
+        if count and rows and count != cols:
+            return fail(&r.failure, MALFORMED, -1, "row %lld has %lld values, but the rows "
+                        "before it have %lld", rows, count, cols)
+        if count:
+            rows += 1
+            cols = count
+        if byte == c']':
+            break
+        is_matrix = True
+        if byte == c';':
+            line.at += 1
+        elif open_line(c, &line) < 0:
+            return -1
+    if end_brackets(r, &line) < 0:
+        return -1
+    if is_matrix:
+        set_parsed(r, h, type, 2, rows, cols)
+    else:
+        set_parsed(r, h, type, 1, cols, 1)
+    return 0
+
+
+cdef int describe_bare_line(Reader* r, Header* h) noexcept nogil:
+    cdef Line line
+    cdef Kind kind = r.settings.kind
+    if open_line(r.cursor, &line) < 0:
+        return -1
+    cdef kf_number type = real_type(r)
+    if kind == INT_VECTOR or (kind != VECTOR and only_integers(line)):
+        type = KF_INT32
+    cdef i64 count = push_numbers(r, &line, type)
+    if count >= 0 and next_byte(&line) != END:
+        count = fail_word(r, &line, "is not a number")
+    if count < 0:
+        return suggest_kind(r)
+    if close_line(r.cursor, &line) < 0:
+        return -1
+    set_parsed(r, h, type, 1, count, 1)
+    return 0
+
+
+cdef int describe_after_line_end(Reader* r, Header* h) noexcept nogil:
+    """Nothing follows the key on its line: a matrix if '[' comes next, else no integers."""
+    cdef Cursor* c = r.cursor
+    if skip_line_end(c) < 0:
+        return -1
+    cdef i64 end = tell(c)
+    cdef int byte = END if r.settings.kind == INT_VECTOR else skip_space(c, True)
+    if byte == -1:
+        return -1
+    if byte == c'[':
+        c.at += 1
+        return describe_bracketed(r, h)
+    seek(c, end)
+    set_parsed(r, h, real_type(r) if r.settings.kind == VECTOR else KF_INT32, 1, 0, 1)
+    return 0
+
+
+cdef int describe_text(Reader* r, Header* h) noexcept nogil:
+    cdef Cursor* c = r.cursor
+    cdef Kind kind = r.settings.kind
+    cdef Line line
+    h.text = True
+    r.values.size = 0
+    cdef int byte = skip_space(c, False)
+    if byte == -1:
+        return -1
+    if kind == TOKEN or kind == TOKEN_VECTOR:
+        return describe_tokens(r, h)
+    if byte == END:
+        return fail(&r.failure, CUT_SHORT, -1, "cut short: no object follows")
+    if kind >= INT_VECTOR_VECTOR:
+        return describe_text_cells(r, h)
+    if byte == c'[':
+        c.at += 1
+        return describe_bracketed(r, h)
+    if is_line_end(byte):
+        return describe_after_line_end(r, h)
+    if byte == c'<':
+        if open_line(c, &line) == 0:
+            fail_unsupported(r, line.at, line.end - line.at)
+        return suggest_kind(r)
+    byte = starts_with(c, "rows=", 5)
+    if byte:
+        return -1 if byte < 0 else describe_text_sparse(r, h)
+    return describe_bare_line(r, h)

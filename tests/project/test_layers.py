@@ -1,0 +1,79 @@
+"""Holds the code to the order of layers that docs/architecture.md gives."""
+
+import ast
+import re
+
+import pytest
+from helpers import ROOT
+
+NATIVE_LAYERS = ["kernels", "platform", "bytes", "records", "arkz", "index", "engine"]
+LAYERS = [
+    *("errors", "_core", "storage", "values", "formats", "table", "writing", "loaders"),
+    *("compat", "integrations", "cli"),
+]
+PACKAGE = ROOT / "kaldiio_fast"
+MODULES = sorted(PACKAGE.glob("*/*.py"))
+FILE_SYSTEM = re.compile(
+    r"(?<![\w.])(?<!def )open\(|\b(shutil|tempfile|fcntl|pathlib|glob\.glob|gzip\.open)\b"
+    r"|\bos\.(?!path\.(basename|splitext|isabs)\b|environ|getpid|fs\w+|PathLike|strerror)\w"
+)
+SYSTEM_CALLS = re.compile(
+    r"\bposix\.|\bpthread_|\bPyEval_|\berrno\b|<(unistd|fcntl|poll|pthread|sys/\w+)\.h>"
+)
+
+
+def each(paths):
+    return pytest.mark.parametrize(
+        "path", paths, ids=lambda path: f"{path.parent.name}/{path.name}"
+    )
+
+
+def code_of(path):
+    """Without comments and strings."""
+    return re.sub(r'(?s)""".*?"""|"[^"\n]*"|#[^\n]*', "", path.read_text())
+
+
+@each(MODULES)
+def test_a_module_imports_only_from_its_own_layer_and_those_above(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.level == 2:
+            used = [node.module.partition(".")[0]] if node.module else [a.name for a in node.names]
+            for layer in set(used) - {"__version__"}:
+                assert LAYERS.index(layer) < LAYERS.index(path.parent.name), layer
+
+
+@each(MODULES)
+def test_a_module_uses_no_private_name_of_another(path):
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    own |= {node.attr for node in attributes if getattr(node.value, "id", None) == "self"}
+    used = {node.attr for node in attributes} - own - {"_replace", "_asdict", "_fields"}
+    used |= {a.name for node in nodes if isinstance(node, ast.ImportFrom) for a in node.names}
+    assert not {name for name in used if re.match("_[^_]", name)} - {"_core"}
+
+
+@each([path for path in MODULES if path.parent.name != "storage"])
+def test_only_storage_touches_the_file_system(path):
+    assert not FILE_SYSTEM.findall(code_of(path))
+
+
+@each(sorted(path for path in ROOT.glob("src/*/*.*") if path.parent.name != "platform"))
+def test_only_the_platform_makes_system_calls(path):
+    assert not SYSTEM_CALLS.findall(path.read_text())
+
+
+def test_native_code_uses_only_its_own_layer_and_those_above():
+    definition = re.compile(r"^(?:cdef|cpdef|def) [\w *]*?(\w+)[(:]", re.M)
+    code = {name: "".join(map(code_of, ROOT.glob(f"src/{name}/*.pxi"))) for name in NATIVE_LAYERS}
+    assert sorted(code) == sorted(
+        path.parent.name for path in {p.parent: p for p in ROOT.glob("src/*/*.pxi")}.values()
+    )
+    for number, layer in enumerate(NATIVE_LAYERS):
+        later = {
+            name
+            for below in NATIVE_LAYERS[number + 1 :]
+            for name in definition.findall(code[below])
+        }
+        used = re.findall(r"(?<![\w.])(?<!def )([a-z_]\w*(?=\()|[A-Z]\w*)", code[layer])
+        assert not later.intersection(used), layer

@@ -1,0 +1,40 @@
+"""A store in memory whose every read waits, as one across a network does."""
+
+import threading
+import time
+
+from kaldiio_fast._core import ByteSource
+from kaldiio_fast.storage.memory import MemoryStore
+
+
+class _SlowSource(ByteSource):
+    def __init__(self, store, inner):
+        super().__init__(inner.size, shared=True)
+        self._store, self._inner = store, inner
+
+    @property
+    def identity(self):
+        return self._inner.identity
+
+    def read_at(self, offset, out, needed):
+        self._store.wait(offset)
+        return self._inner.read_at(offset, out, needed)
+
+
+class SlowStore(MemoryStore):
+    def __init__(self, seconds=0):
+        super().__init__()
+        self.seconds, self.offsets, self.most_in_flight = seconds, [], 0
+        self._in_flight, self._lock = 0, threading.Lock()
+
+    def wait(self, offset):
+        with self._lock:
+            self.offsets.append(offset)
+            self._in_flight += 1
+            self.most_in_flight = max(self.most_in_flight, self._in_flight)
+        time.sleep(self.seconds)
+        with self._lock:
+            self._in_flight -= 1
+
+    def open(self, path):
+        return _SlowSource(self, super().open(path))
