@@ -50,7 +50,8 @@ def _restored(
         builder.add_location(key, location)
     builder.hash_keys()
     lost: dict[str, object] = {  # an identity that no file has
-        path: {"size": 2**62, "sample": 0, "facts": facts}
+        path: {"size": 2**62, "sample": 0, "too_fresh": True, "changes": 0}
+        | {"facts": facts | {"changed": 0}}
         for path, known, facts, sample, _ in archives
         if known == _SAMPLED and _has_changed(join(root, path), facts["size"], sample)
     }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -116,14 +115,3 @@ def naming_key(key: str | None) -> OnError:
             error.strerror = f"{error.strerror} ({place_name(None, key, None, None)})"
 
     return OnError(add_key)
-
-
-def import_extra(module: str, purpose: str) -> Any:
-    """Import an optional dependency, or say how to get it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        package = module.partition(".")[0]
-        raise ImportError(
-            f"{purpose} needs the {package} package: pip install {package}"
-        ) from error

@@ -6,6 +6,7 @@ from cpython.buffer cimport PyBUF_WRITE
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.memoryview cimport PyMemoryView_FromMemory
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
@@ -25,7 +26,9 @@ from collections import namedtuple
 
 import numpy as np
 
-from kaldiio_fast.errors import FormatError, Problem, located, place_name, with_problem
+from kaldiio_fast.errors import CommandError, FormatError, Problem, located, place_name
+from kaldiio_fast.errors import with_problem
+from kaldiio_fast.importing import serve_imports
 
 cnp.import_array()
 
@@ -83,7 +86,9 @@ include "engine/archive_reader.pxi"
 include "engine/values.pxi"
 include "engine/stream_reader.pxi"
 include "engine/archives.pxi"
+include "engine/evidence.pxi"
 include "engine/table_reader.pxi"
+include "engine/table_views.pxi"
 include "engine/memory.pxi"
 include "engine/worker_pool.pxi"
 include "engine/prefetch.pxi"

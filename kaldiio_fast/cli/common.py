@@ -12,10 +12,10 @@ from .._core import PUBLIC_KINDS, KeyIndex, KeyIndexBuilder, split_location
 from ..errors import FormatError
 from ..formats.base import RecordReader, bare_name
 from ..formats.registry import FORMATS
+from ..storage.inputs import lines_of
 from ..storage.outputs import LineOutput, staged_output
 from ..storage.paths import FoundPath, facts_of, file_of, is_file, is_regular, join, resolve
 from ..storage.specifiers import is_specifier, writing_targets
-from ..table.opening import add_scp
 from ..table.sources import TableSource
 from ..values.options import FormatOptions, ReadOptions
 
@@ -100,7 +100,7 @@ def _listed(source: TableSource, options: ReadOptions) -> KeyIndex:
     builder = KeyIndexBuilder()
     with contextlib.suppress(FormatError, OSError), source.open() as stream:
         if source.holds_scp(stream, options):
-            add_scp(builder, stream)
+            builder.add_lines(lines_of(stream), may_run=True)  # nothing here runs them
     return builder.build()
 
 

@@ -9,7 +9,8 @@ import os
 import numpy as np
 
 from .._core import is_audio
-from ..errors import FormatError, import_extra
+from ..errors import FormatError
+from ..importing import import_extra
 from ..storage.outputs import staged_output
 from ..table.opening import open_table
 from ..table.sources import sources_of

@@ -28,8 +28,7 @@ class ArkzReader(ArkReader):
 
     def entries(self) -> Iterator[tuple[str, int]]:
         self.add_entries(builder := KeyIndexBuilder(), "")
-        index = builder.build()
-        return zip(index, index.addresses(), strict=True)
+        return builder.build().entries_in("")
 
     def facts(self) -> dict[str, Any]:
         if self.stream.size is None:

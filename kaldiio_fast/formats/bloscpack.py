@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core import ByteStream, Part, RecordInfo
-from ..errors import FormatError, import_extra, located
+from ..errors import FormatError, located
+from ..importing import import_extra
 from ..storage.compression import unpacked
 from ..storage.inputs import open_file
 from ..storage.paths import is_file

@@ -10,6 +10,7 @@ from typing import Any
 
 from .._core import PipeSource
 from ..errors import CommandError
+from ..importing import import_extra
 
 _GRACE_SECONDS = 0.3
 _ALLOWING = ("", "1", "true", "yes")
@@ -30,8 +31,7 @@ def command_in(target: object) -> str | None:
 
 class Command:
     def __init__(self, text: str, *, reading: bool, folder: str | None = None) -> None:
-        import subprocess
-
+        self._signal, subprocess = import_extra("signal"), import_extra("subprocess")
         self.text = text
         if os.environ.get("KALDIIO_FAST_ALLOW_COMMANDS", "").lower() not in _ALLOWING:
             raise CommandError(
@@ -71,9 +71,7 @@ class Command:
 
     def stop(self) -> None:
         """End a command whose output is no longer wanted. That is no failure."""
-        import signal
-        import subprocess
-
+        signal, subprocess = self._signal, import_extra("subprocess")
         self.pipe.close()
         if self._owner != os.getpid():
             self._process.returncode = 0  # a forked child must leave its parent's command alone

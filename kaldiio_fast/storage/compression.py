@@ -9,6 +9,7 @@ from typing import Any
 
 from .._core import ByteSource, ByteStream
 from ..errors import FormatError, Problem, with_problem
+from ..importing import import_extra
 
 GZIP = (b"\x1f\x8b\x08",)
 BZIP2 = tuple(
@@ -29,9 +30,7 @@ def inflater() -> Any:
 
 
 def _bzip2() -> Any:
-    import bz2
-
-    return bz2.BZ2Decompressor()
+    return import_extra("bz2").BZ2Decompressor()
 
 
 class Decompressed(ByteSource):
@@ -65,6 +64,13 @@ class Decompressed(ByteSource):
         view[: len(part)] = part
         return len(part)
 
+    @property
+    def modified(self) -> int:
+        return self._packed.source.modified
+
+    def confirm(self) -> int:
+        return self._packed.source.confirm()
+
     def drain(self) -> None:
         self._packed.source.drain()
 
@@ -97,6 +103,7 @@ class Decompressed(ByteSource):
             hungry = not self._input and getattr(self._codec, "needs_input", True)
             if hungry:
                 self._input = self._packed.read_some(_CHUNK)
+                self.confirm()
             ended = hungry and not self._input
             if self._codec is None:
                 if ended:

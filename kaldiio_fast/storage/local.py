@@ -21,7 +21,9 @@ class _Device(PipeSource):
 
 class LocalStore(Store):
     def resolve(self, path: str) -> str:
-        return os.path.abspath(path)
+        """After a symbolic link, ".." leads to the parent of its target, so it is left in."""
+        climbs = ".." in path.split("/")
+        return os.path.join(os.getcwd(), path) if climbs else os.path.abspath(path)
 
     def facts(self, path: str) -> FileFacts | None:
         try:

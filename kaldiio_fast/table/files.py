@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .._core import Archives, ByteSource, ByteStream, DescriptorLimit, Part
-from ..errors import naming_key
+from .._core import Archives, ByteSource, ByteStream, DescriptorLimit, KeyIndex, Part
+from ..errors import FormatError, naming_key
 from ..formats.base import WHOLE_FILE, RecordReader
 from ..formats.detect import open_reader
 from ..storage.memory import MemoryStore
@@ -19,8 +20,18 @@ _MOST_IDLE = 256  # archives whose readers wait for the next lookup
 _MOST_IDLE_COMPRESSED = 16  # these hold megabytes
 
 
+def _sound_entries(reader: RecordReader) -> Iterator[tuple[str, int]]:
+    """An scp may point into a file that cannot be read from end to end."""
+    with contextlib.suppress(FormatError):
+        yield from reader.entries()
+
+
 class TableFiles(Archives):
-    """`held` has the archives that came through pipes. `identities` are those to hold files to."""
+    """`held` has the archives that came through pipes. `identities` are those to hold files to.
+
+    Archives are `indexed` if their keys were taken from themselves, and `doubted` if they are
+    younger than the list that names them.
+    """
 
     options: ReadOptions
 
@@ -31,8 +42,11 @@ class TableFiles(Archives):
         max_open: int = 0,
         held: MemoryStore | None = None,
         identities: dict[str, object] | None = None,
+        indexed: Iterable[str] = (),
+        doubted: Iterable[str] = (),
     ) -> None:
         super().__init__(options, root)
+        self.indexed, self.doubted = set(indexed), set(doubted)
         self.held = held or MemoryStore()
         self._max_open, self._limit = max_open, DescriptorLimit(max_open)
         self._identities = identities or {}
@@ -44,7 +58,7 @@ class TableFiles(Archives):
     def __reduce__(self) -> tuple[Any, ...]:
         known = {path: source.identity for path, source in list(self._sources.items())}
         arguments = self.options, self.root, self._max_open, self.held, self._identities | known
-        return type(self), arguments
+        return type(self), (*arguments, self.indexed, self.doubted)
 
     def close(self) -> None:
         super().close()
@@ -58,6 +72,33 @@ class TableFiles(Archives):
             source = store.refer(full, self._identities.get(path), self._limit)
             self._sources.setdefault(path, source)
         return self._sources[path]
+
+    def note_archive(self, path: str, listed: int) -> None:
+        """Note what an archive holds now. `listed` is when the list that names it was written."""
+        with contextlib.suppress(OSError):
+            if self.open_archive(path).modified > listed:
+                self.doubted.add(path)
+
+    def check_listing(self, index: KeyIndex, path: str, suspect: bool) -> None:
+        """Raise if the archive's keys have moved. Unless `suspect`, its first record decides."""
+        reader = open_reader(self.stream_over(path), self.options)
+        if not reader.format.keeps_keys:
+            return
+        listed, stored = set(index.entries_in(path)), _sound_entries(reader)
+        keys = {key for key, _ in listed}
+        first = next(stored, None)
+        first_has_moved = first is not None and first not in listed and first[0] in keys
+        if first is None or not (suspect or first_has_moved):
+            return
+        if first_has_moved and not (path in self.doubted or path in self.indexed):
+            return  # it was so from the start, since the file still begins as it did
+        found = {first, *stored}
+        found_keys = {key for key, _ in found}
+        if any(path in self.indexed or key in found_keys for key, _ in listed - found):
+            raise FormatError(
+                "the archive was rewritten after its keys were listed, and they have moved; list "
+                "them anew with `kaldiio-fast index`, or touch an scp that swaps keys on purpose"
+            )
 
     def stream_over(self, path: str) -> ByteStream:
         named = None if path in self.held.files else join(self.root, path)

@@ -12,23 +12,29 @@ from .._core import ByteStream, KeyIndexBuilder, TableReader
 from ..errors import FormatError
 from ..formats.detect import open_reader
 from ..formats.registry import gather_options
-from ..storage.inputs import lines_of, open_input
+from ..storage.inputs import open_input
 from ..storage.paths import Target, resolve
 from ..values.options import ReadOptions
 from .files import TableFiles
+from .lists import ScpReader
 from .sequential import UNREADABLE, ending_archive, warn_skipped
 from .sources import Sources, TableSource, sources_of
 from .table import Table
 
 
-def add_scp(builder: KeyIndexBuilder, stream: ByteStream, separator: str | None = None) -> None:
-    lines = lines_of(stream, separator)
-    with lines.stream:
-        builder.add_lines(lines)
+def add_scp(
+    builder: KeyIndexBuilder,
+    stream: ByteStream,
+    files: TableFiles,
+    separator: str | None = None,
+    may_run: bool = True,
+) -> None:
+    with ScpReader(stream, files, separator, may_run) as scp:
+        scp.add_to(builder)
 
 
 def _add_readable(builder: KeyIndexBuilder, stream: ByteStream, files: TableFiles) -> None:
-    add_scp(listed := KeyIndexBuilder(), stream)
+    add_scp(listed := KeyIndexBuilder(), stream, files)
     reader = TableReader(listed.build(), files)
     for position, key in enumerate(reader.index):
         try:
@@ -48,6 +54,7 @@ def _add_archive(builder: KeyIndexBuilder, stream: ByteStream, files: TableFiles
         files.held.files[path] = stream.read_rest()
     stream = files.stream_over(path)  # opened anew, so that its identity is noted before its keys
     stream.seek(start)
+    files.indexed.add(path)
     open_reader(stream, files.options).add_entries(builder, path)
 
 
@@ -60,7 +67,7 @@ def _add_source(builder: KeyIndexBuilder, source: TableSource, files: TableFiles
         elif source.permissive:
             _add_readable(builder, stream, files)
         else:
-            add_scp(builder, stream)
+            add_scp(builder, stream, files, may_run=source.may_run_commands(stream))
         return stream.name
 
 
@@ -87,9 +94,9 @@ def open_scp(
 ) -> Table:
     """Relative paths start from whichever folder is current when they are read."""
     builder, stream = KeyIndexBuilder(), open_input(target)
-    add_scp(builder, stream, separator)
+    add_scp(builder, stream, files := TableFiles(options, None, max_open), separator)
     _hash_keys(builder, stream.name)
-    return Table(TableReader(builder.build(), TableFiles(options, None, max_open)))
+    return Table(TableReader(builder.build(), files))
 
 
 def open_table(sources: Sources, options: ReadOptions, root: str) -> Table:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import operator
 import os
 import sys
@@ -14,7 +14,6 @@ from numpy.typing import DTypeLike, NDArray
 
 from .._core import (
     ByteStream,
-    KeyIndexBuilder,
     Prefetcher,
     PythonPrefetcher,
     ScanPrefetcher,
@@ -22,7 +21,6 @@ from .._core import (
     TablePrefetcher,
     TableReader,
 )
-from ..errors import FormatError
 from ..formats.base import Record
 from ..formats.detect import open_reader
 from ..formats.registry import gather_options
@@ -30,8 +28,9 @@ from ..storage.compression import unpacked
 from ..storage.paths import resolve
 from ..values.options import ReadOptions
 from .files import TableFiles
-from .opening import add_scp, open_table
-from .sequential import UNREADABLE, ending_archive, read_scp, warn_skipped
+from .lists import ScpReader
+from .opening import open_table
+from .sequential import all_records, ending_archive, read_scp, records_of
 from .sources import Sources, TableSource, sources_of
 from .table import positions_of, reader_of
 from .workers import Workers, do_nothing, thread_count
@@ -45,13 +44,19 @@ class PrefetchIterator(Iterator[Record]):
     def __init__(self, records: Generator[Record, None, None], stop: Callable[[], object]) -> None:
         self._records = records
         self._stop = stop  # a generator that never ran has no `finally` to stop the threads
+        self._closed = False
 
     def __next__(self) -> Record:
+        if self._closed:
+            self._records.close()
         return next(self._records)
 
     def close(self) -> None:
-        self._records.close()
+        """Any thread may call it. One that is waiting for a record then gets a ValueError."""
+        self._closed = True
         self._stop()
+        with contextlib.suppress(ValueError):  # another thread is inside it
+            self._records.close()
 
     def __enter__(self) -> PrefetchIterator:
         return self
@@ -91,16 +96,19 @@ class Prefetching:
         return _serially(prefetcher, 1, stream, getattr(records, "close", do_nothing))
 
     def sources(self, sources: Sequence[TableSource]) -> PrefetchIterator:
-        first = self.source(sources[0]) if sources else None
-        if first and len(sources) == 1:
-            return first
+        current = [self.source(source) for source in sources[:1]]
+        if len(sources) == 1:
+            return current[0]
 
         def in_turn() -> Generator[Record, None, None]:
             for number, source in enumerate(sources):
-                with first if first and not number else self.source(source) as run:
+                current[0] = self.source(source) if number else current[0]
+                with current[0] as run:
                     yield from run._records
+                    if run._closed:
+                        return
 
-        return PrefetchIterator(in_turn(), first.close if first else do_nothing)
+        return PrefetchIterator(in_turn(), lambda: current[0].close() if current else None)
 
     def source(self, source: TableSource) -> PrefetchIterator:
         stream = source.open_packed()
@@ -108,34 +116,34 @@ class Prefetching:
             return self._opened(source, stream)
 
         # Telling the format waits for a pipe's first bytes, so that is left to the first `next`.
+        stop = [stream.close]
+
         def later() -> Generator[Record, None, None]:
             ending = ending_archive(stream.name, source.permissive and not source.is_scp)
             with ending, stream, self._opened(source, stream) as run:
+                stop[0] = run.close
                 yield from run._records
 
-        return PrefetchIterator(later(), stream.close)
+        return PrefetchIterator(later(), lambda: stop[0]())
 
     def _opened(self, source: TableSource, stream: ByteStream) -> PrefetchIterator:
         stream = unpacked(stream)
         if source.holds_scp(stream, self._options):
-            return self._scp(stream, source.permissive)
+            return self._scp(stream, source.permissive, source.may_run_commands(stream))
         reader = open_reader(stream, self._options)
-        stream, records = reader.stream, reader.records()
+        stream, records = reader.stream, records_of(reader)
         if not isinstance(records, StreamReader) or stream.source.lent:
             return self.pairs(records, stream)
         prefetcher = ScanPrefetcher(records, self._max_bytes)
         threads = self._threads if stream.size is not None else 1
         return _serially(prefetcher, threads, stream, prefetcher.release_stream)
 
-    def _scp(self, stream: ByteStream, permissive: bool) -> PrefetchIterator:
+    def _scp(self, stream: ByteStream, permissive: bool, may_run: bool) -> PrefetchIterator:
         if stream.live:  # its lines may be slow to come
-            return self.pairs(read_scp(stream, self._options, None, permissive, self._root), stream)
-        builder, bad_line = KeyIndexBuilder(), None
-        try:
-            add_scp(builder, stream)
-        except FormatError as error:
-            bad_line = copy.copy(error)  # without the traceback, which holds this frame
-        reader = TableReader(builder.build(), TableFiles(self._options, self._root))
+            records = read_scp(stream, self._options, None, permissive, self._root, may_run)
+            return self.pairs(records, stream)
+        with ScpReader(stream, TableFiles(self._options, self._root), None, may_run) as scp:
+            [(reader, bad_line)] = scp.parts(sys.maxsize)
         return self.table(reader, None, bad_line, closing=True, skipping=permissive)
 
 
@@ -151,18 +159,9 @@ def _drain(
     prefetcher: Prefetcher, workers: Workers, then: Exception | None, skipping: bool
 ) -> Generator[Record, None, None]:
     try:
-        while True:
-            try:
-                yield from prefetcher
-                break
-            except UNREADABLE as error:
-                if not skipping:
-                    raise
-                warn_skipped(error)
+        yield from all_records(prefetcher, skipping, then)
     finally:
         workers.stop()
-    if then:
-        raise copy.copy(then)  # raising what this frame holds would make a reference cycle
 
 
 def prefetch(

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import warnings
 from collections.abc import Generator, Iterator
 
-from .._core import ByteStream, ScpRecords
+from .._core import ByteStream, TableRecords
 from ..errors import CommandError, FormatError, located
-from ..formats.base import Record
+from ..formats.base import Record, RecordReader
 from ..formats.detect import open_reader
-from ..storage.inputs import lines_of, open_archive, open_input
+from ..storage.inputs import open_archive, open_input
 from ..storage.paths import Target
 from ..values.options import ReadOptions
 from .files import TableFiles
+from .lists import ScpReader
 
 UNREADABLE = (FormatError, OSError)  # what Kaldi's "p" option forgives
+_LINES_AT_ONCE = 1 << 16
 
 
 def warn_skipped(error: Exception) -> None:
@@ -34,6 +37,20 @@ def ending_archive(name: str, permissive: bool) -> Iterator[None]:
         warnings.warn(f"ending the table early: {error}", stacklevel=4)
 
 
+def records_of(reader: RecordReader) -> Iterator[Record]:
+    """A native reader sees to it by itself that the file is not rewritten meanwhile."""
+
+    def confirmed() -> Iterator[Record]:
+        for record in reader.records():
+            try:
+                reader.stream.source.confirm()
+            except FormatError as error:
+                raise located(error, reader.stream.name, record[0]) from None
+            yield record
+
+    return reader.records() if reader.native else confirmed()
+
+
 def read_archive(
     target: ByteStream | Target, options: ReadOptions, permissive: bool = False
 ) -> Generator[Record, None, None]:
@@ -41,7 +58,7 @@ def read_archive(
     with ending_archive(stream.name, permissive):
         reader = open_reader(stream, options)
         with reader.stream:
-            yield from reader.records()
+            yield from records_of(reader)
 
 
 def read_scp(
@@ -50,15 +67,26 @@ def read_scp(
     separator: str | None = None,
     permissive: bool = False,
     root: str | None = None,
+    may_run: bool = True,
 ) -> Generator[Record, None, None]:
-    lines = lines_of(target if isinstance(target, ByteStream) else open_input(target), separator)
-    with lines.stream, contextlib.closing(TableFiles(options, root)) as files:
-        records = ScpRecords(lines, files)
-        while True:
-            try:
-                yield from records
-                return
-            except UNREADABLE as error:
-                if not (permissive and records.entry_failed):
-                    raise
-                warn_skipped(error)
+    stream = target if isinstance(target, ByteStream) else open_input(target)
+    files = TableFiles(options, root)
+    with contextlib.closing(files), ScpReader(stream, files, separator, may_run) as scp:
+        for reader, bad_line in scp.parts(_LINES_AT_ONCE):
+            yield from all_records(TableRecords(reader), permissive, bad_line)
+
+
+def all_records(
+    records: Iterator[Record], skipping: bool, then: Exception | None
+) -> Generator[Record, None, None]:
+    """Yield from an iterator that can go on past an error. `then` is raised after the last."""
+    while True:
+        try:
+            yield from records
+            break
+        except UNREADABLE as error:
+            if not skipping:
+                raise
+            warn_skipped(error)
+    if then:
+        raise copy.copy(then)  # raising what this frame holds would make a reference cycle

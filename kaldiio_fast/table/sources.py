@@ -41,6 +41,12 @@ class TableSource(NamedTuple):
         """`stream` is what `open` gave."""
         return is_scp(stream, options) if self.is_scp is None else self.is_scp
 
+    def may_run_commands(self, stream: ByteStream) -> bool:
+        """Only from a list that was named as one, and not merely guessed to be."""
+        from_command = stream.path is None and stream.name.endswith("|")
+        named = "scp" in os.path.basename(stream.name).lower() and not from_command
+        return bool(self.is_scp) or named
+
     @contextlib.contextmanager
     def reader(self, options: ReadOptions) -> Iterator[RecordReader | None]:
         """Yield a reader of the archive, or None for an scp."""

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Sequence
 
 from .._core import WorkerPool
+from ..importing import WORKER_NAME, serve_imports
 from ..storage.commands import commands_by_thread
 from ..storage.local import usable_cpus
 
@@ -46,7 +47,7 @@ class Workers:
         self.stop = weakref.finalize(self, _stop, pool, threads, cancel, release, os.getpid())
         try:
             for _ in range(count):
-                threads.append(threading.Thread(target=pool.work, name="kaldiio_fast", daemon=True))
+                threads.append(threading.Thread(target=pool.work, name=WORKER_NAME, daemon=True))
                 threads[-1].start()
         except BaseException:
             self.stop()
@@ -72,6 +73,7 @@ def _stop(
                 return
             if command := commands_by_thread.get(thread.ident or 0):
                 command.interrupt()
+            serve_imports()
             thread.join(0.02)
     for action in release:
         action()

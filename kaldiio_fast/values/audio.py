@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import FormatError, import_extra
+from ..errors import FormatError
+from ..importing import import_extra
 
 _FLAC_TOTAL = slice(18, 26)  # its low 36 bits count the samples
 _BLOCK_FRAMES = 1 << 20

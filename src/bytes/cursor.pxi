@@ -22,6 +22,8 @@ cdef struct Source:
     # second part is spare room, which a source may leave unused.
     i64 (*read)(Cursor* c, i64 offset, Span* parts, int count, size_t needed) noexcept nogil
     i64 (*measure)(Cursor* c) noexcept nogil  # the size now, since a file can grow
+    # Fails if the bytes are no longer those first seen. Returns how often they may have changed.
+    int (*confirm)(Cursor* c) noexcept nogil
     void* owner
     const uint8_t* memory  # where all the bytes lie in memory, they serve as the window
     i64 size  # -1 where unknown
@@ -40,6 +42,7 @@ cdef struct Cursor:
     Buffer window
     size_t ahead  # how much to read beyond what is needed
     Source source
+    uint64_t reads  # counts the calls of `source.read`
     bint live
     bint holds_gil  # so let go of it around anything slow
     Failure* failure
@@ -47,6 +50,10 @@ cdef struct Cursor:
 
 cdef i64 keep_size(Cursor* c) noexcept nogil:
     return c.size
+
+
+cdef int never_changes(Cursor* c) noexcept nogil:
+    return 0
 
 
 cdef inline void init_cursor(Cursor* c, Failure* failure) noexcept nogil:
@@ -124,6 +131,7 @@ cdef int refill(Cursor* c, size_t wanted) noexcept nogil:
             return fail_memory(c.failure)
         c.data = c.window.data
         part = Span(c.window.data + c.filled, room)
+        c.reads += 1
         got = c.source.read(c, c.base + <i64>c.filled, &part, 1, missing)
         if got <= 0:
             return <int>got
@@ -224,6 +232,7 @@ cdef int read_into(Cursor* c, uint8_t* out, size_t count) noexcept nogil:
         c.data = c.window.data
         parts[0] = Span(out + done, count - done)
         parts[1] = Span(c.window.data, c.ahead)  # the next header can come with the same call
+        c.reads += 1
         got = c.source.read(c, c.base, parts, 2 if c.ahead else 1, count - done)
         c.filled = max(got - <i64>(count - done), 0)
         got -= c.filled

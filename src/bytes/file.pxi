@@ -4,6 +4,7 @@ cdef struct File:
     Descriptor descriptor  # without an allowance, it stays open and is never opened again
     const char* path
     Identity identity
+    i64 end  # reads stop here, unless it has grown by an append that is complete
 
 
 cdef int reopen(File* file, Failure* failure) noexcept nogil:
@@ -36,8 +37,15 @@ cdef i64 read_file(Cursor* c, i64 offset, Span* parts, int count, size_t needed)
     cdef PyThreadState* paused
     cdef i64 got = -1
     cdef int fd
-    if parts.size > MAX_READ:
-        parts.size, count = MAX_READ, 1
+    if offset >= file.end and measure_file(c) < 0:
+        return -1
+    cdef size_t left = min(<size_t>max(file.end - offset, 0), MAX_READ)
+    if left == 0:
+        return 0
+    if parts.size >= left:
+        parts.size, count = left, 1
+    elif count > 1:
+        parts[1].size = min(parts[1].size, left - parts.size)
     while True:
         paused = pause(c)
         fd = borrow_file(file, c.failure)
@@ -58,25 +66,46 @@ cdef i64 measure_file(Cursor* c) noexcept nogil:
     if fd < 0:
         return -1
     cdef int status = facts_of(fd, NULL, &now)
+    if status == 0 and file.identity.size >= 0 and now.size != file.end:
+        file.end = now.size = committed_size(fd, now.size)
     return_file(file)
     return now.size if status == 0 else fail_system(c.failure, -1, -status)
 
 
+cdef int confirm_file(Cursor* c) noexcept nogil:
+    cdef File* file = <File*>c.source.owner
+    cdef FileFacts now
+    if file.identity.size < 0:
+        return 0
+    cdef int status = -1, fd = borrow_file(file, c.failure)
+    if fd >= 0:
+        status = facts_of(fd, NULL, &now)
+        status = (fail_system(c.failure, -1, -status) if status < 0
+                  else confirm_identity(&file.identity, fd, &now, c.failure))
+        return_file(file)
+    return status
+
+
 cdef inline Source file_source(File* file, i64 size) noexcept nogil:
-    return Source(read_file, measure_file, file, NULL, size, False, True, True)
+    return Source(read_file, measure_file, confirm_file, file, NULL, size, False, True, True)
 
 
-cdef int open_regular_file(File* file, const char* path, Source* source,
+cdef int open_regular_file(File* file, const char* path, bint one_record, Source* source,
                            Failure* failure) noexcept nogil:
     """Returns 1, or 0 and opens nothing if it is a pipe or a device."""
     cdef FileFacts facts
     # Merely opening a named pipe would use up its writer.
     if facts_of(-1, path, &facts) == 0 and not facts.regular:
         return 0
-    file.descriptor.allowance, file.identity.size = NULL, -1
+    file.descriptor.allowance, file.identity.size, file.end = NULL, -1, MAX_OFFSET
     file.descriptor.fd = open_for_reading(path, &facts, failure)
+    if file.descriptor.fd < 0:
+        return -1
+    if not one_record:  # which has no other key's bytes to be mixed with
+        confirm_identity(&file.identity, file.descriptor.fd, &facts, failure)
+        file.end = facts.size = file.identity.size
     source[0] = file_source(file, facts.size)
-    return -1 if file.descriptor.fd < 0 else 1
+    return 1
 
 
 cdef inline void close_file(File* file) noexcept nogil:
@@ -109,6 +138,10 @@ cdef class FileSource(ByteSource):
     def identity(self):
         return self.file.identity if self.file.identity.size >= 0 else None
 
+    @property
+    def modified(self):
+        return self.file.identity.facts.modified
+
     def close(self):
         close_file(&self.file)
 
@@ -129,7 +162,7 @@ def open_local_file(str path not None):
     source.path = path_bytes(path)
     source.file.path = source.path
     with nogil:
-        status = open_regular_file(&source.file, source.file.path, &source.native, &failure)
+        status = open_regular_file(&source.file, source.file.path, False, &source.native, &failure)
     if status < 0:
         raise exception_of(&failure, path)
     return source if status else None
@@ -155,5 +188,6 @@ def refer_to_local_file(str path not None, identity, DescriptorLimit limit not N
                 fd = reopen(file, &ignored)
                 if fd >= 0:
                     close_descriptor(fd)
-    source.native = file_source(file, max(file.identity.size, 0))
+    file.end = max(file.identity.size, 0)
+    source.native = file_source(file, file.end)
     return source

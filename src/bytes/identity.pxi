@@ -3,12 +3,18 @@
 cdef enum:
     SAMPLED_WHOLE = 24 << 10
     SAMPLE_SPAN = 2 << 10
+    TIMESTAMP_TICK = 20_000_000  # nanoseconds, within which a second write may leave no trace
 
 
 cdef struct Identity:
     i64 size  # of the part that was sampled; -1 until the file has been seen
     uint32_t sample
     FileFacts facts  # as they were when the sample last held
+    bint too_fresh  # for those facts to vouch for it
+    int changes  # how often the facts changed and the sample, being only a part, held
+
+
+cdef uint64_t changes_in_all_files = 0
 
 
 cdef uint32_t sample_of(int fd, i64 size) noexcept nogil:
@@ -26,24 +32,34 @@ cdef uint32_t sample_of(int fd, i64 size) noexcept nogil:
 
 cdef inline bint same_facts(const FileFacts* a, const FileFacts* b) noexcept nogil:
     return (a.inode == b.inode and a.born == b.born and a.modified == b.modified
-            and a.size == b.size)
+            and a.changed == b.changed and a.size == b.size)
 
 
 cdef int confirm_identity(Identity* identity, int fd, const FileFacts* now,
                           Failure* failure) noexcept nogil:
-    """Notes the identity if it is unknown, and otherwise holds the file to it. It may grow."""
+    """Notes the identity if it is unknown, and otherwise holds the file to it. It may grow.
+
+    Returns `changes`, or -1.
+    """
+    global changes_in_all_files
     lock(&files_lock)
     cdef Identity then = identity[0]
     unlock(&files_lock)
+    cdef bint same = then.size >= 0 and same_facts(&then.facts, now)
+    if same and not then.too_fresh:
+        return then.changes
+    then.too_fresh = 0 <= nanoseconds_now() - now.changed < TIMESTAMP_TICK
     if then.size < 0:
-        then.size, then.sample = now.size, sample_of(fd, now.size)
-    elif same_facts(&then.facts, now):
-        return 0
+        then.size, then.changes = committed_size(fd, now.size), 0
+        then.sample = sample_of(fd, then.size)
     elif now.size < then.size or sample_of(fd, then.size) != then.sample:
-        return fail(failure, MALFORMED, -1, "the file was replaced, rewritten or cut since the "
-                    "table was opened, so its offsets no longer hold; open the table again")
+        return fail(failure, MALFORMED, -1, "the file was replaced, rewritten or cut since it "
+                    "was opened, so its offsets no longer hold; open the table again")
+    elif not same and then.size > SAMPLED_WHOLE:
+        then.changes = then.changes % INT32_MAX + 1
     then.facts = now[0]
     lock(&files_lock)
+    changes_in_all_files += identity.changes != then.changes
     identity[0] = then
     unlock(&files_lock)
-    return 0
+    return then.changes

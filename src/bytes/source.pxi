@@ -31,7 +31,8 @@ cdef class ByteSource:
     cdef object __weakref__
 
     def __cinit__(self):
-        self.native = Source(read_in_python, keep_size, <void*>self, NULL, -1, True, False, False)
+        self.native = Source(read_in_python, keep_size, never_changes, <void*>self, NULL, -1, True,
+                             False, False)
 
     def __init__(self, size=None, *, bint live=False, bint shared=False):
         self.native.size = -1 if size is None else size
@@ -45,6 +46,23 @@ cdef class ByteSource:
     def identity(self):
         """What a store needs to tell later whether it still has these bytes. It can be pickled."""
         return None
+
+    @property
+    def modified(self):
+        """When the bytes were written, in nanoseconds of the epoch; or 0 if that is unknown."""
+        return 0
+
+    def confirm(self):
+        """Raise if the bytes are no longer those first seen. Return how often they may not be."""
+        cdef Cursor c
+        cdef Failure failure
+        init_cursor(&c, &failure)
+        attach(&c, &self.native)
+        c.holds_gil = True
+        cdef int changes = c.source.confirm(&c)
+        if changes < 0:
+            raise exception_of(&failure, None)
+        return changes
 
     def read_at(self, i64 offset, uint8_t[::1] out not None, size_t needed):
         """Put bytes from `offset` on into `out`, and return how many: 0 only at the end.
@@ -103,7 +121,7 @@ cdef class MemorySource(ByteSource):
 cdef inline Source memory_source(const uint8_t* data, i64 size) noexcept nogil:
     if size == 0:
         data = <const uint8_t*>""
-    return Source(read_memory, keep_size, NULL, data, size, False, True, True)
+    return Source(read_memory, keep_size, never_changes, NULL, data, size, False, True, True)
 
 
 cdef int retry_after(Cursor* c, i64 offset, int error_number) noexcept nogil:

@@ -5,6 +5,9 @@ cdef struct ArchiveReader:
     Block block
     bint in_blocks
     i64 last_size  # of the record before, as a guess at the next
+    uint64_t reads_vouched  # the input's reads that are known to be of the right bytes
+    Line stored_key  # that stood in front of the record, or else empty
+    uint64_t changes_before  # `changes_in_all_files` when it did
     Buffer between_stages[2]
     Cursor cursor  # the input, unless that is a ByteStream's
     const void* entered  # the table's archive that `cursor` is on
@@ -42,14 +45,17 @@ cdef class Scratch:
 
 cdef inline void read_from(ArchiveReader* a, const Source* source) noexcept nogil:
     attach(&a.cursor, source)
-    a.block.offset, a.entered = -1, NULL
+    a.block.offset, a.entered, a.stored_key = -1, NULL, Line(NULL, NULL)
 
 
 cdef inline int describe_next(ArchiveReader* a, Header* h) noexcept nogil:
     """Returns 1 with the key in `a.reader.key`, or 0 at the end of the archive."""
     if a.in_blocks:
         return describe_next_in_arkz(&a.reader, &a.block, h)
-    return describe_next_in_ark(&a.reader, h)
+    a.changes_before = changes_in_all_files
+    cdef int status = describe_next_in_ark(&a.reader, h)
+    a.stored_key = Line(a.reader.key.data, a.reader.key.data + a.reader.key.size)
+    return status
 
 
 cdef inline int describe_at(ArchiveReader* a, Header* h, i64 address) noexcept nogil:
@@ -158,6 +164,37 @@ cdef int run_stages(ArchiveReader* a, const Header* h, const NativeStages* stage
     return 0
 
 
+cdef int find_key_again(ArchiveReader* a, const Header* h) noexcept nogil:
+    """The file was touched while this record was read, and its sample may have missed a change."""
+    cdef Cursor* c = a.reader.input
+    cdef size_t size = a.stored_key.end - a.stored_key.at
+    if size == 0:
+        return 0
+    drop_window(c, max(h.address - <i64>size - 1, 0))
+    if available(c, size + 1) < 0:
+        return -1
+    if memmem(here(c), min(buffered(c), size + 1), a.stored_key.at, size) == NULL:
+        return fail(c.failure, MALFORMED, -1, "the file was rewritten while it was being read")
+    return 0
+
+
+cdef inline int confirm_reads(ArchiveReader* a, const Header* h) noexcept nogil:
+    """A file that is rewritten between two reads gives one record's key and another's values.
+
+    In a block archive the checksums tie them together.
+    """
+    cdef Cursor* c = a.reader.input
+    if a.in_blocks or c.reads == a.reads_vouched:
+        return 0
+    cdef int changes = c.source.confirm(c)
+    if changes < 0 or (changes and a.changes_before != changes_in_all_files
+                       and find_key_again(a, h) < 0):
+        a.reader.failure.offset = h.address
+        return -1
+    a.reads_vouched = c.reads
+    return 0
+
+
 cdef inline int produce(ArchiveReader* a, const Header* h, const NativeStages* stages,
                         const Plan* plan, uint8_t* out) noexcept nogil:
     """Writes what was planned to `out`, and moves past the record."""
@@ -169,6 +206,7 @@ cdef inline int produce(ArchiveReader* a, const Header* h, const NativeStages* s
         resume(a.reader.input, paused)
     else:
         status = 0 if plan.staged else fill(&a.reader, h, &plan.stored, out)
-    if status == 0:
-        pass_record(a, h)
-    return status
+    if status < 0 or confirm_reads(a, h) < 0:
+        return -1
+    pass_record(a, h)
+    return 0

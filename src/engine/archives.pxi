@@ -1,7 +1,7 @@
 # Fetch: from a record's place to a cursor on its bytes, in whichever store they lie.
 
 cdef enum:
-    NEEDS_PYTHON = 1  # from `describe_place`, beside 0 and -1
+    NEEDS_PYTHON = 1  # from `enter_place`, beside 0 and -1
 
 
 @cython.final
@@ -24,8 +24,8 @@ cdef class Archive:
 cdef class Archives:
     """The files behind a table. Relative paths start from `root`, or else the current folder.
 
-    A subclass gives `open_archive(path)`, which asks a store for a ByteSource, and `python_read`
-    for what no native reader takes.
+    A subclass gives `open_archive(path)`, which asks a store for a ByteSource, `python_read` for
+    what no native reader takes, and `check_listing` for when the stored keys are suspect.
     """
 
     cdef readonly Options options
@@ -104,7 +104,7 @@ cdef class Archives:
         if memmem(self.c_prefix.at, self.c_prefix.end - self.c_prefix.at, b"://", 3) != NULL:
             return IN_PYTHON
         cdef PyThreadState* paused = pause(&a.cursor)
-        cdef int status = open_regular_file(&a.whole_file, <const char*>full.data, &source,
+        cdef int status = open_regular_file(&a.whole_file, <const char*>full.data, True, &source,
                                             &a.reader.failure)
         if status > 0:
             read_from(a, &source)
@@ -116,8 +116,8 @@ cdef class Archives:
         return status
 
     @cython.final
-    cdef inline int describe_place(self, ArchiveReader* a, const Place* place, void* archive,
-                                   Header* h) noexcept nogil:
+    cdef inline int enter_place(self, ArchiveReader* a, const Place* place,
+                                void* archive) noexcept nogil:
         """Returns 0, -1 or NEEDS_PYTHON. `leave_place` must follow in each case."""
         if self.options.python_only:
             return NEEDS_PYTHON
@@ -129,12 +129,6 @@ cdef class Archives:
             return -1 if format < 0 else NEEDS_PYTHON
         a.reader.settings, a.in_blocks = self.options.settings, format == ARKZ
         choose_read_ahead(a, place)
-        if describe_at(a, h, place.location.offset) < 0:
-            return -1
-        a.last_size = stored_size(a, h)
-        if place.listed != NULL and place.listed.ndim and (
-                place.listed.rows != h.rows or place.listed.cols != h.cols):
-            return fail_damaged(&a.cursor, h.address, "its index gives this record another shape")
         return 0
 
     cdef object error_of(self, Failure* failure, name, key):

@@ -98,7 +98,7 @@ cdef class FillJob(WorkerJob):
         request.range = place.location.range
         request.slices[0].start, request.slices[0].stop = task.first, task.first + task.count
         request.slices[1].given &= task.count > 0  # an empty matrix has no columns to choose
-        cdef int status = self.table.archives.describe_place(a, &place, archive, &h)
+        cdef int status = self.table.describe_place(a, &place, archive, &h)
         if status == 0:
             status = plan_read(&a.reader, &h, &request, stages, &plan)
         if (status == 0 and is_array(&h) and not h.cut and plan.shape.type == self.shape.type
@@ -124,8 +124,7 @@ cdef class FillJob(WorkerJob):
                 self.place(number, take_value(a, h, request, archives.options,
                                               self.table.pipeline, name, key))
             else:
-                self.place(number, python_read(archives, self.table.pipeline, place, archive,
-                                               request, key, VALUE))
+                self.place(number, self.table.python_read(place, archive, request, key, VALUE))
         except BaseException as error:
             self.keep_error(number, error)
         a.cursor.holds_gil, a.last_size = False, 0
@@ -202,7 +201,7 @@ cdef class FillPool(WorkerPool):
                     if job.finished < job.total:
                         self.doze(SIGNAL_CHECK_MICROSECONDS)
                     unlock(&self.mutex)
-                PyErr_CheckSignals()
+                self.attend()
         self.jobs.discard(job)
         error, job.error = job.error, None  # its traceback will hold the job
         if error is not None:

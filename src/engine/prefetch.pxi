@@ -128,8 +128,7 @@ cdef class Prefetcher(WorkerPool):
                 due = self.is_due()
                 unlock(&self.mutex)
             microseconds = SIGNAL_CHECK_MICROSECONDS
-            PyErr_CheckSignals()
-            self.check_usable()
+            self.attend()
         return 0
 
     cdef void free_slot(self, Job* job) noexcept nogil:

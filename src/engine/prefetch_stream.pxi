@@ -87,6 +87,8 @@ cdef class ScanPrefetcher(SerialPrefetcher):
     cdef void decode_alone(self, ArchiveReader* a, i64 number) noexcept nogil:
         cdef Header* h = &self.job(number).header
         share_record(&self.records.scratch.state, h, a)
+        cdef Buffer* key = &self.job(number).key
+        a.stored_key = Line(key.data, key.data + key.size)
         self.let_go(MAX_OFFSET)
         if describe_at(a, h, h.address) < 0 or self.decode(a, number, &EVERYTHING) < 0:
             self.keep_failure(a, number)
@@ -120,6 +122,7 @@ cdef inline void share_record(ArchiveReader* scan, const Header* h,
     """Readies `a` to read the record just described, and moves the scan past it."""
     read_from(a, &scan.reader.input.source)
     a.cursor.size, a.cursor.ahead = scan.reader.input.size, SMALL_READ
+    a.changes_before = scan.changes_before
     a.reader.settings, a.in_blocks = scan.reader.settings, scan.in_blocks
     pass_record(scan, h)
 

@@ -47,8 +47,7 @@ cdef class TablePrefetcher(Prefetcher):
         cdef Place place
         cdef Request request
         cdef void* archive = self.locate(number, &place, &request)
-        cdef int status = self.table.archives.describe_place(a, &place, archive,
-                                                             &self.job(number).header)
+        cdef int status = self.table.describe_place(a, &place, archive, &self.job(number).header)
         if status == 0:
             status = self.decode(a, number, &request)
         leave_place(a)
@@ -94,8 +93,7 @@ cdef class TablePrefetcher(Prefetcher):
         cdef void* archive = self.locate(number, &place, &request)
         try:
             key = self.table.index.key_at(self.position(number))
-            outcome = key, python_read(self.table.archives, self.pipeline, &place, archive,
-                                       &request, key, VALUE)
+            outcome = key, self.table.python_read(&place, archive, &request, key, VALUE)
         except BaseException as error:
             outcome = error
         return self.keep(number, outcome)

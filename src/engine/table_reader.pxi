@@ -5,43 +5,6 @@ cdef enum Want:
     INFO
 
 
-cdef object read_place(Archives archives, Pipeline pipeline, ArchiveReader* a, const Place* place,
-                       void* archive, Request* request, key, Want want, out):
-    cdef Header h
-    cdef Options options = archives.options
-    archives.check_open()
-    name = name_of(place, archive)
-    request.range = place.location.range
-    a.cursor.holds_gil = True
-    cdef int status = archives.describe_place(a, place, archive, &h)
-    try:
-        if status < 0:
-            raise archives.error_of(&a.reader.failure, name, key)
-        if status == 0 and want == INFO:
-            return take_info(a, &h, request, options, pipeline, name, key)
-        if status == 0 and out is None:
-            return take_value(a, &h, request, options, pipeline, name, key)
-        if status == 0:
-            return take_into(a, &h, request, options, pipeline, name, key, out)
-    finally:
-        leave_place(a)
-    value = python_read(archives, pipeline, place, archive, request, key, want)
-    return value if out is None else copy_into(out, value, name, key)
-
-
-cdef object python_read(Archives archives, Pipeline pipeline, const Place* place, void* archive,
-                        const Request* request, key, Want want):
-    """A reader in Python applies the options' own stages, and the table's others follow here."""
-    cdef tuple added = pipeline.after(archives.options.pipeline)
-    name = name_of(place, archive)
-    value = archives.python_read(key, name, place.location.offset, part_of(request),
-                                 want == INFO and not added)
-    if archive != NULL and (<Archive>archive).in_order:
-        (<Archive>archive).in_order = archives.reads_in_order(name)
-    value = call_stages(added, value, key)
-    return info_of(value) if want == INFO and added else value
-
-
 cdef inline str name_of(const Place* place, void* archive):
     if archive != NULL:
         return (<Archive>archive).path
@@ -57,19 +20,29 @@ cdef class TableReader:
     cdef Pipeline pipeline
     cdef list by_number  # each archive, as the index numbers them
     cdef Buffer pointers  # the same, for workers
+    cdef Buffer cleared  # for each, its count of changes when its keys last passed; or -1
+    cdef Buffer exact  # for each, whether the index was made from the archive itself
     cdef Scratch spare
 
     def __cinit__(self, KeyIndex index not None, Archives archives not None, tuple stages=()):
         cdef void* pointer
+        cdef int cleared
+        cdef bint exact
         self.index, self.archives = index, archives
         self.pipeline = Pipeline(archives.options.pipeline.early + stages)
         self.by_number = [archives.archive_at(path) for path in index.archives()]
         for archive in self.by_number:
             pointer = <void*>archive
             append_or_raise(&self.pointers, &pointer, sizeof(pointer))
+            cleared = -1 if (<Archive>archive).path in archives.doubted else 0
+            exact = (<Archive>archive).path in archives.indexed
+            append_or_raise(&self.cleared, &cleared, sizeof(cleared))
+            append_or_raise(&self.exact, &exact, sizeof(exact))
 
     def __dealloc__(self):
         release(&self.pointers)
+        release(&self.cleared)
+        release(&self.exact)
 
     def __reduce__(self):
         added = self.pipeline.after(self.archives.options.pipeline)
@@ -85,16 +58,112 @@ cdef class TableReader:
         place_at(&self.index.index, position, place)
         return (<void**>self.pointers.data)[place.archive] if place.archive >= 0 else NULL
 
-    cdef object take(self, size_t position, key, Request* request, Want want, out):
+    cdef inline int describe_place(self, ArchiveReader* a, const Place* place, void* archive,
+                                   Header* h) noexcept nogil:
+        """Returns 0, -1 or NEEDS_PYTHON. `leave_place` must follow in each case."""
+        cdef int evidence = SAME_KEY, status = self.archives.enter_place(a, place, archive)
+        if status:
+            return status
+        if archive != NULL and not a.in_blocks:
+            evidence = key_before(a, &self.index.index, place)
+        status = -1 if evidence < 0 else describe_at(a, h, place.location.offset)
+        if archive != NULL and a.in_blocks:
+            evidence = UNLISTED_KEY if status < 0 else key_in_block(a, &self.index.index, place)
+        if evidence != SAME_KEY and (status == 0 or is_bad_data(a.reader.failure.fault)):
+            # Any word may stand before an offset that has come to lie within a line of text.
+            status |= self.look_closer(a, place, evidence == SUSPECT or (status == 0 and h.text))
+        if status < 0:
+            a.reader.failure.offset = place.location.offset if evidence else a.reader.failure.offset
+            return -1
+        a.last_size = stored_size(a, h)
+        if place.listed != NULL and place.listed.ndim and (
+                place.listed.rows != h.rows or place.listed.cols != h.cols):
+            return self.fail_listed_shape(a, h)
+        return 0
+
+    cdef int fail_listed_shape(self, ArchiveReader* a, const Header* h) noexcept nogil:
+        if a.cursor.source.confirm(&a.cursor) < 0:
+            return -1
+        return fail_damaged(&a.cursor, h.address, "its index gives this record another shape")
+
+    cdef int look_closer(self, ArchiveReader* a, const Place* place, bint suspect) noexcept nogil:
+        """For a record whose stored key does not vouch for it. Returns 0 or -1."""
+        cdef int changes = a.cursor.source.confirm(&a.cursor)
+        if changes < 0:
+            return -1
+        a.reads_vouched = a.cursor.reads
+        if (<int*>self.cleared.data)[place.archive] == changes or not (
+                suspect or (<bint*>self.exact.data)[place.archive]):
+            return 0
+        with gil:
+            try:
+                self.check_listing(place.archive, changes, True)
+            except BaseException as error:
+                return fail_with(&a.reader.failure, -1, error)
+        return 0
+
+    cdef int check_listing(self, int number, int changes, bint suspect) except -1:
+        self.archives.check_listing(self.index, (<Archive>self.by_number[number]).path, suspect)
+        (<int*>self.cleared.data)[number] = changes
+        return 0
+
+    cdef object python_read(self, const Place* place, void* archive, const Request* request, key,
+                            Want want):
+        """A reader in Python applies the options' own stages, and the table's others follow."""
+        cdef tuple added = self.pipeline.after(self.archives.options.pipeline)
+        name = name_of(place, archive)
+        try:
+            value = self.archives.python_read(key, name, place.location.offset, part_of(request),
+                                              want == INFO and not added)
+        finally:
+            if archive != NULL and (<Archive>archive).source is not None:
+                self.confirm_after_python(<Archive>archive, place, key)
+        value = call_stages(added, value, key)
+        return info_of(value) if want == INFO and added else value
+
+    cdef int confirm_after_python(self, Archive archive, const Place* place, key) except -1:
+        try:
+            changes = archive.source.confirm()
+            if (<int*>self.cleared.data)[place.archive] != changes:
+                self.check_listing(place.archive, changes, changes > 0)
+        except FormatError as error:
+            raise located(error, archive.path, key, place.location.offset) from None
+        if archive.in_order:
+            archive.in_order = self.archives.reads_in_order(archive.path)
+        return 0
+
+    cdef object take(self, ArchiveReader* a, size_t position, key, Request* request, Want want,
+                     out):
         cdef Place place
+        cdef Header h
+        cdef Options options = self.archives.options
+        cdef void* archive = self.locate(position, &place)
+        self.archives.check_open()
+        name = name_of(&place, archive)
+        request.range = place.location.range
+        a.cursor.holds_gil = True
+        cdef int status = self.describe_place(a, &place, archive, &h)
+        try:
+            if status < 0:
+                raise self.archives.error_of(&a.reader.failure, name, key)
+            if status == 0 and want == INFO:
+                return take_info(a, &h, request, options, self.pipeline, name, key)
+            if status == 0 and out is None:
+                return take_value(a, &h, request, options, self.pipeline, name, key)
+            if status == 0:
+                return take_into(a, &h, request, options, self.pipeline, name, key, out)
+        finally:
+            leave_place(a)
+        value = self.python_read(&place, archive, request, key, want)
+        return value if out is None else copy_into(out, value, name, key)
+
+    cdef object look_up(self, size_t position, key, Request* request, Want want, out):
         cdef Scratch scratch = self.spare
         self.spare = None
         if scratch is None:
             scratch = Scratch.__new__(Scratch)
         scratch.state.entered = NULL  # every lookup reads afresh
-        cdef void* archive = self.locate(position, &place)
-        value = read_place(self.archives, self.pipeline, &scratch.state, &place, archive, request,
-                           key, want, out)
+        value = self.take(&scratch.state, position, key, request, want, out)
         if scratch.state.last_size < 64 * LARGE_READ:
             self.spare = scratch
         return value
@@ -102,13 +171,13 @@ cdef class TableReader:
     def read(self, i64 position, rows=None, cols=None, cnp.ndarray out=None):
         cdef Request request
         set_slices(&request, rows, cols)
-        return self.take(position, self.index.key_at(position), &request, VALUE, out)
+        return self.look_up(position, self.index.key_at(position), &request, VALUE, out)
 
     def describe(self, i64 position):
         """Return the record's RecordInfo, from its header where that tells."""
         cdef Request request
         ask_for_all(&request)
-        return self.take(position, self.index.key_at(position), &request, INFO, None)
+        return self.look_up(position, self.index.key_at(position), &request, INFO, None)
 
     def native_rate(self, i64 position):
         """Return the sample rate of audio whose rows can be read alone, or else 0."""
@@ -117,7 +186,7 @@ cdef class TableReader:
         cdef Header h
         cdef void* archive = self.locate(self.index.checked(position), &place)
         with nogil:
-            status = self.archives.describe_place(&scratch.state, &place, archive, &h)
+            status = self.describe_place(&scratch.state, &place, archive, &h)
             leave_place(&scratch.state)
         if status < 0:
             raise self.archives.error_of(&scratch.state.reader.failure, name_of(&place, archive),
@@ -168,7 +237,7 @@ cdef class TableReader:
                       listed.cols)
             h.address = place.location.offset
         else:
-            status = self.archives.describe_place(a, &place, archive, &h)
+            status = self.describe_place(a, &place, archive, &h)
             if status == 0:
                 pass_record(a, &h)
             leave_place(a)
@@ -181,69 +250,3 @@ cdef class TableReader:
         out[0], out[2] = plan.shape.rows, plan.shape.type
         out[1] = plan.shape.cols if plan.shape.ndim == 2 else -1
         return 0
-
-
-cdef class Lookups:
-    """The base of `Table`, so that `table[key]` runs no Python on its way to the reader."""
-
-    cdef TableReader reader
-    cdef object __weakref__
-
-    def __init__(self, TableReader reader not None):
-        self.reader = reader
-
-    def __len__(self):
-        return len(self.reader.index)
-
-    def __iter__(self):
-        return iter(self.reader.index)
-
-    def __contains__(self, key):
-        return key in self.reader.index
-
-    def __getitem__(self, key):
-        cdef Request request
-        if self.reader is None:
-            raise TypeError("a table is made by `open`")
-        cdef i64 position = self.reader.index.find(key)
-        if position < 0:
-            return self.__missing__(key)
-        ask_for_all(&request)
-        return self.reader.take(position, key, &request, VALUE, None)
-
-
-@cython.final
-cdef class ScpRecords:
-    """Reads an scp line by line. After an entry's error, the next call goes on past it."""
-
-    cdef ListLines lines
-    cdef Archives archives
-    cdef Archive last
-    cdef Scratch scratch
-    cdef readonly bint entry_failed  # as opposed to the list itself
-
-    def __cinit__(self, ListLines lines not None, Archives archives not None):
-        self.lines, self.archives, self.scratch = lines, archives, Scratch.__new__(Scratch)
-
-    def __iter__(self):
-        return self
-
-    def __next__(self):
-        cdef Place place
-        cdef Request request
-        cdef void* archive = NULL
-        self.entry_failed = False
-        if not self.lines.advance():
-            raise StopIteration
-        parse_location(self.lines.rest, &place.location)
-        place.listed = NULL
-        if place.location.offset >= 0:
-            if self.last is None or not same_text(line_of(self.last.path_data),
-                                                  path_of(&place.location)):
-                self.last = self.archives.archive_at(name_of(&place, NULL))
-            archive = <void*>self.last
-        ask_for_all(&request)
-        key = self.lines.key_text()
-        self.entry_failed = True
-        return key, read_place(self.archives, self.archives.options.pipeline, &self.scratch.state,
-                               &place, archive, &request, key, VALUE, None)

@@ -41,6 +41,12 @@ cdef class WorkerPool:
         """The consumer's wait, cut short so that it can look for Ctrl-C."""
         wait_at_most(&self.for_consumer, &self.mutex, microseconds)
 
+    cdef int attend(self) except -1:
+        """What the consumer does between waits."""
+        PyErr_CheckSignals()
+        serve_imports()
+        return self.check_usable()
+
     cdef int check_usable(self) except -1:
         if self.born_at_fork != fork_count:
             raise RuntimeError("this iterator's threads stayed in the parent process; "

@@ -48,7 +48,7 @@ cdef inline void move_entry(Index* index, size_t source, size_t target) noexcept
         listed_at(index, target)[0] = listed_at(index, source)[0]
 
 
-cdef object hash_new_keys(Index* index):
+cdef object hash_new_keys(Index* index, bint keep_repeats):
     cdef Strings* keys = &index.keys
     cdef size_t i, batch, size, earlier = keys.hashed, total = count_strings(keys)
     cdef uint64_t* ends = <uint64_t*>keys.ends.data
@@ -58,6 +58,11 @@ cdef object hash_new_keys(Index* index):
     cdef uint64_t read_to = ends[earlier - 1] if earlier else 0
     cdef uint64_t kept_to = read_to
     cdef i64 known, repeats = 0, first = -1, clash = -1
+    cdef KeyTraits blank
+    if not index.traits.size:
+        memset(&blank, 0, sizeof(blank))
+        append_or_raise(&index.traits, &blank, sizeof(blank))
+    cdef KeyTraits* traits = key_traits(index)
     make_slots(keys)
     for batch in range(earlier, total, HASH_BATCH):
         # Slots are fetched a batch ahead, since nearly each is a cache miss.
@@ -68,7 +73,7 @@ cdef object hash_new_keys(Index* index):
             prefetch_memory(first_slot(keys, hashes[i]))
         for i in range(min(<size_t>HASH_BATCH, total - batch)):
             slot = find_slot(keys, texts[i], hashes[i])
-            if slot[0]:
+            if slot[0] and not keep_repeats:
                 known = <uint32_t>slot[0] - 1
                 move_entry(index, batch + i, known)
                 first = first if repeats else known
@@ -83,6 +88,8 @@ cdef object hash_new_keys(Index* index):
                 move_entry(index, batch + i, keys.hashed)
             kept_to += size
             take_slot(slot, hashes[i], keys.hashed)
+            traits.longest = max(traits.longest, <uint32_t>size)
+            traits.first_bytes[keys.text.data[kept_to - size] if size else 0] = True
             keys.hashed += 1
     keys.text.size = kept_to
     keys.ends.size = 8 * keys.hashed
@@ -139,6 +146,21 @@ cdef void measure_blocks(Index* index, i64 first, i64 end) noexcept nogil:
             listed.ndim = 0
 
 
+cdef bint holds_a_line(const Cursor* c) noexcept:
+    """Whether a line that is not blank has come whole."""
+    cdef Line rest = Line(here(c), here(c) + buffered(c))
+    return next_byte(&rest) != END and memchr(rest.at, c'\n', rest.end - rest.at) != NULL
+
+
+cdef object unnamed_list_error(ListLines lines):
+    name = lines.stream.name
+    source = {"<stdin>": "-", "<stream>": "FILE"}.get(name, name)
+    return CommandError(
+        "this line ends in a bar, but commands run only from a list that was named as one. If it "
+        f'is an scp, open "scp:{source}"; if it is a transcript, pass '
+        'kind="token-vector"', name, lines.key_text(), line=lines.line)
+
+
 @cython.final
 cdef class KeyIndexBuilder:
     cdef KeyIndex growing
@@ -152,11 +174,29 @@ cdef class KeyIndexBuilder:
     def key_at(self, i64 position):
         return self.growing.key_at(position)
 
-    def add_lines(self, ListLines lines not None):
+    def archive_count(self):
+        return count_strings(&self.growing.index.paths)
+
+    def archives(self, size_t first):
+        return self.growing.archives(first)
+
+    def add_lines(self, ListLines lines not None, bint may_run, i64 most=PY_SSIZE_T_MAX):
+        """Return whether more may follow. With `most`, stop early rather than wait for a pipe."""
+        cdef Cursor* c = &lines.stream.cursor
+        cdef Location location
+        cdef i64 count = 0
         while lines.advance():
+            if not may_run:
+                parse_location(lines.rest, &location)
+                if location.command:
+                    raise unnamed_list_error(lines)
             add_location(&self.growing.index, lines.key, lines.rest)
-            if not lines.line & 0xFFFF:
+            count += 1
+            if count == most or (most < PY_SSIZE_T_MAX and c.live and not holds_a_line(c)):
+                return True
+            if not count & 0xFFFF:
                 PyErr_CheckSignals()
+        return False
 
     def add_location(self, str key not None, str location not None):
         key_data, data = encoded(key), encoded(location)
@@ -204,11 +244,12 @@ cdef class KeyIndexBuilder:
         """
         if self.growing.index.listed.size:
             list_up_to_here(&self.growing.index)
-        return hash_new_keys(&self.growing.index)
+        return hash_new_keys(&self.growing.index, False)
 
     def build(self):
-        """Hand the index over. Keys that were never hashed can be had only by position."""
+        """Hand the index over. Where keys come again that `hash_keys` never saw, all are kept."""
         if self.growing.index.listed.size:
             list_up_to_here(&self.growing.index)
+        hash_new_keys(&self.growing.index, True)
         built, self.growing = self.growing, KeyIndex.__new__(KeyIndex)
         return built

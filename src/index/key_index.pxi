@@ -2,7 +2,7 @@
 
 cdef enum:
     SPELLED_OUT = -1  # the entry's offset is the number of its location in `Index.spelled`
-    INDEX_BUFFERS = 8
+    INDEX_BUFFERS = 9
 
 
 cdef packed struct Entry:
@@ -19,8 +19,14 @@ cdef struct Listed:  # what is known of a record without reading it; zeros where
     uint8_t ndim
 
 
+cdef struct KeyTraits:  # what rules most texts out as keys without hashing them
+    uint32_t longest
+    uint8_t first_bytes[256]
+
+
 cdef struct Index:
     Strings keys
+    Buffer traits
     Buffer entries
     Buffer listed  # empty, or a Listed for each entry
     Strings paths  # of the archives
@@ -28,6 +34,7 @@ cdef struct Index:
 
 
 cdef struct Place:
+    Line key
     Location location
     int32_t archive  # -1 for a whole file or a command
     const Listed* listed  # or NULL
@@ -39,6 +46,10 @@ cdef inline Entry* entry_at(const Index* index, size_t position) noexcept nogil:
 
 cdef inline Listed* listed_at(const Index* index, size_t position) noexcept nogil:
     return <Listed*>index.listed.data + position if index.listed.size else NULL
+
+
+cdef inline KeyTraits* key_traits(const Index* index) noexcept nogil:
+    return <KeyTraits*>index.traits.data
 
 
 cdef inline i64 find_key(const Index* index, Line key) noexcept nogil:
@@ -54,6 +65,7 @@ cdef inline i64 find_key(const Index* index, Line key) noexcept nogil:
 cdef inline void place_at(const Index* index, size_t position, Place* place) noexcept nogil:
     cdef Entry entry = entry_at(index, position)[0]
     cdef Line path
+    place.key = string_at(&index.keys, position)
     place.archive, place.listed = entry.archive, listed_at(index, position)
     if entry.archive == SPELLED_OUT:
         parse_location(string_at(&index.spelled, entry.offset), &place.location)
@@ -72,6 +84,7 @@ cdef void list_buffers(Index* index, Buffer** out) noexcept nogil:
     out[2], out[3] = &index.paths.text, &index.paths.ends
     out[4], out[5] = &index.spelled.text, &index.spelled.ends
     out[6], out[7] = &index.entries, &index.listed
+    out[8] = &index.traits
 
 
 @cython.final
@@ -87,6 +100,7 @@ cdef class KeyIndex:
         free_strings(&self.index.spelled)
         release(&self.index.entries)
         release(&self.index.listed)
+        release(&self.index.traits)
 
     def __reduce__(self):
         cdef Buffer* buffers[INDEX_BUFFERS]
@@ -145,19 +159,21 @@ cdef class KeyIndex:
             return string_text(&self.index.spelled, entry.offset)
         return f"{string_text(&self.index.paths, entry.archive)}:{entry.offset}"
 
-    def addresses(self):
-        """Return each record's offset in its archive, or -1 where it has a file to itself."""
+    def entries_in(self, str path not None):
+        """Yield the key and address of each record in one archive."""
         cdef Place place
         cdef size_t position
-        found = []
-        for position in range(count_strings(&self.index.keys)):
+        data = encoded(path)
+        cdef i64 archive = find_string(&self.index.paths, line_of(data))
+        for position in range(count_strings(&self.index.keys) if archive >= 0 else 0):
             place_at(&self.index, position, &place)
-            found.append(place.location.offset)
-        return found
+            if place.archive == archive:
+                yield string_text(&self.index.keys, position), place.location.offset
 
-    def archives(self):
-        """Return the paths that records are found in by an offset."""
-        return [string_text(&self.index.paths, i) for i in range(count_strings(&self.index.paths))]
+    def archives(self, size_t first=0):
+        """Return the paths that records are found in by an address."""
+        cdef Strings* paths = &self.index.paths
+        return [string_text(paths, i) for i in range(first, count_strings(paths))]
 
     def whole_files(self):
         """Yield the paths that are named without an offset."""

@@ -8,10 +8,11 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
+#include <time.h>
 #include <unistd.h>
 
 typedef struct {
-    long long inode, born, modified, size;
+    long long inode, born, modified, changed, size;
     int regular;
 } kf_file_facts;
 
@@ -31,22 +32,48 @@ static inline int kf_facts_of(int fd, const char *path, kf_file_facts *out)
               STATX_BASIC_STATS | STATX_BTIME, &full) == 0) {
         *out = (kf_file_facts){(long long)full.stx_ino,
                                full.stx_mask & STATX_BTIME ? KF_NANOSECONDS(full.stx_btime) : 0,
-                               KF_NANOSECONDS(full.stx_mtime), (long long)full.stx_size,
-                               S_ISREG(full.stx_mode)};
+                               KF_NANOSECONDS(full.stx_mtime), KF_NANOSECONDS(full.stx_ctime),
+                               (long long)full.stx_size, S_ISREG(full.stx_mode)};
         return 0;
     }
 #endif
     struct stat info;
     if ((path ? stat(path, &info) : fstat(fd, &info)) < 0)
         return -errno;
-    *out = (kf_file_facts){(long long)info.st_ino, 0, 0, info.st_size, S_ISREG(info.st_mode)};
+    *out = (kf_file_facts){(long long)info.st_ino, 0, 0, 0, info.st_size, S_ISREG(info.st_mode)};
 #ifdef __APPLE__
     out->born = KF_NANOSECONDS(info.st_birthtimespec);
     out->modified = KF_NANOSECONDS(info.st_mtimespec);
+    out->changed = KF_NANOSECONDS(info.st_ctimespec);
 #else
     out->modified = KF_NANOSECONDS(info.st_mtim);
+    out->changed = KF_NANOSECONDS(info.st_ctim);
 #endif
     return 0;
+}
+
+static inline long long kf_nanoseconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return KF_NANOSECONDS(now);
+}
+
+/* A file's size without what is being appended and may yet be taken back. The appender locks all
+ * from there on. A lock on the whole file is somebody else's. `size` was measured just before. */
+static inline long long kf_committed_size(int fd, long long size)
+{
+#ifdef F_OFD_GETLK
+    struct stat info;
+    for (int round = 0; round < 3; round++, size = info.st_size) {
+        struct flock held = {.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = (off_t)1 << 62};
+        if (fcntl(fd, F_OFD_GETLK, &held) == 0 && held.l_type == F_WRLCK && held.l_start > 0)
+            return held.l_start;
+        if (fstat(fd, &info) < 0 || info.st_size == size) /* else an append has just ended */
+            break;
+    }
+#endif
+    return size;
 }
 
 static inline int kf_open(const char *path)

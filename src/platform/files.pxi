@@ -17,10 +17,13 @@ cdef extern from "platform/files.h" nogil:
         i64 inode
         i64 born
         i64 modified
+        i64 changed
         i64 size
         int regular
 
     int facts_of "kf_facts_of"(int fd, const char* path, FileFacts* out)
+    i64 nanoseconds_now "kf_nanoseconds_now"()
+    i64 committed_size "kf_committed_size"(int fd, i64 size)
     int open_descriptor "kf_open"(const char* path)
     int close_descriptor "close"(int fd)
     i64 read_descriptor "kf_read_at"(int fd, i64 offset, const Span* parts, int count)

@@ -8,7 +8,17 @@ from helpers import ROOT
 
 NATIVE_LAYERS = ["kernels", "platform", "bytes", "records", "arkz", "index", "engine"]
 LAYERS = [
-    *("errors", "_core", "storage", "values", "formats", "table", "writing", "loaders"),
+    *(
+        "errors",
+        "importing",
+        "_core",
+        "storage",
+        "values",
+        "formats",
+        "table",
+        "writing",
+        "loaders",
+    ),
     *("compat", "integrations", "cli"),
 ]
 PACKAGE = ROOT / "kaldiio_fast"

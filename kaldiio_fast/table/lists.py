@@ -1,0 +1,60 @@
+"""Reads an scp into an index, and notes what its archives held while it was read."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections.abc import Iterator
+
+from .._core import ByteStream, KeyIndexBuilder, TableReader
+from ..errors import FormatError, located
+from ..storage.inputs import lines_of
+from ..storage.paths import facts_of
+from .files import TableFiles
+
+
+class ScpReader:
+    """Without `may_run`, a line that is a command is an error. It closes the stream."""
+
+    def __init__(
+        self, stream: ByteStream, files: TableFiles, separator: str | None, may_run: bool
+    ) -> None:
+        self._file = (facts := facts_of(stream.path)) and facts.file
+        self._lines, self._files, self._may_run = lines_of(stream, separator), files, may_run
+        self._written = self._lines.stream.source.modified or time.time_ns()
+
+    def __enter__(self) -> ScpReader:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lines.stream.close()
+
+    def add_to(self, builder: KeyIndexBuilder) -> None:
+        known = builder.archive_count()
+        builder.add_lines(self._lines, self._may_run)
+        self._note(builder.archives(known))
+
+    def _note(self, archives: list[str]) -> None:
+        """The archives are looked at after the list, so the list must still be the same."""
+        stream = self._lines.stream
+        for path in archives:
+            self._files.note_archive(path, self._written)
+        try:
+            stream.source.confirm()
+        except FormatError as error:
+            raise located(error, stream.name) from None
+        replaced = self._file and self._file != ((now := facts_of(stream.path)) and now.file)
+        if replaced and not self._files.doubted.isdisjoint(archives):
+            raise FormatError("it was replaced, with its archives, while being read", stream.name)
+
+    def parts(self, most: int) -> Iterator[tuple[TableReader, Exception | None]]:
+        """Yield a reader for each run of lines. The last may come with a bad line's error."""
+        more = True
+        while more:
+            builder, bad_line = KeyIndexBuilder(), None
+            try:
+                more = builder.add_lines(self._lines, self._may_run, most)
+            except (FormatError, OSError) as error:
+                more, bad_line = False, copy.copy(error)  # its traceback would hold this frame
+            self._note(builder.archives(0))
+            yield TableReader(builder.build(), self._files), bad_line

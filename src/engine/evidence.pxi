@@ -1,0 +1,52 @@
+# Whether the record at a listed address is its key's, judged by the key stored with it. That comes
+# with the record's first read, so a key that matches costs no system call.
+
+cdef enum Evidence:
+    SAME_KEY
+    UNLISTED_KEY  # as where an scp renames its keys
+    SUSPECT  # another of the list's keys stands here, or none at all
+
+
+cdef inline bint is_listed(const Index* index, const uint8_t* start,
+                           const uint8_t* end) noexcept nogil:
+    return (key_traits(index).first_bytes[start[0]]
+            and find_string(&index.keys, Line(start, end)) >= 0)
+
+
+cdef int key_before(ArchiveReader* a, const Index* index, const Place* place) noexcept nogil:
+    """Returns the Evidence in an ark, or -1.
+
+    Nothing marks where a stored key starts, so "utt1" also matches the end of "sp0.9-utt1".
+    That counts only if no longer key of the list ends here too.
+    """
+    cdef Cursor* c = &a.cursor
+    cdef i64 offset = place.location.offset, size = place.key.end - place.key.at
+    cdef i64 span = min(offset, max(size, min(<i64>key_traits(index).longest, SMALL_READ)) + 1)
+    c.keep, a.stored_key, a.changes_before = -1, Line(NULL, NULL), changes_in_all_files
+    seek(c, offset - span)
+    cdef bint one_read = not buffered(c) or <i64>buffered(c) > span
+    cdef int status = available(c, span + 1)
+    if status <= 0 or span == 0:
+        return -1 if status < 0 else UNLISTED_KEY
+    cdef const uint8_t* end = here(c) + span - 1
+    cdef bint same = size < span and not memcmp(end - size, place.key.at, size)
+    cdef const uint8_t* start = end - size if same else end
+    if not kf_is_space(end[0]):
+        return SUSPECT
+    while start > here(c) and (start - 1)[0] > c' ':
+        start -= 1
+        if is_listed(index, start, end):
+            return SUSPECT
+    if same:
+        a.stored_key = place.key
+    if same and one_read:
+        a.reads_vouched = c.reads
+    return SAME_KEY if same else UNLISTED_KEY
+
+
+cdef inline Evidence key_in_block(const ArchiveReader* a, const Index* index,
+                                  const Place* place) noexcept nogil:
+    cdef Line stored = Line(a.block.slot.key, a.block.slot.key + a.block.slot.key_size)
+    if same_text(stored, place.key):
+        return SAME_KEY
+    return SUSPECT if is_listed(index, stored.at, stored.end) else UNLISTED_KEY

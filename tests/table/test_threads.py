@@ -1,0 +1,94 @@
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import need, run_python, write_table
+
+import kaldiio_fast as kf
+
+WATCHING = """
+    import sys, threading, warnings, kaldiio_fast as kf
+    on_workers, filters = [], warnings.filters
+    def watch(event, arguments):
+        if threading.current_thread() is not threading.main_thread():
+            if event == "import" or warnings.filters is not filters:
+                on_workers.append((event, arguments[0]))
+    sys.addaudithook(watch)
+    if sys.argv[1] == "loader":
+        records = kf.BatchLoader({"x": "all.scp"}, 1, transform=lambda _: {"n": 1})
+    else:
+        records = (kf.prefetch if sys.argv[1] == "all.scp" else kf.ReadHelper)(sys.argv[1])
+    print(sum(1 for _ in records), on_workers)
+"""
+
+
+@pytest.mark.parametrize("reader", ["all.scp", "loader", "scp,bg:cat all.scp |"])
+def test_workers_import_nothing(reader):
+    need("soundfile").write("a.flac", np.zeros(99, np.int16), 8000)
+    for name in ("a.ark.bz2", "a.npz", "a.tfrecord.gz", "a.pfile", "a.npy", "a.htk"):
+        write_table(name, {name: np.ones((3, 2), np.float32)}, scp="one.scp")
+        with open("all.scp", "a") as scp:
+            scp.write(Path("one.scp").read_text())
+    kf.save_ark("npy.ark", {"npy": np.ones(3)}, "all.scp", append=True, write_function="numpy")
+    with open("all.scp", "a") as scp:
+        scp.write("flac a.flac\ncommand cat a.npy |\n")
+    assert run_python(WATCHING, reader).stdout == b"9 []\n"
+
+
+def test_a_child_forked_while_a_worker_wants_a_module():
+    kf.save_mat("a.wav", (8000, np.zeros(9, np.int16)))
+    Path("wav.scp").write_text("utt cat a.wav |\n")
+    code = """
+        import os, signal, time, warnings, kaldiio_fast as kf
+        warnings.simplefilter("ignore")
+        table = kf.open("wav.scp")
+        records = kf.prefetch(table, threads=1)
+        time.sleep(0.002)
+        if not os.fork():
+            signal.alarm(20)
+            os._exit(len(table["utt"][1]))
+        print(os.waitstatus_to_exitcode(os.wait()[1]), len(next(records)[1][1]))
+    """
+    assert run_python(code).stdout == b"9 9\n"
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["ark:echo a 1; sleep 99 |", "slow.scp", "scp:cat slow.scp; sleep 99 |", ["a.ark", "slow.scp"]],
+    ids=str,
+)
+def test_closing_wakes_a_consumer_that_waits(source):
+    Path("a.ark").write_text("z 1\n")
+    Path("slow.scp").write_text("a echo 1 |\nb sleep 99 |\n")
+    threads, records, seen = threading.active_count(), kf.prefetch(source), []
+
+    def consume():
+        try:
+            for key, _ in records:
+                seen.append(key)
+        except (ValueError, kf.CommandError) as error:
+            seen.append(type(error))
+
+    (consumer := threading.Thread(target=consume)).start()
+    while "a" not in seen:
+        time.sleep(0.005)
+    time.sleep(0.05)
+    records.close()
+    consumer.join(20)
+    assert seen[-2:] == ["a", ValueError] and threading.active_count() == threads
+
+
+@pytest.mark.parametrize("source", ["a.ark", "a.scp", ["a.ark"] * 3], ids=str)
+def test_closing_at_any_moment_gives_only_right_records(source):
+    kf.save_ark("a.ark", {f"{n}": np.full(9000, n, np.float32) for n in range(300)}, "a.scp")
+    for attempt in range(15):
+        records = kf.prefetch(source, max_bytes=1 << 17)
+        (closer := threading.Timer(attempt / 5000, records.close)).start()
+        try:
+            assert all((value == int(key)).all() for key, value in records)
+        except ValueError as error:
+            assert "closed" in str(error)
+        closer.join()
+        assert next(records, None) is None
