@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
-import itertools
 import warnings
-from collections.abc import Generator, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Generator, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -124,21 +124,31 @@ def load_wav_scp(
 
 
 def _read_segments(
-    scp: Target, segments: Target, options: ReadOptions, separator: str | None, skip: bool = False
+    scp: Target,
+    segments: Target,
+    options: ReadOptions,
+    separator: str | None,
+    skip: bool = False,
+    through: Callable[[Iterator[Record]], Iterator[Record]] = iter,
 ) -> Generator[Record, None, None]:
+    """The imports and both lists come before `through`, which may read on another thread."""
     from ..table.opening import open_scp
     from ..table.segments import Segments
 
-    yield from Segments(open_scp(scp, separator, options), segments, separator).generator(skip)
+    table = Segments(open_scp(scp, separator, options), segments, separator, skip)
+    yield from through(table.generator(skip))
 
 
-def _read_ahead(source: Any, options: ReadOptions, *sort: bool) -> Generator[Record, None, None]:
+def _read_ahead(
+    options: ReadOptions, opened: list[Any], source: Any, *sort: bool
+) -> Generator[Record, None, None]:
     """`source` is an iterator, or else `sort` says whether it is an scp, and whether permissive."""
     from ..table.prefetch import MAX_BYTES, Prefetching
     from ..table.sources import TableSource
 
     ahead = Prefetching(options, 1, MAX_BYTES)
     with ahead.source(TableSource(source, *sort)) if sort else ahead.pairs(source) as records:
+        opened.insert(0, records)
         yield from records
 
 
@@ -158,39 +168,49 @@ class ReadHelper:
         options = ReadOptions(kind, "<", dtype, allow_pickle)
         permissive = "p" in switches
         self.closed = False
-        self._source: ByteStream | None = None
+        self._opened: list[Any] = []  # closing these ends a read that waits
+        read_ahead = functools.partial(_read_ahead, options, self._opened)
         if scp is not None and segments is not None:
-            self._records = _read_segments(scp, segments, options, None, permissive)
-            if "bg" in switches:
-                self._records = _read_ahead(self._records, options)
+            through: Any = read_ahead if "bg" in switches else iter
+            self._records = _read_segments(scp, segments, options, None, permissive, through)
         elif segments is not None:
             raise ValueError("segments need an scp of recordings, not an ark")
         elif scp is not None and "bg" in switches:
-            self._records = _read_ahead(scp, options, True, permissive)
+            self._records = read_ahead(scp, True, permissive)
         elif scp is not None:
             self._records = read_scp(scp, options, permissive=permissive)
         else:
             assert ark is not None
-            self._source = open_archive(ark)
+            self._opened.append(source := open_archive(ark))
             if "bg" in switches:
-                self._records = _read_ahead(self._source, options, False, permissive)
+                self._records = read_ahead(source, False, permissive)
             else:
-                self._records = read_archive(self._source, options, permissive)
+                self._records = read_archive(source, options, permissive)
 
     def __iter__(self) -> Iterator[Record]:
         if self.closed:
             raise ValueError("this reader is closed; a table is read once for each ReadHelper")
-        return itertools.chain(self._records, self._close_at_end())
+        return self._until_closed()
 
-    def _close_at_end(self) -> Iterator[Record]:
+    def _until_closed(self) -> Iterator[Record]:
+        try:
+            for record in self._records:
+                if self.closed:
+                    break
+                yield record
+        except (ValueError, OSError):
+            if not self.closed:  # or else `close` has cut the read short
+                raise
         self.close()
-        yield from ()
 
     def close(self) -> None:
+        """End the iteration. Any thread may call this."""
         self.closed = True
-        self._records.close()
-        if self._source is not None:
-            self._source.close()
+        # A generator cannot be closed while it runs, so its thread does that in `_until_closed`.
+        if not self._records.gi_running:  # type: ignore[attr-defined]
+            self._records.close()
+        for opened in self._opened:
+            opened.close()
 
     def __enter__(self) -> ReadHelper:
         return self
