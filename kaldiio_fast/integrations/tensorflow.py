@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from .._core import FillPool
 from ..loaders.base import Controls, Loader
 from ..loaders.batches import Batch
 
@@ -21,6 +23,18 @@ def _plain(item: Any) -> Any:
     return {"keys": keys, "data": item.data, "lengths": item.lengths}
 
 
+def _stating_length(dataset: Any, most: int) -> Any:
+    """Keras cuts every epoch to the first one's length, unless the dataset states its own.
+
+    `assert_cardinality` would refuse a resumed pass, which is shorter. A choice among datasets
+    counts as endless if one of them is, even one that is never chosen, so `take` has a length.
+    """
+    zeros = tf.data.Dataset.from_tensors(tf.constant(0, tf.int64)).repeat()
+    endless = dataset.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+    chosen = tf.data.Dataset.choose_from_datasets([dataset, endless], zeros, True)
+    return chosen.take(most)
+
+
 def as_dataset(loader: Loader[Any]) -> Any:
     """Each pass over the dataset is the loader's next epoch, starting from its current one.
 
@@ -30,23 +44,33 @@ def as_dataset(loader: Loader[Any]) -> Any:
     if not len(loader):
         raise ValueError("the loader has no batches, so their shapes cannot be known")
     controls = Controls(loader)
-    [example] = controls.items(loader.epoch, range(1))
+    [example] = controls.items(FillPool(), loader.epoch, range(1))
     unknown_axes = 2 if isinstance(example, Batch) else 1
 
     def spec(array: Any) -> Any:
         shape = [None if axis < unknown_axes else size for axis, size in enumerate(array.shape)]
         return tf.TensorSpec(shape, tf.string if array.dtype == object else array.dtype)
 
-    passes = 0
+    place, starting = controls.place, threading.Lock()
+    requests_met: int | None = None
 
     def one_pass() -> Iterator[Any]:
-        nonlocal passes
-        loader.set_epoch(loader.epoch + (passes > 0))
-        passes += 1
-        return map(_plain, loader)
+        nonlocal requests_met
+        with starting:
+            # A state from an epoch's very end leaves an empty pass, at which `repeat` would stop.
+            is_spent = place.resume_at >= len(loader) and not place.named
+            if requests_met == place.requests or is_spent:
+                loader.set_epoch(loader.epoch + 1)
+            requests_met = place.requests
+            return map(_plain, loader)
 
     signature = tf.nest.map_structure(spec, _plain(example))
     dataset = tf.data.Dataset.from_generator(one_pass, output_signature=signature)
-    if controls.steady_length and not controls.place.resume_at:
-        return dataset.apply(tf.data.experimental.assert_cardinality(len(loader)))
-    return dataset
+    if controls.steady_length:
+        dataset = _stating_length(dataset, len(loader))
+    elif place.resume_at:
+        dataset = _stating_length(dataset, -(-controls.utterances // place.sharding.world_size))
+    options = tf.data.Options()
+    options.experimental_warm_start = False  # an iterator that is never used must start no pass
+    options.experimental_optimization.inject_prefetch = False  # the loader's place would run ahead
+    return dataset.with_options(options)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import copy
 import itertools
 import operator
 import zlib
@@ -36,27 +37,64 @@ class Place:
         self.sharding = Sharding(bool(shuffle), at_least(0, "seed", seed), 0, 1, bool(drop_last))
         self.set_rank(rank or 0, 1 if world_size is None else world_size)
         self.epoch = self.resume_at = self.delivered = 0
-        self.watchers: list[Callable[[Place], None]] = []  # told of each move by the user
+        self.moves = 0  # a pass counts its batches only until the next move
+        self.requests = 0  # calls of `set_epoch` and `load_state_dict`
+        self.named = False  # the latest of them was `set_epoch`
+        self.watchers: list[Callable[[Place], None]] = []  # told of each of them
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"watchers": []}  # they watch this place, and no copy of it
 
     def set_rank(self, rank: int, world_size: int) -> None:
         if not 0 <= rank < at_least(1, "world_size", world_size):
             raise ValueError(f"rank must be from 0 to {world_size - 1}, not {rank}")
         self.sharding = self.sharding._replace(rank=rank, world_size=world_size)
 
-    def move(self, seed: int, epoch: int, batches: int, announce: bool = True) -> None:
+    def move(self, seed: int, epoch: int, batches: int) -> None:
+        self.moves += 1
         self.sharding = self.sharding._replace(seed=seed)
         self.epoch, self.resume_at, self.delivered = epoch, batches, batches
-        for watcher in self.watchers if announce else ():
+
+    def announce(self, named: bool) -> None:
+        self.requests, self.named = self.requests + 1, named
+        for watcher in self.watchers:
             watcher(self)
 
-    def counting(self, items: Generator[T, None, None], epoch: int, numbers: range) -> Iterator[T]:
+
+class Pass(Iterator[Item]):
+    """Yields every `workers`-th batch, so that workers who take turns give the loader's order.
+
+    Its threads end when it does, when it is dropped, or on `close()` from any thread.
+    """
+
+    def __init__(self, controls: Controls[Item], worker: int = 0, workers: int = 1) -> None:
+        place = self._place = controls.place
+        place.delivered, place.resume_at = place.resume_at, 0
+        self._reached, self._step, self._move = place.delivered, workers, place.moves
+        numbers = range(place.delivered + worker, len(controls.loader), workers)
+        self._pool, self._closed = FillPool(), False
+        self._items = controls.items(self._pool, place.epoch, numbers)
+
+    def __next__(self) -> Item:
         try:
-            for number, item in zip(numbers, items, strict=True):
-                if epoch == self.epoch:
-                    self.delivered = number + 1
-                yield item
-        finally:
-            items.close()
+            item = next(self._items)
+        except (ValueError, OSError):
+            if not self._closed:  # or else `close` has cut the wait short
+                raise
+        if self._closed:
+            self.close()
+            raise StopIteration
+        self._reached += self._step
+        if self._move == self._place.moves:
+            self._place.delivered = self._reached
+        return item
+
+    def close(self) -> None:
+        self._closed = True
+        if self._items.gi_running:  # type: ignore[attr-defined]
+            self._pool.stop()  # wakes the thread that waits in `__next__`, which does the rest
+        else:
+            self._items.close()
 
 
 class Loader(Generic[Item]):
@@ -72,6 +110,13 @@ class Loader(Generic[Item]):
             place = self._place = Place(old.shuffle, old.seed, old.drop_last, *old[2:4])
             for name in ("ranked", "epoch", "resume_at", "delivered"):
                 setattr(place, name, self.__dict__.pop(f"_{name}"))
+            self.__dict__.pop("_watchers", None)
+
+    def __copy__(self: T) -> T:
+        """A copy shares the tables, and has a place of its own."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, _place=copy.copy(self.__dict__["_place"]))
+        return twin
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -80,7 +125,7 @@ class Loader(Generic[Item]):
         """Everything that decides the order, other than the keys and the sharding."""
         raise NotImplementedError
 
-    def _items(self, epoch: int, numbers: range) -> Generator[Item, None, None]:
+    def _items(self, pool: FillPool, epoch: int, numbers: range) -> Generator[Item, None, None]:
         raise NotImplementedError
 
     def _has_steady_length(self) -> bool:
@@ -103,6 +148,7 @@ class Loader(Generic[Item]):
         """Choose the order. Naming the epoch of a state just loaded keeps its place."""
         if at_least(0, "epoch", epoch) != self.epoch:
             self._place.move(self._place.sharding.seed, int(epoch), 0)
+        self._place.announce(named=True)
 
     def state_dict(self, batches: int | None = None) -> dict[str, int]:
         """Return the place reached. Where worker processes iterate, pass the `batches` consumed."""
@@ -119,42 +165,36 @@ class Loader(Generic[Item]):
         """Make the next pass go on from that place. Any rank's state serves every rank."""
         if state["fingerprint"] != self.state_dict()["fingerprint"]:
             raise ValueError("the state is from a loader with other data or other settings")
-        self._place.move(state["seed"], state["epoch"], state["batches"])
+        self._place.move(*(at_least(0, name, state[name]) for name in ("seed", "epoch", "batches")))
+        self._place.announce(named=False)
 
     def __iter__(self) -> Iterator[Item]:
-        return Controls(self).share(0, 1)
+        return Pass(Controls(self))
 
 
 class Controls(Generic[Item]):
     """What the adapters need of a loader, and its users do not."""
 
     def __init__(self, loader: Loader[Item]) -> None:
-        self._loader, self.place = loader, loader._place
+        self.loader, self.place, self.utterances = loader, loader._place, len(loader._joined)
         self.items, self.steady_length = loader._items, loader._has_steady_length()
 
     def set_rank(self, rank: int, world_size: int) -> None:
         self.place.set_rank(rank, world_size)
-        self._loader._check_ranks()
-
-    def share(self, worker: int, workers: int) -> Iterator[Item]:
-        """Yield every `workers`-th batch of a pass, so that taking turns gives the same order."""
-        place = self.place
-        place.delivered, place.resume_at = place.resume_at, 0
-        numbers = range(place.delivered + worker, len(self._loader), workers)
-        return place.counting(self.items(place.epoch, numbers), place.epoch, numbers)
+        self.loader._check_ranks()
 
 
 def work_ahead(
+    pool: FillPool,
     numbers: Iterable[int],
-    start: Callable[[FillPool, int], Callable[[], T]],
+    start: Callable[[int], Callable[[], T]],
     depth: int,
     threads: int,
 ) -> Generator[T, None, None]:
     """`start` sets the workers going on one number, and returns what waits for the result."""
-    pool = FillPool()
     workers = Workers(pool, threads)
     try:
-        started = (start(pool, number) for number in numbers)
+        started = (start(number) for number in numbers)
         waiting = collections.deque(itertools.islice(started, depth))
         while waiting:
             ready = [waiting.popleft()()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -9,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import CallJob, FillPool, pooled_array
+from .._core import CallJob, FillPool, is_audio, pooled_array
 from ..errors import FormatError
 from ..table.stages import Transform
 from ..table.workers import thread_count
 from .base import Loader, Place, at_least, work_ahead
 from .plan import Batches, Numbers, Sizing, plan_batches
-from .streams import Joined, Read, as_rows
+from .sounds import MixWarner, Sounds, note_sound
+from .streams import Joined, Stream, as_rows, row_shape_of
 
 Utterance = dict[str, Any]
 Changes = Callable[[Utterance], Utterance] | Mapping[str, Callable[[Any], Any]]
@@ -35,6 +37,20 @@ def _held_by(dtype: np.dtype[Any], value: float, what: str) -> NDArray[Any]:
     if dtype.kind != "f" and cast != value:
         raise ValueError(f"{what} is {value}, which {dtype} cannot hold")
     return cast
+
+
+def _streams_of_frames(streams: list[Stream]) -> list[Stream]:
+    """Leave out the labels of whole utterances: single values, and float vectors of one size."""
+    frames = next((stream for stream in streams if (stream.lengths != 1).any()), None)
+
+    def is_label(stream: Stream) -> bool:
+        if frames is None or np.array_equal(stream.lengths, frames.lengths):
+            return False
+        is_vector = stream.dtype.kind == "f" and not (stream.row_shape or stream.audio)
+        return bool((stream.lengths == (stream.lengths[0] if is_vector else 1)).all())
+
+    framed = [stream for stream in streams if not (is_label(stream) or stream.scalar)]
+    return framed or streams
 
 
 class BatchLoader(Loader[Batch]):
@@ -79,12 +95,13 @@ class BatchLoader(Loader[Batch]):
             joined.named(transform or (), "transform")
             joined.named(pad if isinstance(pad, Mapping) else (), "pad")
             joined.named([*self._bos, *self._eos], "bos or eos")
+        plain = [n for n in joined.streams if crop and n not in self._bos | self._eos]
+        self._aligned = joined.named(plain if aligned is None else aligned, "aligned")
         if aligned is None:
-            aligned = [n for n in joined.streams if crop and n not in self._bos | self._eos]
-        self._aligned = joined.named(aligned, "aligned")
+            self._aligned = _streams_of_frames(self._aligned)
         if crop and not self._aligned:
             raise ValueError("crop needs a stream to cut; name it in aligned=")
-        joined.align(self._aligned)
+        joined.align(self._aligned, "; aligned= names the streams whose frames line up")
         for stream in joined.streams.values() if transform is None else ():
             stream.lengths  # noqa: B018  (read now, so that forked workers inherit them)
             self._fillings(stream.name, stream.dtype)
@@ -112,12 +129,12 @@ class BatchLoader(Loader[Batch]):
         return lengths
 
     def _plan(self, epoch: int) -> Batches:
-        if self._planned is None or self._planned[0] != (epoch, self._place.sharding):
-            sizing = self._sizing
+        planned, sharding, sizing = self._planned, self._place.sharding, self._sizing
+        if planned is None or planned[0] != (epoch, sharding):
             lengths = self._planning_lengths() if sizing.bucket or sizing.max_frames else None
-            plan = plan_batches(len(self._joined), lengths, sizing, self._place.sharding, epoch)
-            self._planned = (epoch, self._place.sharding), plan
-        return self._planned[1]
+            plan = plan_batches(len(self._joined), lengths, sizing, sharding, epoch)
+            planned = self._planned = (epoch, sharding), plan
+        return planned[1]
 
     def __len__(self) -> int:
         return len(self._plan(self.epoch).spans)
@@ -135,19 +152,16 @@ class BatchLoader(Loader[Batch]):
             "saved": 1 - padding / unbucketed if unbucketed else 0.0,
         }
 
-    def _items(self, epoch: int, numbers: range) -> Generator[Batch, None, None]:
+    def _items(self, pool: FillPool, epoch: int, numbers: range) -> Generator[Batch, None, None]:
         plan = self._plan(epoch)
         starts = None
         if self._crop:
             spare = np.maximum(self._aligned[0].lengths - self._crop, 0)
             starts = self._place.sharding.rng(epoch, 1).integers(spare + 1)
-        start = self._start_filling
-        if self._transform is not None:
-            each = {} if callable(self._transform) else self._transform
-            reads = {n: s.reading(each.get(n)) for n, s in self._joined.streams.items()}
-            start = functools.partial(self._start_transforming, reads)
+        start = self._start_filling if self._transform is None else self._start_transforming
+        warner = MixWarner()
         return work_ahead(
-            numbers, lambda pool, n: start(pool, plan.members(n), starts), 3, self._threads
+            pool, numbers, lambda n: start(pool, plan.members(n), starts, warner), 3, self._threads
         )
 
     def _fillings(self, name: str, dtype: np.dtype[Any]) -> list[NDArray[Any] | None]:
@@ -160,7 +174,13 @@ class BatchLoader(Loader[Batch]):
         ]
 
     def _lay_out(
-        self, batch: Batch, name: str, counts: Numbers, row_shape: tuple[int, ...], dtype: Any
+        self,
+        batch: Batch,
+        name: str,
+        counts: Numbers,
+        row_shape: tuple[int, ...],
+        dtype: Any,
+        allocate: Callable[[tuple[int, ...]], NDArray[Any]],
     ) -> tuple[NDArray[Any], Numbers, tuple[Numbers, Numbers, bytes]]:
         """Add the stream's array, with its tokens. Return its rows, and what goes where."""
         pad, bos, eos = self._fillings(name, dtype)
@@ -169,7 +189,7 @@ class BatchLoader(Loader[Batch]):
         longest = int(lengths.max())
         if self._crop and self._transform is None and any(s.name == name for s in self._aligned):
             longest += self._crop - int(counts.max())  # every cropped batch has one shape
-        array = batch.data[name] = pooled_array((len(counts), longest, *row_shape), dtype)
+        array = batch.data[name] = allocate((len(counts), longest, *row_shape))
         rows, tops = (
             array.reshape(len(counts) * longest, *row_shape),
             np.arange(len(counts)) * longest,
@@ -181,43 +201,52 @@ class BatchLoader(Loader[Batch]):
         return rows, tops + (bos is not None), (tops + lengths, tops + longest, pad.tobytes())
 
     def _start_filling(
-        self, pool: FillPool, members: Numbers, starts: Numbers | None
+        self, pool: FillPool, members: Numbers, starts: Numbers | None, warner: MixWarner
     ) -> Callable[[], Batch]:
-        batch, jobs = Batch(self._joined.keys(members), {}, {}), []
+        batch, waits = Batch(self._joined.keys(members), {}, {}), {}
         for name, stream in self._joined.streams.items():
             firsts, counts = np.zeros_like(members), stream.lengths[members]
             if starts is not None and stream in self._aligned:
                 firsts, counts = starts[members], np.minimum(counts, self._crop or 0)
+            allocate = functools.partial(stream.allocate, members)
             rows, targets, padding = self._lay_out(
-                batch, name, counts, stream.row_shape, stream.dtype
+                batch, name, counts, stream.row_shape, stream.dtype, allocate
             )
-            jobs.append(
-                stream.start_filling(pool, rows, members, (firsts, counts), targets, padding)
+            waits[name] = stream.start_filling(
+                pool, rows, members, (firsts, counts), targets, padding
             )
             if stream.scalar and len(rows) == len(members):
                 batch.data[name] = rows
 
         def finish() -> Batch:
-            for job in jobs:
-                pool.wait(job)
+            warner.check({name: wait() for name, wait in waits.items()})
             return batch
 
         return finish
 
     def _start_transforming(
-        self, reads: dict[str, Read], pool: FillPool, members: Numbers, starts: Numbers | None
+        self, pool: FillPool, members: Numbers, starts: Numbers | None, warner: MixWarner
     ) -> Callable[[], Batch]:
         batch, results = Batch(self._joined.keys(members), {}, {}), [Utterance() for _ in members]
+        each = {} if callable(self._transform) else self._transform or {}
+        sounds: dict[str, Sounds] = collections.defaultdict(dict)
 
         def work(number: int) -> None:
-            utterance, values = members[number], results[number]
+            utterance, key, stored = members[number], batch.keys[number], Utterance()
             for name, stream in self._joined.streams.items():
                 rows = None
                 if starts is not None and stream in self._aligned:
                     rows = slice(starts[utterance], starts[utterance] + (self._crop or 0))
-                values[name] = reads[name](int(stream.positions[utterance]), rows)
+                stored[name] = stream.value(int(stream.positions[utterance]), rows)
             if callable(self._transform):
-                results[number] = Transform(self._transform)(values, batch.keys[number])
+                values = Transform(self._transform)(dict(stored), key)
+            else:
+                values = stored | {name: Transform(each[name])(stored[name], key) for name in each}
+            results[number] = values
+            # Audio that a transform returns speaks for itself. Otherwise the input counts.
+            audio = {name: value for name, value in values.items() if is_audio(value)}
+            for name, value in (stored | audio).items():
+                note_sound(sounds[name], value, key)
 
         pool.submit(job := CallJob(work, len(members)))
 
@@ -227,6 +256,7 @@ class BatchLoader(Loader[Batch]):
                 raise ValueError(
                     f"bos or eos names {unknown.pop()!r}, which transform does not give"
                 )
+            warner.check(sounds)
             for name in results[0]:
                 pairs = zip(batch.keys, results, strict=True)
                 self._collate(batch, name, [as_rows(r[name], name, key) for key, r in pairs])
@@ -239,14 +269,16 @@ class BatchLoader(Loader[Batch]):
             batch.data[name], batch.lengths[name] = np.stack(arrays), np.ones(len(arrays), np.int64)
             return
         filled = [array for array in arrays if array.size] or arrays
-        row_shape, dtype = filled[0].shape[1:], np.result_type(*{array.dtype for array in filled})
-        counts = np.array([len(array) for array in arrays], np.int64)
-        rows, targets, (pad_starts, pad_ends, pad) = self._lay_out(
-            batch, name, counts, row_shape, dtype
-        )
-        for number, array in enumerate(arrays):
+        row_shape = row_shape_of(filled[0].shape)
+        dtype = np.result_type(*{array.dtype for array in filled})
+        for key, array in zip(batch.keys, arrays, strict=True):
             if len(array) and array.shape[1:] != row_shape:
                 reason = f"the shape {array.shape} does not go with {filled[0].shape}"
-                raise FormatError(reason, f"stream {name!r}", batch.keys[number])
+                raise FormatError(reason, f"stream {name!r}", key)
+        counts = np.array([len(array) for array in arrays], np.int64)
+        rows, targets, (pad_starts, pad_ends, pad) = self._lay_out(
+            batch, name, counts, row_shape, dtype, lambda shape: pooled_array(shape, dtype)
+        )
+        for number, array in enumerate(arrays):
             rows[targets[number] :][: len(array)] = array.reshape(len(array), *row_shape)
             rows[pad_starts[number] : pad_ends[number]] = np.frombuffer(pad, dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import FillPool, gather_windows, pooled_array
+from .._core import FillPool, gather_windows
 from ..errors import FormatError
 from ..table.workers import thread_count
 from .base import Loader, Place, at_least, work_ahead
-from .plan import FrameShare, Numbers, plan_frames
-from .streams import Joined, Stream
+from .plan import FrameShare, Numbers, Sharding, plan_frames
+from .sounds import MixWarner
+from .streams import Held, Joined, Stream
 
 Frames = dict[str, NDArray[Any]]
 
@@ -23,6 +25,23 @@ Frames = dict[str, NDArray[Any]]
 class _Buffer(NamedTuple):
     rows: Frames
     picks: Numbers  # in the order of delivery: a row, and the first and last rows of its utterance
+
+
+class _Carried:
+    """What a pass keeps between buffers, so that a record in many of them is decoded once."""
+
+    def __init__(self, kept_rows: Callable[[int], Numbers]) -> None:
+        self.kept_rows = functools.lru_cache(2)(kept_rows)
+        self.warner = MixWarner()
+        self._latest: dict[str, dict[int, list[Any] | None]] = {}
+
+    def held(self, stream: Stream, utterances: Numbers) -> Held:
+        """Hold these records of the stream, unless their rows can be read alone, and no others."""
+        before = self._latest.get(stream.name, {})
+        now = self._latest[stream.name] = {}
+        for at in stream.positions[utterances].tolist():
+            now[at] = before[at] if at in before else None if stream.reads_rows_alone(at) else []
+        return {position: holder for position, holder in now.items() if holder is not None}
 
 
 class FrameLoader(Loader[Frames]):
@@ -68,6 +87,7 @@ class FrameLoader(Loader[Frames]):
         for stream in joined.named(self._columns, "columns") if len(joined) else ():
             if len(stream.row_shape) != 1:
                 raise ValueError(f"the stream {stream.name!r} has no columns to choose from")
+            stream.confirm(np.arange(len(joined)), 8 * stream.row_shape[0])
             chosen = self._columns[stream.name]
             if not isinstance(chosen, slice):  # a mask becomes numbers, and a bad number raises
                 self._columns[stream.name] = np.arange(stream.row_shape[0])[[*chosen]].tolist()
@@ -98,7 +118,6 @@ class FrameLoader(Loader[Frames]):
         """Yield this epoch in partitions of that many frames, each shuffled within itself."""
         whole = copy.copy(self)
         whole._batch_size, whole._batches_a_buffer = at_least(1, "frames", frames), 1
-        whole._place = copy.copy(self._place)
         whole._place.resume_at = 0
         return iter(whole)
 
@@ -120,23 +139,30 @@ class FrameLoader(Loader[Frames]):
         labels = {s.name: s.array(int(s.positions[utterance])) for s in streams}
         return np.flatnonzero(self._is_kept(labels))
 
-    def _items(self, epoch: int, numbers: range) -> Generator[Frames, None, None]:
+    def _items(self, pool: FillPool, epoch: int, numbers: range) -> Generator[Frames, None, None]:
+        # Not a generator itself, so that the pass keeps the seed that it began with.
+        return self._batches(pool, self._place.sharding, epoch, numbers)
+
+    def _batches(
+        self, pool: FillPool, sharding: Sharding, epoch: int, numbers: range
+    ) -> Generator[Frames, None, None]:
         share, per_buffer = self._frames(), self._batches_a_buffer
-        order = self._place.sharding.order(len(self._joined), epoch)
+        order, carried = sharding.order(len(self._joined), epoch), _Carried(self._kept_rows)
         order = order[self._counts[order] > 0]
         ends = np.cumsum(self._counts[order])
 
-        def start(pool: FillPool, buffer: int) -> Callable[[], _Buffer]:
+        def start(buffer: int) -> Callable[[], _Buffer]:
             first, end = (share.start + share.edge(n * per_buffer) for n in (buffer, buffer + 1))
             low, high = np.searchsorted(ends, [first, end - 1], "right")
             skipped = first - (ends[low] - self._counts[order[low]])
-            rng = self._place.sharding.rng(epoch, 2, self._place.sharding.rank, buffer)
-            return self._start_buffer(pool, order[low : high + 1], skipped, ends[high] - end, rng)
+            rng = sharding.rng(epoch, 2, sharding.rank, buffer)
+            utterances, after = order[low : high + 1], ends[high] - end
+            return self._start_buffer(pool, carried, utterances, skipped, after, rng)
 
         def by_buffer() -> Iterator[tuple[int, Iterator[int]]]:
             return itertools.groupby(numbers, lambda number: number // per_buffer)
 
-        buffers = work_ahead((buffer for buffer, _ in by_buffer()), start, 1, self._threads)
+        buffers = work_ahead(pool, (buffer for buffer, _ in by_buffer()), start, 1, self._threads)
         try:
             for number, batches in by_buffer():
                 rows, picks = next(buffers)
@@ -151,6 +177,7 @@ class FrameLoader(Loader[Frames]):
     def _start_buffer(
         self,
         pool: FillPool,
+        carried: _Carried,
         utterances: Numbers,
         before: int,
         after: int,
@@ -163,29 +190,28 @@ class FrameLoader(Loader[Frames]):
         lengths = self._lengths[utterances]
         begin, stop = before, lengths[-1] - after
         if self._ignored:
-            begin = self._kept_rows(utterances[0])[before]
-            stop = self._kept_rows(utterances[-1])[-1 - after] + 1
+            begin = carried.kept_rows(utterances[0])[before]
+            stop = carried.kept_rows(utterances[-1])[-1 - after] + 1
         left, right = np.max([(0, 0), *self._context.values()], axis=0)
         firsts, counts = np.zeros_like(lengths), lengths.copy()
         firsts[0], counts[-1] = max(begin - left, 0), min(stop + right, lengths[-1])
         margin = counts[-1] - stop
         counts -= firsts
         tops, total = np.cumsum(counts) - counts, int(counts.sum())
-        rows, jobs = {}, []
+        is_long = lengths > self._batch_size * self._batches_a_buffer
+        spanning, rows, waits = utterances[is_long & (counts < lengths)], {}, {}
         for name, stream in self._joined.streams.items():
             cols = self._columns.get(name)
             cols = cols if isinstance(cols, slice) else None
             shape = stream.row_shape if cols is None else self._row_shape(stream)
-            rows[name] = pooled_array((total, *shape), stream.dtype)
-            jobs.append(
-                stream.start_filling(
-                    pool, rows[name], utterances, (firsts, counts), tops, None, cols
-                )
+            out = rows[name] = stream.allocate(utterances, (total, *shape))
+            held = carried.held(stream, spanning)
+            waits[name] = stream.start_filling(
+                pool, out, utterances, (firsts, counts), tops, None, cols, held
             )
 
         def finish() -> _Buffer:
-            for job in jobs:
-                pool.wait(job)
+            carried.warner.check({name: wait() for name, wait in waits.items()})
             centres = np.arange(begin - firsts[0], total - margin)
             if self._ignored:
                 centres = centres[self._is_kept(rows)[centres]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 import warnings
 import zlib
 from collections.abc import Callable, Iterable, Mapping
@@ -12,14 +13,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import CallJob, FillJob, FillPool, KeyIndex, KeyIndexBuilder, Part, WorkerJob, is_audio
+from .._core import (
+    CallJob,
+    FillJob,
+    FillPool,
+    KeyIndex,
+    KeyIndexBuilder,
+    Part,
+    WorkerJob,
+    has_native_rows,
+    is_audio,
+    pooled_array,
+    split_location,
+)
 from ..errors import FormatError, Problem, located, problem_of
+from ..formats.detect import open_reader
+from ..table.locations import open_place
 from ..table.opening import open as open_table
-from ..table.stages import Transform
 from ..table.table import reader_of
+from ..values.npy import read_npy_header
 from .plan import Numbers
+from .sounds import Sound, Sounds, note_sound
 
-Read = Callable[[int, slice | None], Any]  # of a position, and the rows wanted
+Held = dict[int, list[Any]]  # by position; a list is empty until its record has been decoded
+
+_MOST_BYTES_ON_TRUST = 16 << 20  # what a header or an index alone may size
+_MOST_EMPTY_COLUMNS = 4096
+_FORMATS_WITH_ROW_ACCESS = ("htk", "pfile", "bloscpack")
 
 
 def open_stream_source(source: Any) -> Mapping[str, Any]:
@@ -67,8 +87,18 @@ def as_rows(value: Any, name: str, key: str) -> NDArray[Any]:
     return array
 
 
+def row_shape_of(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """No data backs the width that a record without rows claims, so a wild one counts as 0."""
+    if shape and not shape[0] and math.prod(shape[1:]) > _MOST_EMPTY_COLUMNS:
+        return (0,) * (len(shape) - 1)
+    return shape[1:]
+
+
 class Stream:
     """`positions` says where each utterance is in the table, once the streams are joined."""
+
+    audio = False  # settled with `lengths`
+    _confirmed_rows = 0  # the most that a record was seen to have
 
     def __init__(self, name: str, source: Any) -> None:
         self.name = name
@@ -97,15 +127,6 @@ class Stream:
             return value[0], Part(rows).cut(value[1], name, -1)
         return Part(rows).cut(value, name, -1)
 
-    def reading(self, change: Callable[[Any], Any] | None) -> Read:
-        """Return what reads values, with `change` as their last stage."""
-        if change is None:
-            return self.value
-        stage = Transform(change)
-        if self.reader:
-            return self.reader.followed_by(stage).read
-        return lambda position, rows: stage(self.value(position, rows), self.index.key_at(position))
-
     def array(self, position: int, rows: slice | None = None) -> NDArray[Any]:
         return as_rows(self.value(position, rows), self.name, self.index.key_at(position))
 
@@ -125,10 +146,13 @@ class Stream:
 
     def _shape_and_type(self, position: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
         if self.reader:
-            shape, dtype, _ = self.reader.describe(position)
+            shape, dtype, rate = self.reader.describe(position)
+            self.audio |= bool(rate)
             if not dtype.hasobject:
                 return shape, dtype
-        array = self.array(position)
+        value = self.value(position)
+        self.audio |= is_audio(value)
+        array = as_rows(value, self.name, self.index.key_at(position))
         return array.shape, array.dtype
 
     def _survey(self) -> Numbers:
@@ -152,9 +176,42 @@ class Stream:
                 reason = f"the shape {shape} does not go with an earlier one, {first_shape}"
                 raise self._error(reason, int(self.positions[number]))
             types.add(dtype)
-        self.scalar, self.row_shape = first_shape == (), (first_shape or ())[1:]
+        self.scalar, self.row_shape = first_shape == (), row_shape_of(first_shape or ())
         self.dtype = np.result_type(*types) if types else self.dtype
         return found[:, 0].copy()
+
+    def confirm(self, utterances: Numbers, size: int) -> None:
+        """Before their claims size an array, see that the longest of these has its last row."""
+        if size <= _MOST_BYTES_ON_TRUST or not self.reader or self.scalar:
+            return
+        longest = utterances[self.lengths[utterances].argmax()]
+        position, rows = int(self.positions[longest]), int(self.lengths[longest])
+        if rows > 2 * self._confirmed_rows:
+            if self.array(position, slice(rows - 1, rows)).shape != (1, *self.row_shape):
+                raise self._error("its shape has changed since the loader was made", position)
+            self._confirmed_rows = rows
+
+    def allocate(self, utterances: Numbers, shape: tuple[int, ...]) -> NDArray[Any]:
+        self.confirm(utterances, math.prod(shape) * self.dtype.itemsize)
+        return pooled_array(shape, self.dtype)
+
+    def reads_rows_alone(self, position: int) -> bool:
+        """Whether some of the record's rows cost only their share of it."""
+        if self.reader is None:
+            return False
+        if (native := has_native_rows(self.reader, position)) is not None:
+            return native
+        files: Any = self.reader.archives
+        path, address, _ = split_location(self.index.location_at(position))
+        if path.endswith("|") or files.options.companion:
+            return False
+        stream = open_place(path, address, files.root) if address < 0 else files.stream_over(path)
+        with stream, (reader := open_reader(stream, files.options)).stream:
+            if reader.stream.size is None:  # compressed
+                return False
+            if reader.format.name == "npy":
+                return not read_npy_header(reader.stream).fortran_order
+            return reader.format.name in _FORMATS_WITH_ROW_ACCESS
 
     def start_filling(
         self,
@@ -165,35 +222,76 @@ class Stream:
         targets: Numbers,
         padding: tuple[Any, Any, bytes] | None = None,
         cols: slice | None = None,
-    ) -> WorkerJob:
+        held: Held | None = None,
+    ) -> Callable[[], Sounds]:
         """Have rows (first, count) of each utterance put at `targets` in `out`, a run of rows.
 
-        `padding` is where each utterance's padding starts and ends, and its value's bytes.
+        `padding` is where each utterance's padding starts and ends, and its value's bytes. The
+        records in `held` are decoded whole, and kept there. Return what waits for all that.
         """
         tasks = np.zeros((len(utterances), 6), np.int64)
         tasks[:, 0], tasks[:, 3] = self.positions[utterances], targets
         tasks[:, 1], tasks[:, 2] = rows
         tasks[:, 4], tasks[:, 5], pad = padding or (0, 0, bytes(out.itemsize))
-        flat = out.reshape(len(out), int(np.prod(out.shape[1:])))
+        flat = out.reshape(len(out), math.prod(out.shape[1:]))
+        native, others = (tasks, tasks[:0]) if self.reader else (tasks[:0], tasks)
+        if self.reader and held:
+            is_held = np.isin(tasks[:, 0], list(held))
+            native, others = tasks[~is_held], tasks[is_held]
+        sounds: Sounds = {}
+        placed: list[int] = []
 
-        def place(number: int, value: Any) -> None:
-            position, _, count, target = tasks[number, :4].tolist()
-            part = np.atleast_1d(as_rows(value, self.name, self.index.key_at(position)))
+        def place(task: Numbers, value: Any, cols: slice | None = None) -> None:
+            position, _, count, target = task[:4].tolist()
+            note_sound(sounds, value, key := self.index.key_at(position))
+            part = np.atleast_1d(as_rows(value, self.name, key))
+            part = part[:, cols] if cols and count else part
             if len(part) != count or (count and part.shape[1:] != out.shape[1:]):
                 raise self._error("its shape has changed since the loader was made", position)
             flat[target : target + count] = part.reshape(count, flat.shape[1])
 
-        def take_from_mapping(number: int) -> None:
-            position, first, count, _, pad_start, pad_end = tasks[number].tolist()
-            value = self.array(position, None if self.scalar else slice(first, first + count))
-            place(number, value[:, cols] if cols and count else value)
+        def place_for_workers(number: int, value: Any) -> None:
+            placed.append(number)
+            place(native[number], value)
+
+        def take_in_python(number: int) -> None:
+            position, first, count, _, pad_start, pad_end = others[number].tolist()
+            wanted = None if self.scalar else slice(first, first + count)
+            if held and position in held:
+                value = self._held_rows(held[position], position, slice(first, first + count))
+            else:
+                value = self.value(position, wanted)
+            place(others[number], value, cols)
             flat[pad_start:pad_end] = np.frombuffer(pad, out.dtype)
 
-        job: WorkerJob = CallJob(take_from_mapping, len(tasks))
+        jobs: list[WorkerJob] = [CallJob(take_in_python, len(others))] if len(others) else []
         if self.reader:
-            job = FillJob(self.reader, tasks, flat, cols, pad, place, self.scalar)
-        pool.submit(job)
-        return job
+            jobs.append(
+                FillJob(self.reader, native, flat, cols, pad, place_for_workers, self.scalar)
+            )
+        for job in jobs:
+            pool.submit(job)
+
+        def finish() -> Sounds:
+            for job in jobs:
+                pool.wait(job)
+                if isinstance(job, FillJob) and (job.has_audio or sounds):
+                    filled = np.flatnonzero(native[:, 2])
+                    filled = filled[~np.isin(filled, placed)] if placed else filled
+                    rates = np.asarray(job.rates)[filled].tolist()
+                    for rate, position in dict(zip(rates, native[filled, 0], strict=True)).items():
+                        sounds[Sound.of_type(rate, out.dtype)] = self.index.key_at(position)
+            return sounds
+
+        return finish
+
+    def _held_rows(self, holder: list[Any], position: int, rows: slice) -> Any:
+        if not holder:
+            key = self.index.key_at(position)
+            value = self.reader.read(position) if self.reader else self._mapping[key]
+            holder += value[0] if is_audio(value) else None, as_rows(value, self.name, key)
+        rate, array = holder
+        return array[rows] if rate is None else (rate, array[rows])
 
 
 class Joined:
@@ -255,7 +353,7 @@ class Joined:
         for stream in self.streams.values():
             stream.keep(kept)
 
-    def align(self, streams: list[Stream]) -> None:
+    def align(self, streams: list[Stream], hint: str = "") -> None:
         """Keep the utterances that have equally many frames in these streams."""
         kept = np.ones(len(self), np.bool_)
         for stream in streams[1:]:
@@ -263,5 +361,5 @@ class Joined:
             if not kept.all() and not self._skip:
                 at = int(kept.argmin())
                 counts = f"{stream.lengths[at]} frames, but {streams[0].lengths[at]}"
-                self._refuse(f"{counts} in {streams[0].name!r}", stream, self.keys([at])[0])
-        self._drop(kept, "unequal lengths")
+                self._refuse(f"{counts} in {streams[0].name!r}{hint}", stream, self.keys([at])[0])
+        self._drop(kept, f"unequal lengths{hint}")

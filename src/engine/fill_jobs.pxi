@@ -50,7 +50,8 @@ cdef class FillJob(WorkerJob):
     """Fills one array from a table. `place(number, value)` takes a value that Python made.
 
     That is one which only Python can decode, or which has not the array's type and shape. With
-    `whole`, such values are not cut to the task's rows.
+    `whole`, such values are not cut to the task's rows. Where other tasks found audio, `has_audio`
+    is set, and `rates` has its sample rate.
     """
 
     cdef TableReader table
@@ -61,6 +62,8 @@ cdef class FillJob(WorkerJob):
     cdef Shape shape
     cdef Request request
     cdef uint64_t pad
+    cdef readonly int[::1] rates
+    cdef readonly bint has_audio
 
     def __init__(self, TableReader table not None, const i64[:, ::1] tasks not None,
                  cnp.ndarray out not None, cols, bytes pad not None, place, bint whole):
@@ -76,6 +79,7 @@ cdef class FillJob(WorkerJob):
             raise ValueError(f"values of type {out.dtype} cannot be batched")
         memcpy(&self.pad, <char*>pad, self.shape.width)
         set_slices(&self.request, None if whole else slice(None), cols)
+        self.rates = np.zeros(self.total, np.intc)
         table.archives.check_open()
         for i in range(tasks.shape[0]):
             task = <const Task*>&tasks[i, 0]
@@ -106,6 +110,8 @@ cdef class FillJob(WorkerJob):
             status = produce(a, &h, stages, &plan, self.row(task.target))
             if status < 0:
                 self.finish_with_gil(a, number, status, &place, archive, &h, &request)
+            elif h.kind == WAVE:
+                self.rates[number], self.has_audio = h.rate, True
         else:
             self.finish_with_gil(a, number, status, &place, archive, &h, &request)
         leave_place(a)
@@ -139,6 +145,22 @@ cdef class FillJob(WorkerJob):
             while done < size:
                 memcpy(start + done, start, min(done, size - done))
                 done *= 2
+
+
+def has_native_rows(TableReader table not None, i64 position):
+    """Whether some of a record's rows cost only their share. None if Python reads its format."""
+    cdef Scratch scratch = Scratch.__new__(Scratch)
+    cdef Place place
+    cdef Header h
+    cdef int status
+    cdef void* archive = table.locate(table.index.checked(position), &place)
+    table.archives.check_open()
+    with nogil:
+        status = table.archives.describe_place(&scratch.state, &place, archive, &h)
+        leave_place(&scratch.state)
+    if status:
+        return None if status > 0 else False  # reading it will raise the failure
+    return is_array(&h) and h.encoding not in (CELLS, PARSED, PARSED_SPARSE)
 
 
 @cython.final

@@ -1,0 +1,182 @@
+"""Resuming and `set_epoch` at any moment, through the real frameworks."""
+
+import copy
+import itertools
+import pickle
+import time
+
+import numpy as np
+import pytest
+from helpers import need
+
+import kaldiio_fast as kf
+
+pytestmark = [
+    pytest.mark.outside,
+    pytest.mark.filterwarnings("ignore:.*(fork|worker processes|set_vital)"),
+]
+FORKED = {"num_workers": 2, "multiprocessing_context": "fork"}
+WORKERS = {"none": {}, "forked": FORKED, "persistent": FORKED | {"persistent_workers": True}}
+each_workers = pytest.mark.parametrize("workers", WORKERS.values(), ids=WORKERS)
+
+
+def make(epoch=0, **options):
+    feats = {f"u{n}": np.full((1 + n % 5, 2), n, np.float32) for n in range(14)}
+    loader = kf.BatchLoader({"x": feats}, shuffle=True, threads=1, **options or {"batch_size": 2})
+    loader.set_epoch(epoch)
+    return loader
+
+
+def keys_of(batches):
+    return [list(batch.keys) for batch in batches]
+
+
+def order(epoch, **options):
+    return keys_of(make(epoch, **options))
+
+
+def torch_dataset(loader):
+    need("torch")
+    from kaldiio_fast.integrations.torch import LoaderDataset
+
+    return LoaderDataset(loader)
+
+
+def data_loader(dataset, **workers):
+    return need("torch").utils.data.DataLoader(dataset, batch_size=None, **workers)
+
+
+@pytest.mark.parametrize(
+    "copied", [copy.copy, copy.deepcopy, lambda d: pickle.loads(pickle.dumps(d))]
+)
+def test_a_copied_dataset_has_its_own_place(copied):
+    original = torch_dataset(make(5))
+    original.load_state_dict(original.state_dict(3))
+    dataset = copied(original)
+    batches = data_loader(dataset, **WORKERS["persistent"])
+    assert keys_of(batches) == order(5)[3:]
+    for epoch in (5, 1):
+        dataset.set_epoch(epoch)
+        assert keys_of(batches) == order(epoch)
+    assert keys_of(original) == order(5)[3:]
+
+
+@each_workers
+def test_moving_in_the_middle_of_a_pass_acts_on_the_next(workers):
+    dataset = torch_dataset(make())
+    late = {"worker_init_fn": lambda number: time.sleep(0.1 * number)}
+    batches = data_loader(dataset, **workers, **late)
+    running = iter(batches)
+    first = keys_of([next(running)])
+    if workers:
+        with pytest.raises(TypeError, match="batches consumed"):
+            dataset.state_dict()
+    else:
+        assert dataset.state_dict()["batches"] == 1
+    dataset.load_state_dict(make(2).state_dict(3))
+    assert first + keys_of(iter(running.__next__, None)) == order(0)
+    dataset.set_epoch(2)
+    assert keys_of(batches) == order(2)[3:]
+    dataset.set_epoch(2)
+    assert keys_of(batches) == order(2)
+
+
+def stateful(loader, workers):
+    need("torchdata")
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    return StatefulDataLoader(torch_dataset(loader), batch_size=None, **workers)
+
+
+@each_workers
+def test_torchdata_resumes_again_and_again(workers):
+    batches, found = stateful(make(3), workers), []
+    for count in (0, 3, 1, 3):
+        found += keys_of(itertools.islice(batches, count))
+        state, batches = batches.state_dict(), stateful(make(), workers)
+        batches.dataset.set_epoch(3)
+        batches.load_state_dict(state)
+    assert found + keys_of(batches) == order(3)
+    ended = batches.state_dict()
+    batches.dataset.set_epoch(4)
+    assert keys_of(batches) == order(4)
+    batches = stateful(make(4), workers)
+    batches.load_state_dict(ended)
+    assert keys_of(batches) == order(4)
+
+
+@each_workers
+def test_torchdata_restores_the_seed_and_the_epoch(workers):
+    saved = stateful(make(3), workers)
+    next(iter(saved))
+    other = kf.BatchLoader({"x": {f"u{n}": n for n in range(14)}}, 2, shuffle=True, seed=9)
+    batches = stateful(other, workers)
+    batches.load_state_dict(saved.state_dict())
+    assert [keys_of(batches), keys_of(batches)] == [order(3)[1:], order(3)]
+    other.set_epoch(0)
+    assert keys_of(batches) == order(0)
+
+
+def test_a_map_style_dataset_warns_of_mixed_audio():
+    need("torch")
+    from kaldiio_fast.integrations.torch import TableDataset
+
+    kf.save_ark("a.ark", {"a": (8000, np.int16([1])), "b": (16000, np.int16([1]))})
+    dataset = TableDataset({"x": "a.ark"})
+    assert dataset[0]["key"] == "a"
+    with pytest.warns(UserWarning, match="different rates"):
+        dataset[1]
+
+
+def tf_dataset(loader):
+    need("tensorflow")
+    from kaldiio_fast.integrations.tensorflow import as_dataset
+
+    return as_dataset(loader)
+
+
+def tf_keys(batches):
+    return [[key.decode() for key in batch["keys"].numpy()] for batch in batches]
+
+
+def test_tf_data_follows_every_move():
+    loader = make()
+    dataset = tf_dataset(loader).prefetch(2)
+    for epoch in (0, 4, 4):
+        loader.set_epoch(epoch)
+        assert tf_keys(dataset) == order(epoch)
+    _unused = iter(dataset)
+    assert tf_keys(dataset.take(2)) == order(5)[:2]
+    for done in (0, 3, 7):
+        loader.load_state_dict(make(2).state_dict(done))
+        assert tf_keys(dataset.repeat().take(9)) == (order(2)[done:] + order(3) + order(4))[:9]
+    loader.set_epoch(1)
+    one, other = iter(dataset), iter(dataset)
+    found = tf_keys([next(one), next(other), *one, *other])
+    assert found == [order(1)[0], order(2)[0], *order(1)[1:], *order(2)[1:]]
+
+
+def test_tf_data_takes_no_more_than_was_asked_for():
+    batches = iter(tf_dataset(loader := make()))
+    assert tf_keys([next(batches), next(batches)]) == order(0)[:2]
+    time.sleep(0.1)
+    assert loader.state_dict()["batches"] == 2
+
+
+@pytest.mark.parametrize(
+    ("done", "options"), [(5, {}), (7, {}), (5, {"max_frames": 8, "bucket": False})]
+)
+def test_keras_resumes_and_then_runs_whole_epochs(done, options):
+    tf, loader, seen = need("tensorflow"), make(**options), []
+    loader.load_state_dict(make(2, **options).state_dict(done))
+
+    def pair(batch):
+        tf.numpy_function(lambda keys: seen.append([*map(bytes.decode, keys)]), [batch["keys"]], [])
+        return batch["data"]["x"], batch["data"]["x"]
+
+    model = tf.keras.Sequential([tf.keras.Input((None, 2)), tf.keras.layers.Dense(2)])
+    model.compile("sgd", "mse", run_eagerly=done == 7, jit_compile=False)
+    model.fit(tf_dataset(loader).map(pair).prefetch(2), epochs=3, shuffle=False, verbose=0)
+    epochs = [order(2, **options)[done:], *(order(epoch, **options) for epoch in (3, 4, 5))]
+    wanted = list(itertools.chain(*[epoch for epoch in epochs if epoch][:3]))
+    assert seen == wanted and int(model.optimizer.iterations) == len(wanted)

@@ -1,0 +1,198 @@
+"""Labels under a crop, mixed audio, long records, wild headers, copies and threads."""
+
+import copy
+import io
+import pickle
+import struct
+import threading
+import time
+import tracemalloc
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import assert_same, linux_only, need, write_table
+
+import kaldiio_fast as kf
+
+FEATS = {f"u{n}": np.ones((30 + n, 8), np.float32) for n in range(4)}
+SAMPLES = np.arange(-400, 400, dtype=np.int16)
+LABELS = {
+    "scalar": lambda n: n,
+    "one element": lambda n: np.int32([n]),
+    "speaker vector": lambda n: np.full(31, n, np.float32),
+    "one row": lambda n: np.full((1, 31), n, np.float32),
+}
+
+
+@pytest.mark.parametrize("transform", [None, dict])
+@pytest.mark.parametrize("label", LABELS.values(), ids=LABELS)
+def test_a_label_for_the_utterance_passes_through_a_crop(label, transform):
+    labels = {key: label(n) for n, key in enumerate(FEATS)}
+    kind = "int" if label is LABELS["scalar"] else None
+    kf.save_ark("labels.ark", labels, kind=kind)
+    for source in (labels, kf.open("labels.ark", kind=kind)):
+        [batch] = kf.BatchLoader({"x": FEATS, "y": source}, 4, crop=20, transform=transform)
+        assert batch.data["x"].shape == (4, 20, 8)
+        assert_same(batch.data["y"], np.stack(list(labels.values())))
+
+
+def test_other_lengths_under_a_crop_point_to_aligned():
+    for other in (np.int32([1, 2]), (8000, np.zeros(90))):
+        streams = {"x": FEATS, "y": dict.fromkeys(FEATS, other)}
+        with pytest.raises(kf.FormatError, match="aligned="):
+            kf.BatchLoader(streams, 4, crop=20)
+        with pytest.warns(UserWarning, match="aligned="):
+            kf.BatchLoader(streams, 4, crop=20, skip_mismatched=True)
+    [batch] = kf.BatchLoader({"y": dict.fromkeys(FEATS, 3), "x": FEATS}, 4, crop=20)
+    assert (batch.data["y"].tolist(), batch.data["x"].shape) == ([3] * 4, (4, 20, 8))
+
+
+LOADERS = {
+    "batches": lambda streams: kf.BatchLoader(streams, 2),
+    "crops": lambda streams: kf.BatchLoader(streams, 2, crop=50),
+    "one transform": lambda streams: kf.BatchLoader(streams, 2, transform=dict),
+    "samples alone": lambda streams: kf.BatchLoader(streams, 2, transform={"x": lambda a: a[1]}),
+    "frames": lambda streams: kf.FrameLoader(streams, 300, buffer_frames=300),
+}
+
+
+@pytest.mark.parametrize("make", LOADERS.values(), ids=LOADERS)
+@pytest.mark.parametrize(
+    ("name", "rate", "subtype", "mixed"),
+    [
+        ("b.wav", 16000, "PCM_16", "rates"),
+        ("b.wav", 8000, "PCM_U8", "scales"),
+        ("b.wav", 8000, "FLOAT", "scales"),
+        ("b.flac", 16000, "PCM_16", "rates and scales"),
+    ],
+)
+def test_mixed_audio_warns(make, name, rate, subtype, mixed):
+    need("soundfile").write(name, SAMPLES, rate, subtype)
+    kf.save_mat("a.wav", (8000, SAMPLES))
+    Path("wav.scp").write_text(f"a a.wav\nb {name}\n")
+    for source in ("wav.scp", dict(kf.open("wav.scp"))):
+        with pytest.warns(UserWarning, match=f"different {mixed} is .*key 'b'") as caught:
+            list(make({"x": source}))
+        assert len(caught) == 1
+    assert list(make({"x": {"b": kf.load_mat(name), "c": kf.load_mat(name)}}))
+
+
+def test_rates_are_seen_in_a_block_archive_and_across_streams():
+    write_table("a.arkz", {"a": (8000, SAMPLES), "b": (16000, SAMPLES)})
+    loader = kf.BatchLoader({"x": "a.arkz"}, 2)
+    with pytest.warns(UserWarning, match="8000 Hz.*16000 Hz"):
+        list(loader)
+    with pytest.warns(UserWarning, match="scales.*stream 'y'"):
+        list(kf.BatchLoader({"x": "a.arkz", "y": {"a": (8000, SAMPLES / 2**15)}}, 2, keys="a"))
+    assert len(list(kf.BatchLoader({"x": "a.arkz"}, 1))) == 2
+    halve = {"x": lambda audio: (8000, audio[1][:: audio[0] // 8000])}
+    [batch] = kf.BatchLoader({"x": "a.arkz"}, 2, transform=halve)
+    assert batch.lengths["x"].tolist() == [800, 400]
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+@linux_only
+@pytest.mark.parametrize(
+    "name", ["y.ark", "y.arkz", "y.txt", "post.ark", "y.npz", "y.npy", "y.ark.gz", "flac.ark"]
+)
+def test_a_long_record_is_not_read_for_each_buffer(rng, name):
+    labels = rng.integers(0, 999, 40_000, np.int32)
+    options, wanted = {"ignore_labels": {"y": [0, 5]}}, labels[~np.isin(labels, [0, 5])]
+    if name == "post.ark":
+        kf.save_ark(name, {"y": [[(n, 1.0)] for n in labels.tolist()]}, kind="posterior")
+    elif name == "flac.ark":
+        need("soundfile")
+        kf.save_ark(name, {"y": (8000, np.int16(labels))}, write_function="soundfile_flac")
+        options, wanted = {}, labels / 2**15
+    elif name == "y.txt":
+        kf.save_ark(name, {"y": labels}, text=True)
+    else:
+        write_table(name, {"y": labels})
+    loader = kf.FrameLoader({"y": name}, 2000, buffer_frames=2000, **options)
+    before = bytes_read()
+    assert_same(np.concatenate([batch["y"] for batch in loader]), wanted)
+    assert bytes_read() - before < 6 * Path(name).stat().st_size + (name == "y.arkz") * 3e6
+
+
+@linux_only
+def test_a_matrix_stored_by_columns_is_read_once():
+    np.save("x.npy", np.zeros((4, 40_000), np.float32).T)
+    loader, before = kf.FrameLoader({"x": "x.npy"}, 2000, buffer_frames=2000), bytes_read()
+    assert len(list(loader)) == 20 and bytes_read() - before < 2 * Path("x.npy").stat().st_size
+
+
+def peak_of(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["x.ark", "x.npy", "x.pfile"])
+def test_a_long_record_with_row_access_is_not_held(name):
+    write_table(name, {"x": np.zeros((100_000, 20), np.float32)})
+    loader = kf.FrameLoader({"x": name}, 1000, buffer_frames=1000)
+    assert peak_of(lambda: sum(len(batch["x"]) for batch in loader)) < 2e6
+
+
+@pytest.mark.parametrize("shape", [(10**12, 4), (1, 10**12)])
+def test_a_claimed_shape_sizes_no_batch(shape):
+    header = io.BytesIO()
+    facts = {"descr": "<f4", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, facts)
+    with zipfile.ZipFile("x.npz", "w") as archive:
+        archive.writestr("u.npy", header.getvalue() + bytes(64))
+    for make in (
+        lambda: kf.BatchLoader({"x": "x.npz"}, 2),
+        lambda: kf.FrameLoader({"x": "x.npz"}),
+        lambda: kf.FrameLoader({"x": "x.npz"}, columns={"x": [0]}),
+    ):
+        with pytest.raises(kf.FormatError, match=r"x\.npz, key 'u'"):
+            next(iter(make()))
+
+
+@pytest.mark.parametrize("transform", [None, dict])
+def test_the_shape_of_an_empty_record_sizes_no_batch(transform):
+    Path("wide.ark").write_bytes(b"u \0BFM " + struct.pack("<bibi", 4, 0, 4, 2**31 - 1))
+    [batch] = kf.BatchLoader({"x": "wide.ark"}, 2, eos={"x": 1}, transform=transform)
+    assert batch.data["x"].shape == (1, 1, 0)
+    tall = FEATS | {"tall": np.empty((2**40, 0), np.float32)}
+    with pytest.raises(kf.FormatError, match=r"'tall'.*shape"):
+        list(kf.BatchLoader({"x": tall}, 5, transform=transform))
+
+
+@pytest.mark.parametrize("kind", [kf.BatchLoader, kf.FrameLoader])
+def test_copies_and_earlier_passes_leave_the_place_alone(kind):
+    loader = kind({"x": {str(n): np.arange(n, n + 3) for n in range(20)}}, 2, shuffle=True)
+    whole, early = list(loader), iter(loader)
+    for twin in (copy.copy(loader), copy.deepcopy(loader), pickle.loads(pickle.dumps(loader))):
+        twin.set_epoch(1)
+        assert (loader.epoch, twin.epoch) == (0, 1)
+    loader.load_state_dict(state := loader.state_dict(4) | {"seed": 9})
+    assert_same(list(early), whole)
+    assert loader.state_dict() == state
+    with pytest.raises(ValueError, match="batches must be"):
+        loader.load_state_dict(state | {"batches": -1})
+
+
+@pytest.mark.parametrize("kind", [kf.BatchLoader, kf.FrameLoader])
+def test_another_thread_may_close_an_iterator(kind):
+    kf.save_mat("a.mat", FEATS["u0"])
+    Path("a.scp").write_text("u test -e slow && touch waits && sleep 60; cat a.mat |\n")
+    threads, batches = threading.active_count(), iter(kind({"x": "a.scp"}, 2))
+    Path("slow").touch()
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(list, batches)
+        while not (Path("waits").exists() or reading.done()):
+            time.sleep(0.005)
+        batches.close()
+        assert reading.result(20) == []
+    assert threading.active_count() == threads and list(batches) == []
