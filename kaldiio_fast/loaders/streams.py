@@ -21,7 +21,6 @@ from .._core import (
     KeyIndexBuilder,
     Part,
     WorkerJob,
-    has_native_rows,
     is_audio,
     pooled_array,
     split_location,
@@ -199,7 +198,7 @@ class Stream:
         """Whether some of the record's rows cost only their share of it."""
         if self.reader is None:
             return False
-        if (native := has_native_rows(self.reader, position)) is not None:
+        if (native := self.reader.probe(position)[0]) is not None:
             return native
         files: Any = self.reader.archives
         path, address, _ = split_location(self.index.location_at(position))

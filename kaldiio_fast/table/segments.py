@@ -98,7 +98,7 @@ class _Recording:
 
     def cut(self, key: str, segment: Segment) -> Audio:
         with self._decoding:
-            rate = 0 if self._audio else self._reader.native_rate(self._position)
+            rate = 0 if self._audio else self._reader.probe(self._position)[1]
             if not (rate or self._audio):
                 if not is_audio(audio := self._reader.read(self._position)):
                     raise _SegmentsError("this is not audio", self.location, key)

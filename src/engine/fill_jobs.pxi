@@ -147,22 +147,6 @@ cdef class FillJob(WorkerJob):
                 done *= 2
 
 
-def has_native_rows(TableReader table not None, i64 position):
-    """Whether some of a record's rows cost only their share. None if Python reads its format."""
-    cdef Scratch scratch = Scratch.__new__(Scratch)
-    cdef Place place
-    cdef Header h
-    cdef int status
-    cdef void* archive = table.locate(table.index.checked(position), &place)
-    table.archives.check_open()
-    with nogil:
-        status = table.archives.describe_place(&scratch.state, &place, archive, &h)
-        leave_place(&scratch.state)
-    if status:
-        return None if status > 0 else False  # reading it will raise the failure
-    return is_array(&h) and h.encoding not in (CELLS, PARSED, PARSED_SPARSE)
-
-
 @cython.final
 cdef class FillPool(WorkerPool):
     cdef set jobs  # keeps each alive until it has been waited for

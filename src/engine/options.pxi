@@ -24,4 +24,4 @@ cdef class Options:
 
     def cast(self, value):
         """Apply `dtype` to a value that Python has decoded."""
-        return call_stages(self.pipeline.early, value, None)
+        return call_stages(self.pipeline.stages, value, None)

@@ -20,7 +20,8 @@ cdef class Stage:
     """Calling a stage with a value and its key gives the changed value.
 
     A `native` one also has the three methods below, which run without the GIL in place of the
-    call. One written in Python has only the call, and so takes the GIL for each record.
+    call. One written in Python has only the call, and so takes the GIL: a loader's workers
+    call it on each value that the reader gives them.
     """
 
     cdef readonly bint native
@@ -76,24 +77,19 @@ cdef struct NativeStages:
 
 @cython.final
 cdef class Pipeline:
-    """Stages in order. Those before the first that needs the GIL run natively."""
+    """Native stages in order, as a reader runs them."""
 
     cdef NativeStages native
-    cdef tuple early
-    cdef tuple late
+    cdef tuple stages
 
     def __cinit__(self, tuple stages not None):
         cdef Stage stage
-        for stage in stages[:MAX_STAGES]:
-            if not stage.native:
-                break
+        self.stages = stages
+        for stage in stages:
+            if not stage.native or self.native.count == MAX_STAGES:
+                raise ValueError(f"a reader runs up to {MAX_STAGES} stages, all of them native")
             self.native.items[self.native.count] = <void*>stage
             self.native.count += 1
-        self.early, self.late = stages[:self.native.count], stages[self.native.count:]
-
-    cdef tuple after(self, Pipeline first):
-        """The stages that follow those of `first`, with which this one starts."""
-        return (self.early + self.late)[len(first.early):]
 
 
 cdef inline object call_stages(tuple stages, value, key):

@@ -24,12 +24,12 @@ cdef class TableReader:
     cdef Buffer exact  # for each, whether the index was made from the archive itself
     cdef Scratch spare
 
-    def __cinit__(self, KeyIndex index not None, Archives archives not None, tuple stages=()):
+    def __cinit__(self, KeyIndex index not None, Archives archives not None):
         cdef void* pointer
         cdef int cleared
         cdef bint exact
         self.index, self.archives = index, archives
-        self.pipeline = Pipeline(archives.options.pipeline.early + stages)
+        self.pipeline = archives.options.pipeline
         self.by_number = [archives.archive_at(path) for path in index.archives()]
         for archive in self.by_number:
             pointer = <void*>archive
@@ -45,13 +45,7 @@ cdef class TableReader:
         release(&self.exact)
 
     def __reduce__(self):
-        added = self.pipeline.after(self.archives.options.pipeline)
-        return TableReader, (self.index, self.archives, added)
-
-    def followed_by(self, Stage stage not None):
-        """Return a reader of the same records, with one more stage."""
-        added = self.pipeline.after(self.archives.options.pipeline)
-        return TableReader(self.index, self.archives, (*added, stage))
+        return TableReader, (self.index, self.archives)
 
     cdef inline void* locate(self, size_t position, Place* place) noexcept nogil:
         """Returns the record's Archive, or NULL for a whole file or a command."""
@@ -109,17 +103,12 @@ cdef class TableReader:
 
     cdef object python_read(self, const Place* place, void* archive, const Request* request, key,
                             Want want):
-        """A reader in Python applies the options' own stages, and the table's others follow."""
-        cdef tuple added = self.pipeline.after(self.archives.options.pipeline)
-        name = name_of(place, archive)
         try:
-            value = self.archives.python_read(key, name, place.location.offset, part_of(request),
-                                              want == INFO and not added)
+            return self.archives.python_read(key, name_of(place, archive), place.location.offset,
+                                             part_of(request), want == INFO)
         finally:
             if archive != NULL and (<Archive>archive).source is not None:
                 self.confirm_after_python(<Archive>archive, place, key)
-        value = call_stages(added, value, key)
-        return info_of(value) if want == INFO and added else value
 
     cdef int confirm_after_python(self, Archive archive, const Place* place, key) except -1:
         try:
@@ -179,19 +168,26 @@ cdef class TableReader:
         ask_for_all(&request)
         return self.look_up(position, self.index.key_at(position), &request, INFO, None)
 
-    def native_rate(self, i64 position):
-        """Return the sample rate of audio whose rows can be read alone, or else 0."""
+    def probe(self, i64 position):
+        """Return whether some of a record's rows cost only their share, and its sample rate or 0.
+
+        The first is None where Python reads its format.
+        """
         cdef Scratch scratch = Scratch.__new__(Scratch)
         cdef Place place
         cdef Header h
         cdef void* archive = self.locate(self.index.checked(position), &place)
+        self.archives.check_open()
         with nogil:
             status = self.describe_place(&scratch.state, &place, archive, &h)
             leave_place(&scratch.state)
         if status < 0:
             raise self.archives.error_of(&scratch.state.reader.failure, name_of(&place, archive),
                                          self.index.key_at(position))
-        return h.rate if status == 0 and h.kind == WAVE else 0
+        if status == NEEDS_PYTHON:
+            return None, 0
+        return (is_array(&h) and h.encoding not in (CELLS, PARSED, PARSED_SPARSE),
+                h.rate if h.kind == WAVE else 0)
 
     def survey(self, const i64[::1] positions not None):
         """Return each record's rows, columns (-1 for a vector) and type number, without the GIL.
@@ -208,7 +204,7 @@ cdef class TableReader:
         self.archives.check_open()
         for i in range(positions.shape[0]):
             self.index.checked(positions[i])
-        for first in range(0, 0 if self.pipeline.late else positions.shape[0], 4096):
+        for first in range(0, positions.shape[0], 4096):
             with nogil:
                 for i in range(first, min(first + 4096, positions.shape[0])):
                     status = self.survey_one(&scratch.state, positions[i], &out[i, 0])

@@ -88,7 +88,7 @@ cdef object finish_in_python(cnp.ndarray array, const Header* h, const Request* 
     value, rate = decode_in_python(array, h, options, name, key), None
     if h.kind == SOUND_FILE or (h.kind == PICKLE and is_audio(value)):
         rate, value = value
-    value = call_stages(pipeline.early, cut_value(value, request, name, key, h.address), key)
+    value = call_stages(pipeline.stages, cut_value(value, request, name, key, h.address), key)
     return value if rate is None else (rate, value)
 
 
@@ -105,7 +105,7 @@ cdef inline object finish(cnp.ndarray array, const Header* h, const Request* req
         value = finish_in_python(array, h, request, options, pipeline, name, key)
     elif h.text and options.settings.copying:
         options.note_parsed_text(array, h.bracketed, name, key)
-    return call_stages(pipeline.late, value, key)
+    return value
 
 
 cdef inline object take_value(ArchiveReader* a, Header* h, const Request* request, Options options,
@@ -130,7 +130,7 @@ cdef object planned_info(const Plan* plan, const Header* h):
 cdef object take_info(ArchiveReader* a, Header* h, const Request* request, Options options,
                       Pipeline pipeline, name, key):
     cdef Plan plan
-    if not is_array(h) or pipeline.late:
+    if not is_array(h):
         return info_of(take_value(a, h, request, options, pipeline, name, key))
     if plan_read(&a.reader, h, request, &pipeline.native, &plan) < 0:
         raise exception_of(&a.reader.failure, name, key)
@@ -140,7 +140,7 @@ cdef object take_info(ArchiveReader* a, Header* h, const Request* request, Optio
 cdef object take_into(ArchiveReader* a, Header* h, const Request* request, Options options,
                       Pipeline pipeline, name, key, cnp.ndarray out):
     cdef Plan plan
-    if not is_array(h) or pipeline.late or not cnp.PyArray_ISCARRAY(out):
+    if not is_array(h) or not cnp.PyArray_ISCARRAY(out):
         return copy_into(out, take_value(a, h, request, options, pipeline, name, key), name, key)
     if plan_read(&a.reader, h, request, &pipeline.native, &plan) < 0:
         raise exception_of(&a.reader.failure, name, key)

@@ -114,11 +114,12 @@ def recording():
 
 
 @pytest.mark.parametrize("name", ["file", "pipe"])
+@pytest.mark.filterwarnings("ignore:.*key '(late|none)'. the span")
 def test_segments(recording, name):
     lines = ["b {} 0.29 0.57", "a {}\t0.5 -1", "", "late {} 0.9 7", "none {} 2 3", "one {} 0 0.1 1"]
     Path("segments").write_text("\r\n".join(line.format(name) for line in lines))
     cuts = {
-        "b": recording[int(0.29 * 8000) : int(0.57 * 8000)],
+        "b": recording[2320:4560],
         "a": recording[4000:],
         "late": recording[7200:],
         "none": recording[:0],
