@@ -31,6 +31,7 @@ cdef struct Block:
     const Slot* slot  # the one being read
     i64 segment_start  # -1 between segments
     i64 segment_records
+    double max_error  # the largest in the headers that a scan has passed
 
 
 cdef void free_block(Block* block) noexcept nogil:

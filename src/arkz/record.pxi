@@ -130,6 +130,8 @@ cdef int start_segment(Reader* r, Block* block) noexcept nogil:
         return -1
     if s.type != HEADER_SECTION:
         return fail_damaged(c, start, "its header is missing")
+    if s.table_size >= 8:
+        block.max_error = max(block.max_error, kf_double_of(kf_load64(s.table)))
     seek(c, s.end)
     block.segment_start, block.segment_records = start, 0
     return 1

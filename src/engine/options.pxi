@@ -5,12 +5,14 @@ cdef class Options:
 
     With `copying`, records come as `Stored`. `wide_text` parses text as float64 and leaves binary
     records as they are. `python_only` says that no native format has what is asked for.
+    While `watching`, each record is shown to the subclass's `note_record`.
     """
 
     cdef Settings settings
     cdef Pipeline pipeline
     cdef int format
     cdef bint python_only
+    cdef public bint watching
     cdef readonly object kind
     cdef readonly object dtype
 

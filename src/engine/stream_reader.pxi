@@ -127,6 +127,11 @@ cdef class StreamReader:
         finally:
             self.stream.busy = False
 
+    @property
+    def max_error(self):
+        """How far the block archive's records so far say that they were rounded."""
+        return self.scratch.state.block.max_error
+
     def block_keys(self, i64 offset):
         """Return the keys in the block that starts here."""
         cdef Section s

@@ -92,6 +92,13 @@ cdef object finish_in_python(cnp.ndarray array, const Header* h, const Request* 
     return value if rate is None else (rate, value)
 
 
+cdef int show_record(Options options, info, const Header* h, name, key) except -1:
+    cdef int kind = h.stored_kind if h.kind == STORED else h.kind
+    cdef bint swapped = h.swap and not h.text and kind != WAVE and kind < TOKEN
+    options.note_record(info, KIND_NAMES[kind], bool(h.text), swapped, name, key)
+    return 0
+
+
 cdef inline object finish(cnp.ndarray array, const Header* h, const Request* request,
                           Options options, Pipeline pipeline, name, key):
     """Makes the value out of the array that `produce` wrote."""
@@ -105,6 +112,8 @@ cdef inline object finish(cnp.ndarray array, const Header* h, const Request* req
         value = finish_in_python(array, h, request, options, pipeline, name, key)
     elif h.text and options.settings.copying:
         options.note_parsed_text(array, h.bracketed, name, key)
+    if options.watching:
+        show_record(options, info_of(value), h, name, key)
     return value
 
 
@@ -134,6 +143,8 @@ cdef object take_info(ArchiveReader* a, Header* h, const Request* request, Optio
         return info_of(take_value(a, h, request, options, pipeline, name, key))
     if plan_read(&a.reader, h, request, &pipeline.native, &plan) < 0:
         raise exception_of(&a.reader.failure, name, key)
+    if options.watching:
+        show_record(options, planned_info(&plan, h), h, name, key)
     return planned_info(&plan, h)
 
 
