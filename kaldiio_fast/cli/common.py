@@ -16,8 +16,9 @@ from ..storage.inputs import lines_of
 from ..storage.outputs import LineOutput, staged_output
 from ..storage.paths import FoundPath, facts_of, file_of, is_file, is_regular, join, resolve
 from ..storage.specifiers import is_specifier, writing_targets
-from ..table.sources import TableSource
+from ..table.sources import TableSource, sources_of
 from ..values.options import FormatOptions, ReadOptions
+from ..values.unused import Unused
 
 T = TypeVar("T")
 
@@ -72,7 +73,21 @@ def reading(arguments: argparse.Namespace, **how: Any) -> tuple[ReadOptions, str
     """Return the options and the root."""
     formats = FormatOptions(arguments.source_format, **format_options(arguments))
     dtype = getattr(arguments, "dtype", None)
-    options = ReadOptions(arguments.kind, "<", dtype, arguments.allow_pickle, formats, **how)
+    given = vars(arguments)
+    options = ReadOptions(
+        arguments.kind,
+        "<",
+        dtype,
+        arguments.allow_pickle,
+        formats,
+        unused=given.get("unused"),
+        **how,
+    )
+    if "unused" not in given:  # one serves the whole run, so that each flag is warned of once
+        arguments.unused = options.unused = Unused(options.unused.names, flags=True)
+        if arguments.root is not None:
+            sources = sources_of(given.get("sources") or arguments.source)
+            options.unused.expect_scp(source.target for source in sources)
     return options, resolve(arguments.root)
 
 

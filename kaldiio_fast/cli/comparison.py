@@ -14,6 +14,7 @@ from ..formats.base import Bundle, FileFormat, Record, WriteOptions
 from ..storage.compression import unpacked
 from ..storage.inputs import open_file
 from ..values.options import ReadOptions, decoded
+from ..values.unused import Unused
 
 
 def _in_float32(value: Any) -> Any:
@@ -52,7 +53,7 @@ def compare(
     kind = None if encoder.kind == "sparse-matrix" else encoder.kind
     dtype = np.float64 if encoder.text else None
     options = ReadOptions(
-        kind, dtype=dtype, formats=formats, copying=not encoder.text, bundled=True
+        kind, dtype=dtype, formats=formats, copying=not encoder.text, bundled=True, unused=Unused()
     )
     with unpacked(open_file(path)) as stream:
         written = chosen.reader(chosen, stream, options).records()

@@ -14,16 +14,17 @@ import contextlib
 import fractions
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import numpy as np
 
 from .._core import Stored
-from ..formats.base import FileFormat, Record, WriteOptions
+from ..formats.base import Described, FileFormat, Record, WriteOptions
 from ..formats.registry import ARK, FORMATS
+from ..formats.write_effects import UnusedInWriting
 from ..storage.paths import is_file, is_regular, size_of
-from ..storage.specifiers import is_specifier
+from ..storage.specifiers import is_specifier, parse_specifier
 from ..table.opening import list_records
 from ..table.prefetch import Prefetching
 from ..table.sources import TableSource, sources_of
@@ -38,6 +39,7 @@ from . import common
 from .common import UsageError, positive
 from .companions import Companions
 from .comparison import compare
+from .rounding import PipedRounding, error_behind
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -84,21 +86,33 @@ def _outputs(arguments: argparse.Namespace) -> tuple[str | None, str | None, boo
 
 
 class _Sources:
-    """Streams the records, or indexes them first where they must be counted or read twice."""
+    """Streams the records, or indexes them first where they must be counted or read twice.
 
-    def __init__(self, arguments: argparse.Namespace, overwriting: bool) -> None:
+    `said` has the writing options that the file of the latest record gives, such as HTK's kind.
+    """
+
+    def __init__(
+        self,
+        arguments: argparse.Namespace,
+        chosen: FileFormat,
+        said: dict[str, Any],
+        overwriting: bool,
+    ) -> None:
         self.options, self.root = common.reading(arguments, copying=True, bundled=True)
+        self.options.described, self._said = True, said
+        self.options.unused.acted(*chosen.write_options)  # these flags serve the target too
         self.named = sources_of(arguments.sources)
         self._prefetching = Prefetching(self.options, arguments.threads, 16 << 20, self.root)
         self.indexed = None
         files = all(is_file(source.target) for source in self.named)
         lists = list(filter(self._is_scp, self.named))
-        countable = files and lists == self.named  # for the progress bar, at little cost
+        # An scp costs little to index, which gives the progress bar its total and finds max_error.
+        streamed = any(source.permissive for source in lists) or lists != self.named
         if (
             arguments.shard
             or (arguments.verify and not files)
             or (overwriting and lists)
-            or (countable and not any(source.permissive for source in lists))
+            or (not streamed and (files or "max_error" in chosen.write_options))
         ):
             table = list_records(self.named, self.options, self.root)
             number, total = arguments.shard or (1, 1)
@@ -111,13 +125,24 @@ class _Sources:
         with source.reader(self.options) as reader:
             return reader is None
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Generator[Record, None, None]:
         if self.indexed:
             run = self._prefetching.table(self.indexed, self._positions)
         else:
             run = self._prefetching.sources(self.named)
         with run:
-            yield from common.with_progress(run, len(self._positions) if self.indexed else None)
+            total = len(self._positions) if self.indexed else None
+            for key, value in common.with_progress(run, total):
+                self._said.clear()
+                if isinstance(value, Described):
+                    self._said.update(value.options)
+                    value = value.value
+                yield key, value
+
+    def inherited_error(self) -> float:
+        if self.indexed:
+            return error_behind(self.indexed)
+        return common.inherited_error(self.named, self.options, self.root)
 
 
 def _bytes_in(value: Any) -> int:
@@ -142,29 +167,43 @@ def run(arguments: argparse.Namespace) -> None:
         ark_encoder = encoder if is_specifier(arguments.target) else None
         chosen = format_for_writing(ark or "-", False, arguments.format, ark_encoder)
         options = _write_options(arguments, chosen)
+        formats = FormatOptions(arguments.format, **options)
+        said: dict[str, Any] = {}
+        unused = UnusedInWriting(encoder, formats, flags=True)
+        how = WriteOptions(encoder, formats, inherited=said, unused=unused)
         scattered = None
         if ark is None:
-            formats = FormatOptions(arguments.format, **options)
-            scattered = ScatteredWriter(scp or "", WriteOptions(encoder, formats), False)
+            permissive = "p" in parse_specifier(arguments.target).switches
+            scattered = ScatteredWriter(scp or "", how, permissive)
     if arguments.verify and (ark is None or not is_regular(ark)):
         raise UsageError("--verify reads DST back, so it must be one file")
     if arguments.max_error and (scattered or "max_error" not in chosen.write_options):
         raise UsageError("--max-error needs a block archive: name DST .arkz, or use --format arkz")
     companions = Companions(arguments, ARK if scattered else chosen)
     targets = [*(scattered.targets() if scattered else [ark, scp]), *companions.outputs()]
-    sources = _Sources(arguments, overwriting=bool(common.existing(targets)))
+    sources = _Sources(arguments, chosen, said, overwriting=bool(common.existing(targets)))
     named = common.input_files([*sources.named, *companions.inputs()], arguments)
     piped = common.files_in(sources.indexed.index, sources.root) if sources.indexed else ()
     common.check_targets(targets, itertools.chain(named, piped), arguments.force)
 
+    if method and not text:
+        sources.options.unused.warn(["dtype"], "what --compression-method writes")
+
     count = size = 0
     with contextlib.ExitStack() as stack:
         companions.open(stack)
+        records = stack.enter_context(contextlib.closing(sources.records()))
+        first: list[Record] = []
+        rounding = None
         if scattered:
             write: Callable[[str, Any], None] = scattered.write
+            stack.push(lambda error, *_: scattered.close(complete=error is None))
         else:
-            recorded = sources.named if "max_error" in chosen.write_options else []
-            error = common.inherited_error(recorded, sources.options, sources.root)
+            if "max_error" in chosen.write_options:
+                how = how._replace(inherited_error=sources.inherited_error())
+                if not sources.indexed:
+                    rounding = PipedRounding(sources.named)
+                    sources.options.on_reader = rounding.note_reader
 
             def verify(path: str) -> None:
                 again = ((key, companions.kept(key, value)) for key, value in sources.records())
@@ -172,14 +211,19 @@ def run(arguments: argparse.Namespace) -> None:
 
             with common.as_usage_errors():
                 threads, inspect = thread_count(arguments.threads), arguments.verify and verify
-                how = WriteOptions(encoder, options_for(chosen, options), threads, error)
+                how = how._replace(formats=options_for(chosen, options), threads=threads)
+            if chosen.one_record:  # its writer starts from what the record's file says
+                first += itertools.islice(records, 1)
+            with common.as_usage_errors():
                 table = NewTable(chosen, ark or "", scp, how, inspect=inspect)
             write = stack.enter_context(table).__setitem__
-        for key, value in sources.records():
+        for key, value in itertools.chain(first, records):
             count, size = count + 1, size + _bytes_in(value)
             write(key, companions.route(key, value))
         if count:
             companions.check_written()
+        if rounding:
+            rounding.warn_beyond(how.inherited_error)
     if not (chosen.keeps_keys or chosen.one_record or scp):
         common.say(f"warning: the {chosen.name} format stores no keys; --scp FILE keeps them")
 

@@ -1,14 +1,19 @@
-"""Write an scp, and perhaps utt2num_frames, for existing archives."""
+"""Write an scp for existing archives, or utt2num_frames for any table."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+from typing import Any
 
 from ..errors import FormatError, located
+from ..formats.base import RecordReader
+from ..formats.detect import open_reader
+from ..storage.outputs import LineOutput
 from ..storage.paths import FoundPath
 from ..table.opening import list_records
 from ..table.sources import sources_of
+from ..table.table import Table, reader_of
 from ..values.encoder import encode_key
 from ..writing.table_writer import check_listable, list_record
 from . import common
@@ -16,34 +21,61 @@ from . import common
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("archives", nargs="+", metavar="ARCHIVE", help="the scp names each as it is given here")
-    add("-o", "--scp", default="-", metavar="FILE", help="default: standard output")
+    add("sources", nargs="+", metavar="ARCHIVE", help="the scp names each as it is given here")
+    add("-o", "--scp", metavar="FILE", help="default: standard output, unless given an scp")
     add("--utt2num-frames", metavar="FILE", help="also write each record's number of rows")
     add("--force", action="store_true", help="overwrite existing outputs")
     common.add_reading_arguments(parser)
 
 
+def _list_archive(reader: RecordReader, scp: LineOutput) -> None:
+    stream = reader.stream
+    if stream.path is None or stream.live:
+        raise common.UsageError(f"an scp cannot point into {stream.name}")
+    check_listable(FoundPath(stream.path))
+    for key, address in common.with_progress(reader.entries()):
+        try:
+            list_record(scp, stream.path, encode_key(key), address)
+        except FormatError as error:
+            raise located(error, stream.path, key, address) from None
+
+
+def _copy_lines(table: Table, scp: LineOutput) -> None:
+    reader = reader_of(table)
+    assert reader
+    scp.stream.writelines(f"{key} {reader.index.location_at(n)}\n" for n, key in enumerate(table))
+
+
+def _count_frames(table: Table, counts: LineOutput) -> None:
+    lengths = table.lengths().tolist()
+    counts.stream.writelines(f"{key} {n}\n" for key, n in zip(table, lengths, strict=True))
+
+
 def run(arguments: argparse.Namespace) -> None:
     options, root = common.reading(arguments)
-    sources = sources_of(arguments.archives)
-    targets = [arguments.scp, arguments.utt2num_frames]
+    sources = sources_of(arguments.sources)
+    targets = ["-" if arguments.scp is None else arguments.scp, arguments.utt2num_frames]
     common.check_targets(targets, common.input_files(sources, arguments), arguments.force)
     with contextlib.ExitStack() as stack:
+        scp: Any
         scp, counts = (t and stack.enter_context(common.staged_lines(t)) for t in targets)
         for source in sources:
-            with common.archive_reader(source, options) as reader:
-                stream = reader.stream
-                if stream.path is None or stream.live:
-                    raise common.UsageError(f"an scp cannot point into {stream.name}")
-                check_listable(FoundPath(stream.path))
-                for key, address in common.with_progress(reader.entries()):
-                    try:
-                        list_record(scp, stream.path, encode_key(key), address)
-                    except FormatError as error:
-                        raise located(error, stream.path, key, address) from None
-        if counts:
-            with list_records(sources, options, root) as table:
-                lengths = table.lengths().tolist()
-                counts.stream.writelines(
-                    f"{key} {n}\n" for key, n in zip(table, lengths, strict=True)
-                )
+            with source.open() as stream:
+                if not source.holds_scp(stream, options):
+                    _list_archive(open_reader(stream, options), scp)
+                elif counts:  # the scp may be a pipe, so it is not opened again
+                    opened = source._replace(target=stream, is_scp=True)
+                    with list_records([opened], options, root) as table:
+                        if options.watching and table:
+                            table.shape(0)  # the first record settles which flags act
+                        _count_frames(table, counts)
+                        if arguments.scp:
+                            _copy_lines(table, scp)
+                    continue
+                else:
+                    raise common.UsageError(
+                        f"{source.target} is an scp; name an archive, or ask for --utt2num-frames"
+                    )
+            if counts:
+                with list_records([source], options, root) as table:
+                    _count_frames(table, counts)

@@ -12,6 +12,7 @@ from .._core import ByteStream, KeyIndexBuilder, Part, RecordInfo, info_of
 from ..errors import FormatError, located
 from ..values.encoder import Encoder
 from ..values.options import FormatOptions, ReadOptions
+from .write_effects import UnusedInWriting
 
 if TYPE_CHECKING:
     from ..storage.outputs import Output
@@ -40,6 +41,16 @@ class Bundle(NamedTuple):
         return value if isinstance(value, cls) else cls(value, {})
 
 
+class Described(NamedTuple):
+    """A value with the writing options that would keep what its file says of it.
+
+    Readers give these only where the option `described` is set.
+    """
+
+    value: Any
+    options: dict[str, Any]
+
+
 class Loss(NamedTuple):
     """What salvaging could not get back."""
 
@@ -60,6 +71,12 @@ class WriteOptions(NamedTuple):
     formats: FormatOptions = FormatOptions()
     threads: int = 1
     inherited_error: float = 0  # how far the floats were rounded before they got here
+    # What the source of the record at hand says, for the format options that were not given.
+    inherited: Mapping[str, Any] = MappingProxyType({})
+    unused: UnusedInWriting | None = None
+
+    def watch(self) -> UnusedInWriting:
+        return self.unused or UnusedInWriting(self.encoder, self.formats)
 
 
 class RecordReader:
@@ -69,6 +86,7 @@ class RecordReader:
 
     def __init__(self, format: FileFormat, stream: ByteStream, options: ReadOptions) -> None:
         self.format, self.stream, self.options = format, stream, options
+        options.note_reader(self)
 
     @property
     def stem(self) -> str:
@@ -129,6 +147,9 @@ class RecordWriter:
     ) -> None:
         self.output, self.options, self.listed = output, options, listed
         self.encoder, self.formats = options.encoder, options.formats
+        if inherited := options.inherited:
+            left_out = inherited.keys() - self.formats.given()
+            self.formats = self.formats._replace(**{name: inherited[name] for name in left_out})
         self.start()
 
     def start(self) -> None:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._core import ByteStream, Options, Stored, StreamReader
+from .._core import ByteStream, Options, RecordInfo, Stored, StreamReader
 from ..errors import FormatError, place_name
 from .extended import decode_extended
+from .unused import Unused
 
 RANKS = {"matrix": 2, "sparse-matrix": 2, "vector": 1, "int-vector": 1}
 COMPANIONS = ("labels", "transcripts")  # what some formats store beside the features
+_OF_RECORDS = ("dtype", "endian", "load_kwargs")  # whether these act depends on the record
+_PARSED_AS_FLOATS = ("posterior", "float", "double")
 
 
 class _EndianError(ValueError, AssertionError):
@@ -46,9 +49,19 @@ class FormatOptions(NamedTuple):
     htk_period: int | None = None
     htk_kind: int | None = None
 
+    def given(self) -> list[str]:
+        """Name the options that need a format of their own to act."""
+        general = ("format", *COMPANIONS)
+        return [n for n, value in self._asdict().items() if value is not None and n not in general]
+
 
 class ReadOptions(Options):
-    """With `bundled`, a value comes together with its companions."""
+    """With `bundled`, a value comes together with its companions, and with `described`, together
+    with what its file says of it. The first file and the first record settle which are `unused`.
+    """
+
+    described = False
+    on_reader: Callable[[Any], None] | None = None
 
     def __init__(
         self,
@@ -61,6 +74,7 @@ class ReadOptions(Options):
         bundled: bool = False,
         wide_text: bool = False,
         load_kwargs: dict[str, Any] | None = None,
+        unused: Unused | None = None,
     ) -> None:
         floats = None if dtype is None else np.dtype(dtype)
         if floats is not None and floats not in (np.float32, np.float64):
@@ -74,9 +88,48 @@ class ReadOptions(Options):
         self.allow_pickle, self.formats, self.bundled = allow_pickle, formats, bundled
         self._load_kwargs, self._noted = load_kwargs or {}, set[str]()
         self._arguments = kind, endian, dtype, allow_pickle, formats, copying, bundled, wide_text
+        of_labels = companion or format == "comma-labels"  # which are read as they are
+        chosen = {
+            "dtype": dtype is not None,
+            "endian": swap,
+            "load_kwargs": load_kwargs,
+            "kind": of_labels and kind not in (None, "int-vector"),
+        }
+        self.unused = unused or Unused([*formats.given(), *filter(chosen.get, chosen)])
+        self.watching = bool(self.unused.names)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._arguments
+        return type(self), (*self._arguments, None, self.unused)
+
+    def note_reader(self, reader: Any) -> None:
+        """Called with each RecordReader that is made."""
+        if self.on_reader:
+            self.on_reader(reader)
+        if not self.watching:
+            return
+        format, name = reader.format, reader.stream.name
+        if self.companion:
+            self.unused.warn(["dim", "dtype", "kind"], f"the {self.companion} of {name}")
+        self.unused.acted(*format.read_options)
+        later = _OF_RECORDS if reader.native else () if format.name == "comma-labels" else ["dtype"]
+        idle = self.unused.names - {"root", *later}
+        self.unused.warn(idle, f"{name}, which is in the {format.name} format")
+        self.watching = not self.unused.names.isdisjoint(_OF_RECORDS)
+
+    def note_record(
+        self, info: RecordInfo, kind: str, text: bool, swapped: bool, name: str, key: str | None
+    ) -> None:
+        """Called with the first record, if `watching`."""
+        self.watching = False
+        acts = {
+            "dtype": info.dtype.kind == "f" or (text and kind in _PARSED_AS_FLOATS),
+            "endian": swapped,
+            "load_kwargs": kind in ("AUDIO", "PKL"),
+        }
+        self.unused.acted(*filter(acts.get, acts))
+        sort = "text " * text + kind
+        place = place_name(name, key, None, None)
+        self.unused.warn(self.unused.names - {"root"}, f"the {sort} record in {place}")
 
     def as_asked(self, array: NDArray[Any]) -> NDArray[Any]:
         """Apply `kind` and `dtype` to an array that a format has decoded in Python."""
@@ -85,6 +138,11 @@ class ReadOptions(Options):
             raise FormatError(
                 f'kind="{self.kind}" was asked for, but got {array.dtype} of shape {array.shape}'
             )
+        if self.watching:
+            self.watching = False
+            if array.dtype.kind == "f":
+                self.unused.acted("dtype")
+            self.unused.warn(["dtype"], f"an array of {array.dtype}")
         return self.cast(array)
 
     def note_parsed_text(self, array: NDArray[Any], bracketed: bool, name: str, key: str) -> None:

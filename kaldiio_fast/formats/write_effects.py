@@ -1,0 +1,104 @@
+"""Which writing options act on which records, so that the others can be warned of."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._core import Stored
+from ..values.encoder import Encoder
+from ..values.options import FormatOptions
+from ..values.unused import Unused
+
+if TYPE_CHECKING:
+    from .base import FileFormat
+
+_EXTENDED = ("NPY", "PKL", "AUDIO")
+_ACTING_ON = {  # the encoder's options, for those sorts of record that are not plain numbers
+    **{tag: {"write_kwargs"} for tag in _EXTENDED},
+    "wave": {"kind"},
+    "text": {"kind", "text"},
+    "compressed matrix": {"kind", "endian", "compression_method"},
+}
+
+
+class UnusedInWriting(Unused):
+    """Watches a table's records until each option has acted on one. `report` warns of the rest."""
+
+    def __init__(self, encoder: Encoder, formats: FormatOptions, *, flags: bool = False) -> None:
+        chosen = {
+            "text": encoder.text,
+            "endian": encoder.endian == ">",
+            "kind": encoder.kind and not flags,  # the flag is for reading
+            "compression_method": encoder.compression_method,
+            "write_kwargs": encoder.write_kwargs,
+        }
+        super().__init__([*formats.given(), *filter(chosen.get, chosen)], flags=flags)
+        self._encoder = encoder
+        self._last: tuple[str, str] | None = None
+
+    def note_written(self, value: Any, format: FileFormat | None = None) -> None:
+        """Without a `format`, the value went to a file of its own as a Kaldi object."""
+        if not self.names:
+            return
+        acting = set(format.write_options if format else ())
+        if format is None or format.reader.native:
+            sort = _sort_of(value, self._encoder)
+            acting |= _ACTING_ON.get(sort, {"kind", "endian"})
+            if sort not in ("matrix", "vector"):
+                acting.discard("max_error")
+        else:
+            sort = "array"
+            if not isinstance(value, tuple):
+                acting.discard("transcript_feature")
+        self.acted(*acting)
+        self._last = sort, format.name if format else "ark"
+
+    def report(self, target: str) -> None:
+        if self._last:
+            sort, format = self._last
+            self.warn(self.names, f"{target}, which got {sort} records in the {format} format")
+
+
+def warn_of_object(target: str, value: Any, encoder: Encoder) -> None:
+    """For a value that was written alone."""
+    if encoder.compression_method or encoder.endian == ">":
+        unused = UnusedInWriting(encoder, FormatOptions())
+        unused.note_written(value)
+        unused.report(target)
+
+
+def warn_of_creation(target: object, chosen: FileFormat, format: str | None, threads: Any) -> None:
+    """For the options that only `create` has."""
+    idle = {
+        "format": format and format != chosen.name,  # when appending, the file's contents decide
+        "threads": threads not in (None, 1) and "level" not in chosen.write_options,
+    }
+    Unused(filter(idle.get, idle)).warn(idle, f"{target}, which is in the {chosen.name} format")
+
+
+def _kind_of(value: Any, encoder: Encoder) -> str:
+    if isinstance(value, Stored):
+        return value.kind
+    if function := encoder.write_function:
+        return {"numpy": "NPY", "pickle": "PKL"}.get(function.lower(), "AUDIO")
+    if encoder.kind:
+        return encoder.kind
+    if not isinstance(value, np.ndarray):
+        return "wave"
+    return "matrix" if value.ndim == 2 else "vector" if value.dtype.kind == "f" else "int-vector"
+
+
+def _sort_of(value: Any, encoder: Encoder) -> str:
+    """What the encoder made of a value: its kind, unless it became text or was compressed."""
+    kind = _kind_of(value, encoder)
+    if kind in (*_EXTENDED, "wave"):
+        return kind
+    if encoder.text or kind.startswith("token"):
+        return "text"
+    already = isinstance(value, Stored) and value.data[2:4] == b"CM"
+    sparse_copy = isinstance(value, Stored) and kind == "sparse-matrix"
+    if already or (encoder.compression_method and (kind == "matrix" or sparse_copy)):
+        return "compressed matrix"
+    return kind
