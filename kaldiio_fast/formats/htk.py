@@ -13,7 +13,7 @@ from .._core import Part, take_big_endian_rows
 from ..errors import FormatError
 from ..values.encoder import flat_bytes
 from .arrays import ArrayReader, OneRecordReader, OneRecordWriter, float32_matrix
-from .base import FileFormat
+from .base import Described, FileFormat
 
 _HEADER = struct.Struct(">iihH")  # frames, period in 100 ns, bytes a frame, kind
 _BASE_KIND, _CHECKSUMMED = 0o77, 0o10000
@@ -65,7 +65,18 @@ class HtkReader(OneRecordReader, ArrayReader):
                 take_big_endian_rows(self.stream, shape[1], 0, rows)
             return rows
 
-        return self.select(shape, address, part, fetch)
+        matrix = self.select(shape, address, part, fetch)
+        return Described(matrix, self._options_for_copy(part)) if self.options.described else matrix
+
+    def _options_for_copy(self, part: Part) -> dict[str, Any]:
+        """A copy is plain floats, and its kind names the columns only if it has them all."""
+        frames, period, cols, kind = self._header
+        rows, columns = part.slices((frames, cols), self.stream.name, 0)
+        period *= abs(rows.step or 1)
+        return {
+            "htk_period": period if 0 < period < 2**31 else None,
+            "htk_kind": kind & ~_CHECKSUMMED if range(cols)[columns] == range(cols) else None,
+        }
 
     def facts(self) -> dict[str, Any]:
         return {"htk_period": self._header[1], "htk_kind": self._header[3]}

@@ -125,4 +125,6 @@ def open(
     `root` is the folder that relative paths in an scp start from: by default, the current one.
     """
     options = gather_options(kind, dtype, allow_pickle, format_options)
+    if root is not None:
+        options.unused.expect_scp(found.target for found in sources_of(source))
     return open_table(source, options, resolve(root))

@@ -86,14 +86,16 @@ class Prefetching:
     ) -> PrefetchIterator:
         """`then` is raised after the last record. `closing` closes the table at the end."""
         prefetcher = TablePrefetcher(reader, positions, self._max_bytes)
+        warn = self._options.unused.hold()
         workers = Workers(prefetcher, self._threads, release=[reader.archives.close] * closing)
-        return PrefetchIterator(_drain(prefetcher, workers, then, skipping), workers.stop)
+        return PrefetchIterator(_drain(prefetcher, workers, then, skipping, warn), workers.stop)
 
     def pairs(
         self, records: Iterator[Record], stream: ByteStream | None = None
     ) -> PrefetchIterator:
         prefetcher = PythonPrefetcher(records, self._max_bytes)
-        return _serially(prefetcher, 1, stream, getattr(records, "close", do_nothing))
+        close = getattr(records, "close", do_nothing)
+        return _serially(prefetcher, 1, stream, close, self._options.unused.hold())
 
     def sources(self, sources: Sequence[TableSource]) -> PrefetchIterator:
         current = [self.source(source) for source in sources[:1]]
@@ -148,20 +150,29 @@ class Prefetching:
 
 
 def _serially(
-    prefetcher: Prefetcher, threads: int, stream: ByteStream | None, release: Callable[[], object]
+    prefetcher: Prefetcher,
+    threads: int,
+    stream: ByteStream | None,
+    release: Callable[[], object],
+    warn: Callable[[], object] = do_nothing,
 ) -> PrefetchIterator:
     cancel, close = (stream.source.cancel, stream.close) if stream else (do_nothing, do_nothing)
     workers = Workers(prefetcher, threads, cancel, [release, close])
-    return PrefetchIterator(_drain(prefetcher, workers, None, False), workers.stop)
+    return PrefetchIterator(_drain(prefetcher, workers, None, False, warn), workers.stop)
 
 
 def _drain(
-    prefetcher: Prefetcher, workers: Workers, then: Exception | None, skipping: bool
+    prefetcher: Prefetcher,
+    workers: Workers,
+    then: Exception | None,
+    skipping: bool,
+    warn: Callable[[], object],
 ) -> Generator[Record, None, None]:
     try:
         yield from all_records(prefetcher, skipping, then)
     finally:
         workers.stop()
+        warn()
 
 
 def prefetch(
@@ -184,6 +195,8 @@ def prefetch(
     if isinstance(keys, str):
         raise TypeError("keys is a list of keys, not one key")
     options = gather_options(kind, dtype, allow_pickle, format_options)
+    if root is not None and not isinstance(source, Mapping):
+        options.unused.expect_scp(found.target for found in sources_of(source))
     prefetching = Prefetching(options, threads, max_bytes, resolve(root))
     if isinstance(source, Mapping):
         if kind or root or dtype is not None or allow_pickle or format_options:

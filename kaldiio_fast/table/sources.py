@@ -39,7 +39,8 @@ class TableSource(NamedTuple):
 
     def holds_scp(self, stream: ByteStream, options: ReadOptions) -> bool:
         """`stream` is what `open` gave."""
-        return is_scp(stream, options) if self.is_scp is None else self.is_scp
+        found = is_scp(stream, options) if self.is_scp is None else self.is_scp
+        return options.unused.note_source(self.target, stream.name, found)
 
     def may_run_commands(self, stream: ByteStream) -> bool:
         """Only from a list that was named as one, and not merely guessed to be."""

@@ -11,6 +11,7 @@ from typing import Any
 from ..formats.base import FileFormat, WriteOptions, bare_name
 from ..formats.detect import open_reader
 from ..formats.registry import ARK, format_named_by
+from ..formats.write_effects import warn_of_creation
 from ..storage.inputs import open_file
 from ..storage.outputs import LineOutput, Output, stage_output
 from ..storage.paths import Target, file_of, is_file, is_path, is_regular
@@ -141,6 +142,7 @@ def create(
     )
     chosen = format_for_writing(path, append, format, encoder if named_as_ark else None)
     formats = options_for(chosen, {"max_error": max_error, "level": level, **format_options})
+    warn_of_creation(path, chosen, format, threads)
     return NewTable(
         chosen, path, scp, WriteOptions(encoder, formats, thread_count(threads)), append
     )

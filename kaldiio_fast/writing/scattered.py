@@ -20,6 +20,8 @@ class ScatteredWriter:
     """Kaldi's "scp:" for writing: an existing script says which file each key goes to."""
 
     def __init__(self, scp: str, options: WriteOptions, permissive: bool) -> None:
+        self._unused = options.watch()
+        options = options._replace(unused=self._unused)
         self._scp, self._options, self._permissive = scp, options, permissive
         self.encoder, format = options.encoder, options.formats.format
         chosen = self._format = format_called(format) if format else None
@@ -59,6 +61,7 @@ class ScatteredWriter:
         chosen = self._format or format_named_by(target if is_path(target) else None)
         if not (chosen.one_record and chosen.writer) or self.encoder.needs_kaldis_bytes:
             parts = self.encoder.encode(value)[0]
+            self._unused.note_written(value)
         else:
             held = Output(io.BytesIO(), target, owned=False)
             TableWriter(chosen, held, None, self._options).write(key, value)
@@ -73,3 +76,5 @@ class ScatteredWriter:
 
     def close(self, *, complete: bool = True) -> None:
         """Nothing stays open."""
+        if complete:
+            self._unused.report(f"scp:{self._scp}")

@@ -12,6 +12,7 @@ from ..errors import CommandError, FormatError, located
 from ..formats.base import FileFormat, WriteOptions
 from ..formats.detect import open_reader
 from ..formats.registry import ARK, format_called, format_named_by
+from ..formats.write_effects import warn_of_object
 from ..storage.inputs import open_file
 from ..storage.outputs import LineOutput, Output, can_seek, open_lines, open_output
 from ..storage.paths import Target, is_path, size_of, store_for
@@ -65,6 +66,7 @@ class TableWriter:
     ) -> None:
         assert chosen.writer
         self.output, self.lines, self.encoder = output, lines, options.encoder
+        self._format, self._unused = chosen, options.watch()
         self._process, self._lock = os.getpid(), threading.Lock()
         listed = functools.partial(list_record, lines, output.name)
         try:
@@ -82,6 +84,8 @@ class TableWriter:
                 self._writer.write(encode_key(key), value)
             except (FormatError, CommandError) as error:
                 raise located(error, self.output.name, str(key), self.output.position) from None
+            if self._unused.names:
+                self._unused.note_written(value, self._format)
 
     def flush(self) -> None:
         with self._lock:
@@ -102,6 +106,8 @@ class TableWriter:
         finally:
             self._writer.abandon()
             self._close_outputs()
+        if complete:
+            self._unused.report(self.output.name)
 
     def _close_outputs(self) -> None:
         try:
@@ -138,4 +144,5 @@ def write_object(target: Target, value: Any, encoder: Encoder, key: str | None =
         output.write(parts)
     finally:
         output.close()
+    warn_of_object(output.name, value, encoder)
     return sum(map(len, parts))
