@@ -1,7 +1,7 @@
 """Copy every intact record of a damaged archive to a new file.
 
 A block archive gives up each record whose checksums hold. A plain ark has none, and gives up
-the records before the first damage that can be seen.
+the records in which no damage can be seen.
 """
 
 from __future__ import annotations

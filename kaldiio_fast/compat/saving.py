@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..formats.base import WriteOptions
-from ..storage.paths import Target
+from ..storage.paths import Target, is_regular
 from ..storage.specifiers import parse_specifier
 from ..values.encoder import Encoder
+from ..writing.draft import write_in_place
 from ..writing.scattered import ScatteredWriter
 from ..writing.table_writer import TableWriter, open_writer, write_object
 
@@ -35,12 +36,14 @@ def save_ark(
         write_function=write_function,
         write_kwargs=write_kwargs,
     )
-    keys = iter(array_dict)
+    records = ((key, array_dict[key]) for key in array_dict)
+    if is_regular(ark) or is_regular(scp):
+        return write_in_place(ark, scp, records, encoder, append)
     writer = open_writer(ark, scp, encoder, append)
-    complete = append  # whatever happens, what was there before must stay readable
+    complete = append  # a stream cannot be taken back, so what it held must stay readable
     try:
-        for key in keys:
-            writer.write(key, array_dict[key])
+        for key, value in records:
+            writer.write(key, value)
         complete = True
     finally:
         writer.close(complete=complete)
@@ -90,6 +93,7 @@ class WriteHelper:
             self._writer = ScatteredWriter(scp, WriteOptions(encoder), "p" in switches)
         else:
             self._writer = open_writer(ark, scp, encoder, append=False)
+            self._writer.error_once_closed = RuntimeError
             self.fark = self._writer.output.stream
             self.fscp = self._writer.lines.stream if self._writer.lines else None
         self.closed = False
@@ -115,9 +119,9 @@ class WriteHelper:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        if not self.closed:
-            self.closed = True
-            self._writer.close(complete=error_type is None)
+        self.closed = True
+        self._writer.close(complete=error_type is None)
 
     def __del__(self) -> None:
-        self.close()
+        if not self.closed:
+            self.close()

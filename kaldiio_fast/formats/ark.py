@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +10,8 @@ from .._core import ByteStream, Part, RecordInfo, StreamReader
 from ..storage.compression import unpacked
 from ..storage.inputs import open_file
 from ..values.options import ReadOptions
-from .base import FileFormat, Record, RecordReader, RecordWriter
+from .ark_search import NOT_TEXT, last_address, salvage_ark
+from .base import FileFormat, Loss, Record, RecordReader, RecordWriter
 
 # How an object starts. src/records/record.pxi is the authority; these only tell files apart.
 _BINARY_START = rb"\0B|RIF[FX]|fLaC|PKL|NPY|AUDIO"
@@ -46,20 +46,27 @@ class ArkReader(RecordReader):
     def describe(self, address: int, part: Part) -> RecordInfo:
         return self.core.describe(address, part)
 
+    def check_finished(self) -> None:
+        last_address(self.stream, self.options)
+
+    def salvage(self) -> Iterator[Record | Loss]:
+        if self.stream.size is None:
+            return super().salvage()
+        return salvage_ark(self.stream, self.options)
+
 
 class ArkWriter(RecordWriter):
     def start(self) -> None:
         # A last line of text with no end would swallow the next key. Only the last record can
-        # tell, so the archive is walked, but only if its end looks like text at all.
+        # tell, so it is sought, but only if the archive's end looks like text at all.
         tail = self.output.earlier_tail(64).rpartition(b"\n")[2]
-        if tail and not re.search(rb"[\0-\x08\x0e-\x1f]", tail) and self._ends_in_text():
+        if tail and not NOT_TEXT.search(tail) and self._ends_in_text():
             self.output.write([b"\n"])
 
     def _ends_in_text(self) -> bool:
         with unpacked(open_file(self.output.path or "")) as stream:
             try:
-                entries = StreamReader(stream, ReadOptions(self.encoder.kind)).entries()
-                [(_, address)] = collections.deque(entries, 1)
+                address = last_address(stream, ReadOptions(self.encoder.kind, self.encoder.endian))
             except ValueError:
                 return True
             stream.seek(address)
@@ -69,8 +76,12 @@ class ArkWriter(RecordWriter):
         parts, _ = self.encoder.encode(value)
         self.output.resync()
         address = self.output.position + len(key) + 1
-        self.output.write([key + b" ", *parts])
-        self.listed(key, address)
+        try:
+            self.output.write([key + b" ", *parts])
+            self.listed(key, address)
+        except BaseException:
+            self.output.failed = True  # the scp may lack a record that the archive has
+            raise
 
 
 FORMAT = FileFormat("ark", ArkReader, ArkWriter, suffixes=(".ark",), appendable=True)

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import _core
-from .._core import ARKZ_SIGNATURE, ARKZ_SLOT_BITS, ArkzSection, KeyIndexBuilder, Part
+from .._core import ARKZ_SIGNATURE, ARKZ_SLOT_BITS, KeyIndexBuilder, Part
 from ..errors import FormatError
 from .ark import ArkReader
+from .arkz_search import own_sections
 from .arkz_writer import ArkzWriter
-from .base import FileFormat, Loss, Record, Signature
-
-_SEARCH = 1 << 20
+from .base import FileFormat, Loss, Record, RecordReader, Signature
 
 
 class ArkzReader(ArkReader):
@@ -40,38 +39,19 @@ class ArkzReader(ArkReader):
         if self.stream.size is not None:
             with contextlib.suppress(FormatError):
                 return self.facts()["max_error"] or 0
-        return max((section.max_error for section in self._sound_sections()), default=0)
+        return max((section.max_error for section in own_sections(self.stream)), default=0)
 
     def check_finished(self) -> None:
         if self.stream.size is None:
-            return super().check_finished()
+            return RecordReader.check_finished(self)
         _core.arkz_segment_before(self.stream, self.stream.size)
-
-    def _sound_sections(self) -> Iterator[ArkzSection]:
-        section = self._next_section(0)
-        while section:
-            yield section
-            section = self._next_section(section.end)
-
-    def _next_section(self, offset: int) -> ArkzSection | None:
-        with contextlib.suppress(FormatError):
-            return _core.arkz_section_at(self.stream, offset)
-        while True:
-            self.stream.seek(offset)
-            window, found = self.stream.peek(_SEARCH), -1
-            while (found := window.find(b"KZ", found + 1)) >= 0:
-                with contextlib.suppress(FormatError):
-                    return _core.arkz_section_at(self.stream, offset + found)
-            if len(window) < _SEARCH:
-                return None
-            offset += _SEARCH - 1
 
     def salvage(self) -> Iterator[Record | Loss]:
         if self.stream.size is None:
             yield from super().salvage()
             return
         offset, last = 0, 0
-        for start, last, end, _ in self._sound_sections():
+        for start, last, end, _ in own_sections(self.stream):
             if start - offset > len(ARKZ_SIGNATURE) * (last == _core.ARKZ_HEADER):
                 yield self._lost_between(offset, start)
             if last == _core.ARKZ_BLOCK:

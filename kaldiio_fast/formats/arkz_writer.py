@@ -48,24 +48,16 @@ class ArkzWriter(RecordWriter):
         record = BlockRecord(key, b"".join(parts), kind)  # a copy: the caller may change the array
         if not (self._blocks and self._blocks[-1].add(record)):
             if self._task_bytes >= _TASK_BYTES:
-                self._submit()
+                self._submit(keep=2 * self.options.threads)
             self._blocks.append(NewBlock(record))
         self._task_bytes += record.size
 
-    def _submit(self) -> None:
-        blocks, self._blocks, self._task_bytes = self._blocks, [], 0
-        task: _Encoded = functools.partial(_encode, blocks, self._max_error, self._compress)
-        if (threads := self.options.threads) > 1:
-            from concurrent.futures import ThreadPoolExecutor
-
-            self._pool = self._pool or ThreadPoolExecutor(threads, "kaldiio_fast")
-            task = self._pool.submit(task).result
-        self._tasks.append((blocks, task))
-        self._emit(keep=2 * threads if self._pool else 0)
-
-    def _emit(self, keep: int) -> None:
+    def _submit(self, keep: int) -> None:
+        """Make the open blocks a task, and write out all but the last `keep` tasks."""
         try:
-            while len(self._tasks) > keep:
+            if self._blocks:
+                self._start_task()
+            while len(self._tasks) > (keep if self._pool else 0):
                 blocks, encoded = self._tasks.popleft()
                 for block, parts in zip(blocks, encoded(), strict=True):
                     first = self._segment.list_block(block, self.output.position)
@@ -76,10 +68,18 @@ class ArkzWriter(RecordWriter):
             self.output.failed = True  # records are lost, so the file must never look complete
             raise
 
+    def _start_task(self) -> None:
+        blocks, self._blocks, self._task_bytes = self._blocks, [], 0
+        task: _Encoded = functools.partial(_encode, blocks, self._max_error, self._compress)
+        if (threads := self.options.threads) > 1:
+            from concurrent.futures import ThreadPoolExecutor
+
+            self._pool = self._pool or ThreadPoolExecutor(threads, "kaldiio_fast")
+            task = self._pool.submit(task).result
+        self._tasks.append((blocks, task))
+
     def flush(self) -> None:
-        if self._blocks:
-            self._submit()
-        self._emit(keep=0)
+        self._submit(keep=0)
 
     def finish(self) -> None:
         self.output.write(self._segment.closing(self.output.position))

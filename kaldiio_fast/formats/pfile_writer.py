@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import contextlib
 from typing import IO, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..errors import FormatError
 from ..storage.local import spool_beside
+from ..storage.store import naming_file
 from ..values.numbers import as_int32
 from ..values.options import decoded
 from .arrays import float32_matrix
@@ -69,7 +71,8 @@ class PFileWriter(RecordWriter):
         if self._spool is None:
             return self.output.write([data])
         self.output.failed = True
-        self._spool.write(data)
+        with naming_file(self.output.name):
+            self._spool.write(data)
         self.output.failed = False
 
     def finish(self) -> None:
@@ -78,7 +81,8 @@ class PFileWriter(RecordWriter):
         header = Header(len(self._starts) - 1, self._starts[-1], *columns).encode()
         assert len(header) == HEADER_SIZE
         if spool := self._spool:
-            spool.seek(0)
+            with naming_file(self.output.name):
+                spool.seek(0)
             self.output.write([header])
             self.output.write(iter(lambda: spool.read(1 << 20), b""))
         self.output.write([np.array(self._starts, ">i4").tobytes()])
@@ -87,4 +91,5 @@ class PFileWriter(RecordWriter):
 
     def abandon(self) -> None:
         if self._spool:
-            self._spool.close()
+            with contextlib.suppress(OSError):  # rows that found no room are no longer wanted
+                self._spool.close()

@@ -8,8 +8,10 @@ import stat
 from typing import IO, Any
 
 from .._core import ByteSource, DescriptorLimit, PipeSource, open_local_file, refer_to_local_file
-from .staging import BUFFER, Addition, Replacement
-from .store import FileFacts, StagedFile, Store
+from .in_place import InPlace
+from .locks import Claim
+from .staging import BUFFER, Replacement
+from .store import FileFacts, Hold, StagedFile, Store
 
 
 class _Device(PipeSource):
@@ -47,16 +49,11 @@ class LocalStore(Store):
     def write(self, path: str, append: bool) -> IO[bytes]:
         return open(path, "ab" if append else "wb", BUFFER)
 
-    def check_writable(self, path: str) -> None:
-        if (facts := self.facts(path)) is None or facts.regular:
-            open(path, "ab").close()
-        if facts is None:
-            os.unlink(os.path.realpath(path))
+    def hold(self, path: str) -> Hold:
+        return Claim(path, create=True)
 
-    def stage(self, path: str, append: bool, in_place: bool) -> StagedFile:
-        if append and in_place and os.path.exists(path):
-            return Addition(path)
-        return Replacement(path, append)
+    def stage(self, path: str, append: bool, in_place: bool, durable: bool = True) -> StagedFile:
+        return InPlace(path, append, durable) if in_place else Replacement(path, append)
 
 
 def open_python_file(path: str | os.PathLike[str], mode: str, encoding: str = "utf-8") -> Any:
@@ -80,7 +77,7 @@ def spool_beside(path: str | None) -> IO[bytes]:
     """Return a nameless file, on the same disk as `path` if that is a local file."""
     import tempfile
 
-    folder = os.path.dirname(os.path.abspath(path)) if path and os.path.isfile(path) else None
+    folder = os.path.dirname(os.path.realpath(path)) if path and os.path.isfile(path) else None
     return tempfile.TemporaryFile(dir=folder)
 
 

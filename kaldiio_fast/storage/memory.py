@@ -45,7 +45,8 @@ class _Replacement(StagedFile):
         self.stream = _NewFile(files, self.written, earlier)
 
     def publish(self) -> None:
-        self._files[self._path] = self._files.pop(self.written)
+        self._files[self._path] = self._files[self.written]
+        self.published = True
 
     def discard(self, keep_addition: bool) -> None:
         self._files.pop(self.written, None)
@@ -75,5 +76,5 @@ class MemoryStore(Store):
     def write(self, path: str, append: bool) -> IO[bytes]:
         return _NewFile(self.files, path, self.files.get(path, b"") if append else b"")
 
-    def stage(self, path: str, append: bool, in_place: bool) -> StagedFile:
+    def stage(self, path: str, append: bool, in_place: bool, durable: bool = True) -> StagedFile:
         return _Replacement(self.files, path, self.files.get(path, b"") if append else b"")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import io
 import os
 import re
@@ -11,13 +12,17 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from .._core import ByteStream
+from ..errors import OnError
 from .commands import command_in, write_to_command
 from .compression import Compressing, compression_of, unpacked
 from .inputs import binary_side, open_file, stream_name
 from .local import point_at_nothing
-from .paths import Target, is_regular, store_for
-from .store import StagedFile
+from .marking import MarkedStream
+from .paths import Target, is_file, is_regular, store_for
+from .store import EDGE, StagedFile, name_file, naming_file
 
+_NO_ROOM = errno.ENOSPC, errno.EFBIG, errno.EDQUOT
 _owned_streams: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -52,27 +57,46 @@ class Output:
         self.position: int = stream.tell() if self.seekable else 0
         self._compressed = False
         self.failed = False  # a write went wrong, so the contents are unknown
+        self._out_of_room = False
 
     def write(self, parts: Iterable[Any]) -> None:
-        """Each part is bytes, or a flat view of bytes."""
+        """Each part is bytes, or a flat view of bytes. Together they end where a record does."""
         self.check_process()
         self.failed = True
-        for part in parts:
-            rest = part
-            # An unbuffered stream may take less than it is given.
-            while (taken := self.stream.write(rest)) is not None and taken < len(rest):
-                rest = memoryview(rest)[taken:]
-            if taken is None and isinstance(self.stream, io.RawIOBase):
-                raise BlockingIOError(f"{self.name} is non-blocking, and took only part")
-            self.position += len(part)
+        try:
+            if type(self.stream) is MarkedStream:
+                self.stream.writelines(parts)
+                self.position = self.stream.tell()
+            else:
+                for part in parts:
+                    rest = part
+                    # An unbuffered stream may take less than it is given.
+                    while (taken := self.stream.write(rest)) is not None and taken < len(rest):
+                        rest = memoryview(rest)[taken:]
+                    if taken is None and isinstance(self.stream, io.RawIOBase):
+                        raise BlockingIOError(f"{self.name} is non-blocking, and took only part")
+                    self.position += len(part)
+        except OSError as error:
+            self._note(error)
+            raise
         self.failed = False
+
+    def _note(self, error: BaseException) -> None:
+        name_file(error, self.name)
+        self.failed = True
+        self._out_of_room |= isinstance(error, OSError) and error.errno in _NO_ROOM
+
+    def flush(self) -> None:
+        with OnError(self._note):
+            self.stream.flush()
 
     def overwrite_start(self, data: bytes) -> None:
         """For a header that is known last. The output must be seekable."""
         end = self.position
-        self.stream.seek(0)
-        self.write([data])
-        self.position = self.stream.seek(end)
+        with OnError(self._note):
+            self.stream.seek(0)
+            self.stream.write(data)
+            self.stream.seek(end)
 
     def check_process(self) -> None:
         if self._process != os.getpid():
@@ -83,10 +107,21 @@ class Output:
         if self.seekable:
             self.position = self.stream.tell()
 
-    def earlier_tail(self, count: int) -> bytes:
-        """Return the last bytes of what the file held before."""
+    def earlier_head(self) -> bytes:
+        """Return the first bytes of what the file held before, as they are stored."""
         if not (self.position and self.path):
             return b""
+        if self.staged.edges:
+            return self.staged.edges[0]
+        with open_file(self.path) as earlier:
+            return earlier.peek(EDGE)
+
+    def earlier_tail(self, count: int) -> bytes:
+        """Return the last bytes of what the file held before. `count` is at most `EDGE`."""
+        if not (self.position and self.path):
+            return b""
+        if self.staged.edges and not self._compressed:
+            return self.staged.edges[1][-count:]
         with unpacked(open_file(self.path)) as earlier:
             earlier.seek(max(self.position - count, 0))
             return earlier.peek(count)
@@ -96,10 +131,11 @@ class Output:
         suffix = re.search(r"\.(gz|bz2|zlib)(-\d+-of-\d+)?$", self.name)
         how = how or (suffix[1] if suffix else None)
         if self.position and self.path and not self._compressed:  # go on as the file began
-            with open_file(self.path) as earlier:
-                how = compression_of(earlier)
+            how = compression_of(ByteStream(self.earlier_head(), self.name, self.path))
         if how is None or self._compressed:
             return
+        if isinstance(self.stream, MarkedStream):
+            self.stream.marks_midway = False
         self.stream, self._compressed = Compressing(self.stream, how), True
         self._owned.append(self.stream)
         self.seekable = False
@@ -111,18 +147,23 @@ class Output:
         while self._owned:
             try:
                 self._owned.pop().close()
-            except BaseException:
-                self.failed = True
+            except BaseException as error:
+                self._note(error)
                 self.close()
                 raise
         if hasattr(self._base, "flush") and not getattr(self._base, "closed", False):
-            self._base.flush()
+            try:
+                self._base.flush()
+            except OSError as error:
+                self._note(error)
+                raise
 
     def discard(self) -> None:
-        """After a failed write an addition stays, for `repair` to get its records from."""
+        """On a full disk an addition stays, for `repair` to get its records from."""
+        keep_addition = self._out_of_room
         with contextlib.suppress(OSError):
             self.close()
-        self.staged.discard(keep_addition=self.failed)
+        self.staged.discard(keep_addition)
 
 
 def open_output(target: Target, *, append: bool = False) -> Output:
@@ -143,17 +184,22 @@ def open_output(target: Target, *, append: bool = False) -> Output:
     return Output(binary_side(target), stream_name(target), owned=False)
 
 
-def stage_output(target: Target, *, append: bool = False, in_place: bool = False) -> Output:
-    """Like `open_output`, but a file changes only once the output's `staged` is published."""
+def stage_output(target: Target, *, append: bool = False, durable: bool = True) -> Output:
+    """Like `open_output`, but readers accept a change only once the output's `staged` is published.
+
+    A `durable` output is synced, and replaces a file. Any other overwrites it in place.
+    """
     if not is_regular(target):
         return open_output(target, append=append)
-    staged = store_for(str(target)).stage(str(target), append, in_place)
-    output = Output(staged.stream, str(target), owned=True, path=staged.written)
-    output.staged = staged
+    path = str(target)
+    in_place = not durable or (append and is_file(path))
+    staged = store_for(path).stage(path, append, in_place, durable)
     try:
+        output = Output(staged.stream, path, owned=True, path=staged.written)
+        output.staged = staged
         output.compress()
     except BaseException:
-        output.discard()
+        staged.discard(keep_addition=False)
         raise
     return output
 
@@ -175,7 +221,7 @@ class LineOutput:
     """A list of lines, such as an scp, written to any target."""
 
     def __init__(self, output: Output) -> None:
-        self._output = output
+        self._output, self.name = output, output.name
         self._wrapped = not isinstance(output.stream, io.TextIOBase)
         self.stream: Any = output.stream
         if self._wrapped:
@@ -185,18 +231,27 @@ class LineOutput:
         if output.earlier_tail(1) not in (b"", b"\n"):
             self.stream.write("\n")
 
+    def flush(self) -> None:
+        self._output.flush()
+
     def close(self) -> None:
         try:
             if self._wrapped:
                 self._wrapped = False
-                self.stream.detach()
+                with naming_file(self.name):
+                    self.stream.detach()
         finally:
             self._output.close()
 
 
+def text_output(stream: io.TextIOBase) -> Output:
+    """For the lines of a `LineOutput`, which leave through the stream's own encoding."""
+    output = Output(io.BytesIO(), stream_name(stream), owned=False)
+    output.stream = output._base = stream
+    return output
+
+
 def open_lines(target: Target, *, append: bool = False) -> LineOutput:
     if isinstance(target, io.TextIOBase):
-        output = Output(io.BytesIO(), stream_name(target), owned=False)
-        output.stream = output._base = target
-        return LineOutput(output)
+        return LineOutput(text_output(target))
     return LineOutput(open_output(target, append=append))

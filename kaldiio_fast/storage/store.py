@@ -3,9 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from .._core import ByteSource, DescriptorLimit
+from ..errors import OnError
+
+EDGE = 256  # how much an appender reads of each end of a file
+
+
+def name_file(error: BaseException, name: str) -> None:
+    """Make a system's error name the user's file, where it names none or a temporary one."""
+    if isinstance(error, OSError) and error.errno is not None:
+        error.filename = name
+        del error.filename2
+
+
+def naming_file(name: str) -> OnError:
+    return OnError(lambda error: name_file(error, name))
 
 
 class FileFacts(NamedTuple):
@@ -15,22 +29,43 @@ class FileFacts(NamedTuple):
 
 
 class StagedFile:
-    """A file that takes its name, or its addition, only once it is complete."""
+    """A file that readers accept as new, or as longer, only once it is complete.
 
-    stream: IO[bytes]
-    written: str  # where its bytes can be read back once the stream is closed
+    The methods are called in this order. One that a signal cut short may be called again.
+    """
+
+    stream: Any
+    written: str  # where its bytes can be read back once it is synced
+    edges: tuple[bytes, bytes] | None = None  # the first and last bytes of what it adds to
+    published = False
+
+    def depend_on(self, archive: StagedFile) -> None:
+        """Say that this is the archive's scp, whose old lines must never meet new records."""
 
     def sync(self) -> None:
-        """Called once the stream is closed. Raises if publishing would wipe out another's work."""
+        """Called once the stream is closed."""
+
+    def claim(self) -> None:
+        """Keep other writers from the name until `discard`, or raise if one is at work."""
 
     def withdraw_old(self) -> None:
-        """Move aside what is about to be replaced. `discard` brings it back."""
+        """Have readers refuse an scp until it is published. `discard` undoes that if it can."""
 
     def publish(self) -> None:
-        """Called once every file is synced."""
+        """Called once every file is synced and claimed."""
 
     def discard(self, keep_addition: bool) -> None:
-        """Leave what the user had. Harmless after `publish`."""
+        """Leave what the user had, unless it is published, and let other writers in."""
+
+
+class Hold:
+    """Keeps other writers from a file."""
+
+    def remove_if_new(self) -> None:
+        """Remove the file if it was made only to be held."""
+
+    def release(self) -> None:
+        """Let other writers in."""
 
 
 class Store:
@@ -62,9 +97,10 @@ class Store:
         """Open a file to be written in place."""
         raise NotImplementedError
 
-    def check_writable(self, path: str) -> None:
-        """Raise if `write` would, and change nothing."""
+    def hold(self, path: str) -> Hold:
+        """Raise if `write` would, or if another writer is at work. No contents change."""
+        return Hold()
 
-    def stage(self, path: str, append: bool, in_place: bool) -> StagedFile:
-        """With `append`, a file is added to `in_place`, or else copied and then replaced."""
+    def stage(self, path: str, append: bool, in_place: bool, durable: bool = True) -> StagedFile:
+        """A file is changed `in_place`, or else replaced. A `durable` change is synced."""
         raise NotImplementedError

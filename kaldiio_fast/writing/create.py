@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from ..formats.base import FileFormat, WriteOptions, bare_name
-from ..formats.detect import open_reader
 from ..formats.registry import ARK, format_named_by
 from ..formats.write_effects import warn_of_creation
-from ..storage.inputs import open_file
-from ..storage.outputs import LineOutput, Output, stage_output
-from ..storage.paths import Target, file_of, is_file, is_path, is_regular
+from ..storage.paths import Target, is_path
 from ..storage.specifiers import is_specifier, writing_targets
 from ..table.workers import thread_count
 from ..values.encoder import Encoder
-from ..values.options import FormatOptions, ReadOptions
-from .table_writer import TableWriter, check_listable, format_for_writing
+from ..values.options import FormatOptions
+from .draft import Draft
+from .table_writer import format_for_writing
 
 
 class NewTable:
@@ -39,72 +36,46 @@ class NewTable:
         append: bool = False,
         inspect: Callable[[str], None] | None = None,
     ) -> None:
-        _check_targets(chosen, path, scp, options.encoder, append)
-        self._outputs: list[Output] = []
-        self._append, self._inspect, self._process = append, inspect, os.getpid()
+        _check_targets(chosen, path, scp, options.encoder)
+        self._inspect, self._process = inspect, os.getpid()
+        self._draft = Draft(path, scp, append, durable=True)
         try:
-            self._outputs.append(stage_output(path, append=append, in_place=True))
-            if scp is not None:
-                self._outputs.append(stage_output(scp, append=append))
-            lines = None if scp is None else LineOutput(self._outputs[1])
-            self._writer = TableWriter(chosen, self._outputs[0], lines, options)
+            self._writer = self._draft.start(chosen, options)
+            self._open = True
         except BaseException:
-            self._discard()
+            self._draft.discard()
             raise
-        self._open = True
 
     def __setitem__(self, key: str, value: Any) -> None:
-        if not self._open:
-            raise ValueError("this table is closed")
         self._writer.write(key, value)
 
     def close(self) -> None:
         """Finish the files, sync them, and give them their names."""
-        if not self._open or self._process != os.getpid():
-            return
-        self._open = False
-        try:
-            failed = self._writer.output.failed
-            self._writer.close()
-            if failed:
-                raise OSError(f"{self._writer.output.name}: not finished, since a write failed")
-            for output in self._outputs:
-                output.staged.sync()
-            if self._inspect:
-                self._inspect(self._outputs[0].staged.written)
-            # An old scp must never point into the new archive, even if we are killed here.
-            for scp in [] if self._append else self._outputs[1:]:
-                scp.staged.withdraw_old()
-            for output in self._outputs:
-                output.staged.publish()
-        finally:
-            self._discard()
-
-    def _abort(self) -> None:
-        if self._open and self._process == os.getpid():
-            self._open = False
-            try:
-                with contextlib.suppress(OSError):
-                    self._writer.close(complete=False)
-            finally:
-                self._discard()
-
-    def _discard(self) -> None:
-        for output in self._outputs:
-            output.discard()
+        self.__exit__(None)
 
     def __enter__(self) -> NewTable:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        if error_type is None:
-            self.close()
-        else:
-            self._abort()
+        try:
+            self._end(publish=error_type is None)
+        except BaseException:  # a signal may have cut the clean-up short
+            self._end(publish=False)
+            raise
+
+    def _end(self, publish: bool) -> None:
+        if self._process == os.getpid():
+            with self._writer.lock:
+                was_open, self._open = self._open, False
+                try:
+                    if was_open and publish:
+                        self._draft.publish(self._inspect)
+                finally:
+                    self._draft.discard()
 
     def __del__(self) -> None:
         if self._open and self._process == os.getpid():
-            self._abort()
+            self._end(publish=False)
             name = self._writer.output.name
             warnings.warn(f"{name} was never closed, so its new records are gone", stacklevel=1)
 
@@ -155,19 +126,9 @@ def options_for(chosen: FileFormat, keywords: dict[str, Any]) -> FormatOptions:
     return FormatOptions(**given)
 
 
-def _check_targets(
-    chosen: FileFormat, path: Target, scp: Target | None, encoder: Encoder, append: bool
-) -> None:
+def _check_targets(chosen: FileFormat, path: Target, scp: Target | None, encoder: Encoder) -> None:
     if not chosen.reader.native and encoder.needs_kaldis_bytes:
         refused = "text, compression_method or write_function"
         raise ValueError(f"the {chosen.name} format does not take {refused}")
-    if scp is not None:
-        check_listable(path)
-        if is_regular(scp) and file_of(scp) == file_of(path):
-            raise ValueError(f"{path} cannot be both the archive and its scp")
-        if chosen not in (ARK, format_named_by(str(path))) and not chosen.signatures:
-            raise ValueError(f"an scp finds a {chosen.name} file only by its suffix")
-    if append and chosen is ARK and is_file(path):
-        reader = open_reader(open_file(str(path)), ReadOptions(encoder.kind))
-        with reader.stream:
-            reader.check_finished()
+    if scp is not None and not (chosen.signatures or chosen in (ARK, format_named_by(str(path)))):
+        raise ValueError(f"an scp finds a {chosen.name} file only by its suffix")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 from ..errors import CommandError, FormatError, located
@@ -14,8 +14,10 @@ from ..formats.detect import open_reader
 from ..formats.registry import ARK, format_called, format_named_by
 from ..formats.write_effects import warn_of_object
 from ..storage.inputs import open_file
+from ..storage.marking import MARK_SIZE, mark_in
 from ..storage.outputs import LineOutput, Output, can_seek, open_lines, open_output
-from ..storage.paths import Target, is_path, size_of, store_for
+from ..storage.paths import Target, file_of, is_path, is_regular, size_of, store_for
+from ..storage.store import Hold, name_file
 from ..values.encoder import Encoder, encode_key
 from ..values.options import ReadOptions
 
@@ -23,7 +25,7 @@ from ..values.options import ReadOptions
 def format_for_writing(
     target: Target, append: bool, name: str | None = None, ark_encoder: Encoder | None = None
 ) -> FileFormat:
-    """When appending, the file's contents decide, and they must not end unfinished.
+    """When appending, the file's contents decide.
 
     `ark_encoder` is for calls that ask for an ark in so many words. Those go under any name, so
     a suffix counts there only if its format can take the table as it is to be encoded.
@@ -35,14 +37,16 @@ def format_for_writing(
     if append and path and size_of(path):
         reader = open_reader(open_file(path), ReadOptions())
         with reader.stream:
-            chosen = reader.format
-            if chosen.appendable and chosen is not ARK:  # that takes a pass over the file
-                reader.check_finished()
+            chosen = chosen if mark_in(reader.stream.peek(MARK_SIZE)) else reader.format
+    check_format(chosen, target, append)
+    return chosen
+
+
+def check_format(chosen: FileFormat, target: Target, append: bool) -> None:
     if chosen.writer is None:
         raise ValueError(f"{target}: the {chosen.name} format cannot be written as one table")
     if append and not chosen.appendable:
         raise ValueError(f"{target}: the {chosen.name} format cannot be appended to")
-    return chosen
 
 
 def check_listable(target: Target) -> None:
@@ -57,17 +61,28 @@ def check_listable(target: Target) -> None:
 
 def list_record(lines: LineOutput | None, name: str, key: bytes, address: int) -> None:
     if lines:
-        lines.stream.write(f"{key.decode('utf-8', 'surrogateescape')} {name}:{address}\n")
+        try:
+            lines.stream.write(f"{key.decode('utf-8', 'surrogateescape')} {name}:{address}\n")
+        except OSError as error:
+            name_file(error, lines.name)
+            raise
 
 
 class TableWriter:
+    """Any thread may write or close. Each write is either refused or in the output."""
+
+    closed = False
+    error_once_closed: type[Exception] = ValueError
+    holds: Sequence[Hold] = ()
+
     def __init__(
         self, chosen: FileFormat, output: Output, lines: LineOutput | None, options: WriteOptions
     ) -> None:
         assert chosen.writer
         self.output, self.lines, self.encoder = output, lines, options.encoder
         self._format, self._unused = chosen, options.watch()
-        self._process, self._lock = os.getpid(), threading.Lock()
+        self._process = os.getpid()
+        self.lock = threading.RLock()  # a signal's handler may close it during a write
         listed = functools.partial(list_record, lines, output.name)
         try:
             self._writer = chosen.writer(output, options, listed)
@@ -77,7 +92,9 @@ class TableWriter:
 
     def write(self, key: str, value: Any) -> None:
         self.output.check_process()
-        with self._lock:
+        with self.lock:
+            if self.closed:
+                raise self.error_once_closed(f"{self.output.name} is closed")
             if self.output.failed:
                 raise OSError(f"{self.output.name}: an earlier write failed, so none can follow")
             try:
@@ -88,24 +105,29 @@ class TableWriter:
                 self._unused.note_written(value, self._format)
 
     def flush(self) -> None:
-        with self._lock:
-            self._writer.flush()
-        self.output.stream.flush()
-        if self.lines:
-            self.lines.stream.flush()
+        with self.lock:
+            if not self.closed:
+                self._writer.flush()
+                self.output.flush()
+                if self.lines:
+                    self.lines.flush()
 
     def close(self, *, complete: bool = True) -> None:
         """Unless `complete`, the records are kept, but a format that can tell says unfinished."""
         if self._process != os.getpid():
             return
-        try:
-            if not self.output.failed:
-                self._writer.flush()
-                if complete:
-                    self._writer.finish()
-        finally:
-            self._writer.abandon()
-            self._close_outputs()
+        with self.lock:
+            if self.closed:
+                return
+            try:
+                self.closed = True
+                if not self.output.failed:
+                    self._writer.flush()
+                    if complete:
+                        self._writer.finish()
+            finally:
+                self._writer.abandon()
+                self._close_outputs()
         if complete:
             self._unused.report(self.output.name)
 
@@ -113,24 +135,41 @@ class TableWriter:
         try:
             self.output.close()
         finally:
-            if self.lines:
-                self.lines.close()
+            try:
+                if self.lines:
+                    self.lines.close()
+            finally:
+                for hold in self.holds:
+                    hold.release()
+
+
+def check_pair(ark: Target, scp: Target) -> None:
+    check_listable(ark)
+    if is_regular(scp) and file_of(scp) == file_of(ark):
+        raise ValueError(f"{ark} cannot be both the archive and its scp")
 
 
 def open_writer(ark: Target, scp: Target | None, encoder: Encoder, append: bool) -> TableWriter:
-    """Write in place, as Kaldi does, so that others can read the records as they come."""
+    """Write straight through, as Kaldi does, so that others can read the records as they come."""
     chosen = format_for_writing(ark, append, ark_encoder=encoder)
     if scp is not None:
-        check_listable(ark)
-        for path in map(str, filter(is_path, (ark, scp))):  # if one fails, the other is as it was
-            store_for(path).check_writable(path)
-    with contextlib.ExitStack() as on_failure:
+        check_pair(ark, scp)
+    holds: list[Hold] = []
+    lines = None
+    try:
+        for path in map(str, filter(is_regular, (ark, scp))):  # if one fails, neither has changed
+            holds.append(store_for(path).hold(path))
         lines = None if scp is None else open_lines(scp, append=append)
+        writer = TableWriter(chosen, open_output(ark, append=append), lines, WriteOptions(encoder))
+    except BaseException:
+        for hold in holds:
+            hold.remove_if_new()
+            hold.release()
         if lines:
-            on_failure.callback(lines.close)
-        output = open_output(ark, append=append)
-        on_failure.pop_all()
-    return TableWriter(chosen, output, lines, WriteOptions(encoder))
+            lines.close()
+        raise
+    writer.holds = holds
+    return writer
 
 
 def write_object(target: Target, value: Any, encoder: Encoder, key: str | None = None) -> int:
