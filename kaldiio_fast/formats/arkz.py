@@ -50,13 +50,15 @@ class ArkzReader(ArkReader):
         if self.stream.size is None:
             yield from super().salvage()
             return
-        offset, last = 0, 0
-        for start, last, end, _ in own_sections(self.stream):
-            if start - offset > len(ARKZ_SIGNATURE) * (last == _core.ARKZ_HEADER):
+        offset, last = 0, _core.ARKZ_END
+        for start, found, end, _ in own_sections(self.stream):
+            if start - offset > len(ARKZ_SIGNATURE) * (found == _core.ARKZ_HEADER):
                 yield self._lost_between(offset, start)
-            if last == _core.ARKZ_BLOCK:
+            elif found == _core.ARKZ_HEADER and last != _core.ARKZ_END:
+                yield Loss(f"the end of the part before offset {start}, which was never finished")
+            if found == _core.ARKZ_BLOCK:
                 yield from self._salvage_block(start)
-            offset = end
+            offset, last = end, found
         if offset < self.stream.size:
             yield self._lost_between(offset, self.stream.size)
         elif last != _core.ARKZ_END:

@@ -31,6 +31,7 @@ _SEARCH = 1 << 20
 _HEAD = struct.Struct("<4sIQII")
 _TABLE_HEAD = struct.Struct("<BHII")
 _FIRST_OPAQUE_KIND = 14  # NPY, PKL and AUDIO records hold any bytes
+_END_START, _END_SIZE = struct.pack("<4sIQ", b"KZE1", 24, 0), 48
 _LEAD = len(ARKZ_SIGNATURE)
 
 
@@ -62,6 +63,13 @@ class _Span(ByteSource):
 def _bytes_at(stream: ByteStream, offset: int, count: int) -> bytes:
     stream.seek(offset)
     return stream.peek(count)
+
+
+def _section_at(stream: ByteStream, offset: int) -> ArkzSection | None:
+    try:
+        return arkz_section_at(stream, offset)
+    except FormatError:
+        return None
 
 
 def _broken_block(stream: ByteStream, offset: int) -> _Broken | None:
@@ -102,10 +110,12 @@ def _search(stream: ByteStream) -> Iterator[_Found]:
             return
         offset, enclosed = start + 1, start < enclosed_until
         broken = _broken_block(stream, start)
-        with contextlib.suppress(FormatError):
-            section = arkz_section_at(stream, start)
+        if section := _section_at(stream, start):
             yield _Found(section, enclosed)
             offset = section.end
+        elif _bytes_at(stream, start, len(_END_START)) == _END_START:
+            # An archive at the end of a record has lost its last zeros, which planes do not store.
+            yield _Found(ArkzSection(start, ARKZ_END, start + _END_SIZE, 0), enclosed)
         if broken:  # if it was cut, another file may start inside the space that it claims
             offset = broken.start
             enclosed_until = max(enclosed_until, broken.end * broken.opaque)
@@ -165,7 +175,7 @@ def own_sections(stream: ByteStream) -> list[ArkzSection]:
         if not (goes_on and _is_inside_a_segment(found, start)):
             own += reversed(_without_strangers(stream, start, segment[::-1]))
             next_segment = start
-    return own[::-1]
+    return [one for one in own[::-1] if one.type != ARKZ_END or _section_at(stream, one.start)]
 
 
 def _is_inside_a_segment(earlier: list[_Found], start: int) -> bool:

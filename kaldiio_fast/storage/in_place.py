@@ -20,18 +20,18 @@ class InPlace(StagedFile):
     def __init__(self, path: str, append: bool, durable: bool) -> None:
         self.written, self._append, self._durable = path, append, durable
         patience = 0 if durable else PATIENCE
-        claim = Claim(path, create=True, whole=durable, patience=patience)
         try:
+            claim = self._claim = Claim(path, create=True, whole=durable, patience=patience)
             self._start = self._finished_size(claim) if append else 0
             self.stream = MarkedStream(claim.file, self._start, append)
-            self._claim = claim
             claim.end_for_readers(self._start)
             if claim.is_new:  # an empty file would pass for an empty table
                 with naming_file(path):
                     self.stream.put_down()
         except BaseException:
-            claim.remove_if_new()
-            claim.release()
+            if self._claim:
+                self._claim.remove_if_new()
+                self._claim.release()
             raise
 
     def _finished_size(self, claim: Claim) -> int:
@@ -106,6 +106,3 @@ class InPlace(StagedFile):
         claim.remove_if_new()
         if self._append:
             claim.file.truncate(self._start)
-
-    def __del__(self) -> None:
-        self.discard(keep_addition=False)

@@ -193,15 +193,16 @@ def stage_output(target: Target, *, append: bool = False, durable: bool = True) 
         return open_output(target, append=append)
     path = str(target)
     in_place = not durable or (append and is_file(path))
-    staged = store_for(path).stage(path, append, in_place, durable)
+    staged = StagedFile()
     try:
+        staged = store_for(path).stage(path, append, in_place, durable)
         output = Output(staged.stream, path, owned=True, path=staged.written)
         output.staged = staged
         output.compress()
+        return output
     except BaseException:
         staged.discard(keep_addition=False)
         raise
-    return output
 
 
 @contextlib.contextmanager

@@ -169,6 +169,3 @@ class Replacement(StagedFile):
         for claim in filter(None, (self._old, self._new)):
             claim.release()
         self._process = 0
-
-    def __del__(self) -> None:
-        self.discard(keep_addition=False)
