@@ -19,7 +19,7 @@ from ..storage.commands import command_in, command_stream
 from ..storage.inputs import binary_side, lines_of, open_input, stream_name
 from ..storage.local import open_gzip_file, open_python_file
 from ..storage.paths import Target
-from ..storage.specifiers import is_specifier, parse_specifier
+from ..storage.specifiers import is_specifier, parse_rspecifier
 from ..table.locations import read_here, read_location
 from ..table.segments import parse_segments
 from ..table.sequential import read_archive, read_scp
@@ -104,8 +104,12 @@ def _without_prefix(target: Any) -> Any:
     return target.partition(":")[2] if is_specifier(target) else target
 
 
-def _is_permissive(target: Any) -> bool:
-    return is_specifier(target) and "p" in parse_specifier(target).switches
+def _table_in(source: Any) -> tuple[Any, bool]:
+    """Return what to read, and whether Kaldi's "p" option was given."""
+    if not is_specifier(source):
+        return source, False
+    ark, scp, switches = parse_rspecifier(source)
+    return ark or scp, "p" in switches
 
 
 def popen(cmd: str, mode: str = "rb") -> Any:
@@ -152,8 +156,8 @@ def _read_one(source: Target, kind: str) -> Any:
 
 
 def _read_ark(source: Target, kind: str) -> Records:
-    target = binary_side(_without_prefix(source))
-    records = read_archive(target, _options(kind), _is_permissive(source))
+    target, permissive = _table_in(source)
+    records = read_archive(binary_side(target), _options(kind), permissive)
     with _raising_as_for(kind), contextlib.closing(records):
         for key, value in records:
             if not key.isascii():  # kaldi_io takes an archive's keys as Latin-1
@@ -162,8 +166,9 @@ def _read_ark(source: Target, kind: str) -> Records:
 
 
 def _read_scp(source: Target, kind: str) -> Records:
+    target, permissive = _table_in(source)
     with _raising_as_for(kind):
-        yield from read_scp(_without_prefix(source), _options(kind), None, _is_permissive(source))
+        yield from read_scp(target, _options(kind), None, permissive)
 
 
 def read_mat(file_or_fd: Target) -> Any:
@@ -215,7 +220,7 @@ def read_post_scp(file_or_fd: Target) -> Records:
 
 
 def read_post_rxspec(file_: str) -> Records:
-    return (read_post_ark if parse_specifier(file_).ark is not None else read_post_scp)(file_)
+    return (read_post_ark if parse_rspecifier(file_).ark is not None else read_post_scp)(file_)
 
 
 def read_cntime(file_or_fd: Target) -> Any:

@@ -10,9 +10,17 @@ from .._core import StreamReader
 from ..formats.base import WHOLE_FILE
 from ..storage.inputs import binary_side, open_input
 from ..storage.paths import Target
+from ..values.audio import encode_wav
 from ..values.encoder import Encoder
 from ..values.options import ReadOptions
 from ..writing.table_writer import write_object
+
+
+class _WavEncoder(Encoder):
+    """For a WAV file as any program reads it, which may be empty."""
+
+    def encode(self, value: Any) -> tuple[list[Any], str | None]:
+        return encode_wav(value), None
 
 
 def read_wav(fd: Target, return_size: bool = False) -> Any:
@@ -25,4 +33,4 @@ def read_wav(fd: Target, return_size: bool = False) -> Any:
 
 def write_wav(fd: Target, rate: int, array: NDArray[Any]) -> int:
     """Write int16 or uint8 samples as a WAV file, and return its size in bytes."""
-    return write_object(fd, (rate, array), Encoder())
+    return write_object(fd, (rate, array), _WavEncoder())

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import codecs
+import contextlib
 import io
 import os
+import re
 import sys
 from typing import Any
 
@@ -12,6 +15,10 @@ from ..errors import FormatError
 from .commands import CommandSource, command_in
 from .compression import unpacked
 from .paths import Target, facts_of, store_for
+
+# Files in which a record's address is no place to start reading: arkz, npz, PFile, gzip and bzip2.
+_OWN_ADDRESSES = re.compile(rb"\x89ARKZ|PK\x03\x04|-pfile_header |\x1f\x8b|BZh\d1AY")
+_KEYED_OBJECT = re.compile(rb"\s*[^\s\0[]+ (\0B|RIF[FX]|fLaC|NPY|PKL|AUDIO| ?\[)")
 
 
 def stream_name(stream: object) -> str:
@@ -49,15 +56,32 @@ def open_input(target: Target, *, take_over: bool = False) -> ByteStream:
     return open_stream(target, take_over=take_over)
 
 
+def _is_address(stream: ByteStream, offset: int) -> bool:
+    """Whether the offset is what an scp would give for a record, and not where its key starts."""
+    if stream.size is None or not offset:
+        return False
+    packed = _OWN_ADDRESSES.match(stream.peek(16))
+    stream.seek(offset - 1)
+    around = stream.peek(1024)
+    if packed:  # unless another such file was joined on here, as a zip file cannot be
+        return packed[0].startswith(b"PK") or not around.startswith(packed[0], 1)
+    return around.startswith(b" ") and len(around) > 1 and not _KEYED_OBJECT.match(around, 1)
+
+
 def open_archive(target: Target, *, take_over: bool = False) -> ByteStream:
     """Like `open_input`, but "path:offset" starts at that offset, as in Kaldi."""
     if isinstance(target, str):
         path, offset, part = split_location(target)
-        if offset >= 0 and not part and not facts_of(target):
-            stream = open_file(path)
-            if stream.size is not None and offset > stream.size:
-                raise FormatError("the offset is past the end of the file", path, offset=offset)
-            stream.seek(offset)
+        if offset >= 0 and not facts_of(target):
+            with contextlib.ExitStack() as on_failure:
+                stream = on_failure.enter_context(open_file(path))
+                if part or _is_address(stream, offset):
+                    reason = "this is one record's location, not a table; read it with load_mat"
+                    raise FormatError(reason, path, offset=offset)
+                if stream.size is not None and offset > stream.size:
+                    raise FormatError("the offset is past the end of the file", path, offset=offset)
+                stream.seek(offset)
+                on_failure.pop_all()
             return stream
     return open_input(binary_side(target), take_over=take_over)
 
@@ -69,7 +93,8 @@ def lines_of(stream: ByteStream, separator: str | None = None) -> ListLines:
         with stream:
             data = stream.read_rest()
         try:
-            stream = ByteStream(data.decode("utf-16").encode(), stream.name, stream.path)
+            text, _ = codecs.utf_16_decode(data, "strict", True)  # str.decode would import
+            stream = ByteStream(text.encode(), stream.name, stream.path)
         except UnicodeError as error:
             raise FormatError(f"damaged UTF-16 text ({error})", stream.name) from None
     return ListLines(stream, separator)

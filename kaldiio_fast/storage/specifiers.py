@@ -47,7 +47,9 @@ def parse_specifier(text: str) -> Specifier:
 
 
 def parse_rspecifier(text: str) -> Specifier:
-    specifier = parse_specifier(text)
+    """As in Kaldi, nothing after the colon stands for standard input."""
+    unnamed = is_specifier(text) and not text.partition(":")[2]
+    specifier = parse_specifier(text + "-" if unnamed else text)
     if specifier.ark is not None and specifier.scp is not None:
         raise RuntimeError(f"{text!r} names both an ark and an scp; reading takes one of them")
     return specifier

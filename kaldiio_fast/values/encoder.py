@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from .. import _core
 from ..errors import FormatError
-from .audio import encode_sound_file, encode_wav
+from .audio import encode_sound_file, encode_wave_record, is_plain_wav
 from .npy import encode_npy
 from .numbers import as_floats, as_int32
-from .options import RANKS, decoded, is_big_endian
+from .options import RANKS, ReadOptions, decoded, is_big_endian
 
 _WRITE_FUNCTIONS = ("numpy", "pickle", "soundfile", "soundfile_flac")
 _PLAIN_KINDS = set(_core.PUBLIC_KINDS) - {*RANKS, "wave"}
@@ -70,6 +70,8 @@ class Encoder:
         self.text, self.endian, self.kind = text, endian, kind
         self.compression_method, self.write_function = compression_method, write_function
         self.write_kwargs = write_kwargs or {}
+        self._last_rank = 0  # of the arrays so far, which tells what an EmptyText is
+        self._guessed_vector = False
 
     @property
     def needs_kaldis_bytes(self) -> bool:
@@ -80,6 +82,8 @@ class Encoder:
         """Return the object's bytes in parts, and the kind needed to read them, if any."""
         kind = self.kind
         if isinstance(value, _core.Stored):
+            if value.kind == "wave" and _needs_plain_header(value):
+                return encode_wave_record(decoded(value)), None
             if not self._changes(value):
                 return [value.data], value.needed_kind
             stays_sparse = value.kind == "sparse-matrix" and (
@@ -92,7 +96,7 @@ class Encoder:
         if kind in _PLAIN_KINDS:
             return [_core.encode_plain(value, kind, self.text, self.endian == ">")], kind
         if kind == "wave" or (kind is None and isinstance(value, (tuple, list))):
-            return encode_wav(value), None
+            return encode_wave_record(value), None
         return self._array(value, kind), None
 
     def _changes(self, stored: _core.Stored) -> bool:
@@ -124,6 +128,10 @@ class Encoder:
                 f"a {type(value).__name__} cannot be stored; pass a NumPy array, or name its "
                 "kind= or a write_function"
             )
+        elif type(value) is _core.EmptyText or self._guessed_vector:
+            value = self._like_its_neighbours(value)
+        else:
+            self._last_rank = value.ndim
         if value.ndim not in (1, 2) or value.ndim != RANKS.get(kind or "", value.ndim):
             raise FormatError(f"an array of shape {value.shape} is no {kind or 'matrix or vector'}")
         if max(value.shape) >= 2**31:
@@ -146,6 +154,20 @@ class Encoder:
         tag = (b"\0BF" if value.itemsize == 4 else b"\0BD") + (b"M " if value.ndim == 2 else b"V ")
         return [tag + _cells(self.endian, *value.shape), flat_bytes(value, self.endian)]
 
+    def _like_its_neighbours(self, value: NDArray[Any]) -> NDArray[Any]:
+        """Kaldi reads a binary table as matrices or as vectors, so "[ ]" must be as the rest."""
+        if type(value) is _core.EmptyText:
+            is_matrix = self._last_rank == 2 or self.compression_method is not None
+            self._guessed_vector = not (self._last_rank or is_matrix or self.text)
+            return np.empty((0, 0) if is_matrix else 0, value.dtype)
+        if value.ndim == 2:
+            raise FormatError(
+                "this is a matrix, but the '[ ]' before it was taken for a vector; "
+                "--kind matrix takes every record for a matrix"
+            )
+        self._last_rank, self._guessed_vector = value.ndim, False
+        return value
+
     def _compressed(self, value: NDArray[Any], method: int) -> bytes:
         if value.ndim != 2 or value.dtype.kind not in "fiu":
             raise FormatError(f"only matrices can be compressed, not {value.dtype} {value.shape}")
@@ -155,6 +177,14 @@ class Encoder:
             return _core.compress_matrix(matrix, method, self.endian == ">")
         except ValueError as error:
             raise FormatError(str(error)) from None
+
+
+def _needs_plain_header(wave: _core.Stored) -> bool:
+    """Kaldi trips on padded chunks and on any after the samples. It reads only 16-bit audio."""
+    if is_plain_wav(wave.data):
+        return False
+    info = _core.StreamReader(_core.ByteStream(wave.data), ReadOptions()).describe(0)
+    return bool(info.dtype == np.int16)
 
 
 def _cells(endian: str, *numbers: int) -> bytes:

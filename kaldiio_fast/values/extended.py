@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from .._core import ByteStream
 from ..errors import FormatError
-from .audio import decode_sound_file
-from .npy import read_array, read_npy_header
+from .audio import decode_foreign_sound, decode_sound_file
+from .npy import import_zipfile, read_array, read_npy_header
 
 
 def require_pickle_allowed(allow_pickle: bool) -> None:
@@ -27,9 +27,14 @@ def require_pickle_allowed(allow_pickle: bool) -> None:
 def decode_extended(
     tag: str, data: NDArray[np.uint8], samples: int, allow_pickle: bool, settings: dict[str, Any]
 ) -> Any:
-    """`samples` counts those of a FLAC stream, and `settings` go to the decoder."""
+    """`tag` is a record's, or else the name of a whole file's sound format.
+
+    `samples` counts those of a FLAC stream, and `settings` go to the decoder.
+    """
     if tag == "AUDIO":
         return decode_sound_file(data.tobytes(), samples, settings)
+    if tag not in ("NPY", "PKL"):
+        return decode_foreign_sound(data.tobytes(), tag, settings)
     if tag == "NPY" and data[:2].tobytes() != b"PK":
         stream = ByteStream(data)
         return read_array(stream, read_npy_header(stream))
@@ -37,6 +42,7 @@ def decode_extended(
         require_pickle_allowed(allow_pickle)
     try:
         if tag == "NPY":
+            import_zipfile()
             return np.load(io.BytesIO(data.data), allow_pickle=False)
         return pickle.loads(data.data, **settings)
     except Exception as error:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import ast
 import io
 import math
-import struct
-import warnings
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._core import ByteStream
-from ..errors import FormatError
+from ..errors import FormatError, import_extra
 
 SIGNATURE = b"\x93NUMPY"
 MAX_HEADER = 10_000  # NumPy's own limit
@@ -39,6 +39,26 @@ def checked_header(header: NpyHeader) -> NpyHeader:
     return header
 
 
+def import_zipfile() -> Any:
+    """With the codec that it would otherwise import at the first name."""
+    import_extra("encodings.cp437", "An .npz file")
+    return import_extra("zipfile", "An .npz file")
+
+
+def _parse_header(text: str) -> NpyHeader:
+    """NumPy's own parser warns of the headers that Python 2 wrote, with sizes such as 3L."""
+    try:
+        facts = ast.literal_eval(text)
+    except SyntaxError:
+        facts = ast.literal_eval(re.sub(r"(?<=\d)L\b", "", text))
+    if facts.keys() != {"descr", "fortran_order", "shape"}:
+        raise ValueError(f"it has the fields {list(facts)}")
+    if type(facts["shape"]) is not tuple or type(facts["fortran_order"]) is not bool:
+        raise ValueError("its shape is no tuple, or its order no bool")
+    dtype = np.lib.format.descr_to_dtype(facts["descr"])
+    return NpyHeader(facts["shape"], facts["fortran_order"], dtype)
+
+
 def read_npy_header(stream: ByteStream) -> NpyHeader:
     lead = stream.take(8)
     if not lead.startswith(SIGNATURE) or lead[6] not in (1, 2, 3):
@@ -48,12 +68,7 @@ def read_npy_header(stream: ByteStream) -> NpyHeader:
         raise FormatError(f"the .npy header claims {size} bytes")
     text = stream.take(size)
     try:
-        if lead[6] == 3:  # version 2 with UTF-8 field names
-            text = text.decode().encode("latin-1", "backslashreplace")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            file = io.BytesIO(struct.pack("<I", len(text)) + text)
-            header = NpyHeader(*np.lib.format.read_array_header_2_0(file))
+        header = _parse_header(text.decode("utf-8" if lead[6] == 3 else "latin-1"))
     except Exception as error:  # the header is a Python literal, and fails as Python source can
         raise FormatError(f"the .npy header is malformed: {error}") from None
     return checked_header(header)

@@ -20,6 +20,10 @@ cdef class Stored:
         return self.kind if self.kind in KIND_NAMES[INT_VECTOR_VECTOR:TOKEN_VECTOR + 1] else None
 
 
+class EmptyText(np.ndarray):
+    """The text "[ ]" as a copy reads it. Kaldi writes that for a matrix and for a vector."""
+
+
 cdef object unflatten(Kind kind, const double* p):
     cdef i64 i, count
     if kind == INT:
@@ -46,6 +50,8 @@ cdef cnp.ndarray with_true_sizes(cnp.ndarray wave, const Header* h):
     """A streamed or cut WAV file must say where it ends before another record can follow it."""
     cdef i64 size = (h.rows - h.head_size) // h.frame_size * h.frame_size
     cdef uint8_t* data = <uint8_t*>cnp.PyArray_DATA(wave)
+    if h.head_size + size >= 0xFFFF0000LL:
+        raise FormatError("a WAV header cannot give a length of 4 GiB or more")
     cdef uint32_t riff_size = h.head_size + size - 8
     kf_store32(data + 4, swap32(riff_size) if data[3] == c'X' else riff_size)
     kf_store32(data + h.head_size - 4, swap32(size) if data[3] == c'X' else <uint32_t>size)
@@ -67,17 +73,29 @@ def info_of(value):
     return RecordInfo((len(value),) if isinstance(value, list) else (), np.dtype(object), None)
 
 
+cdef object as_stored(cnp.ndarray array, const Header* h):
+    if h.missized:
+        array = with_true_sizes(array, h)
+    data = as_in_ark(array, h)
+    if h.text and INT_VECTOR_VECTOR <= h.stored_kind and data[len(data) - 1:] != b"\n":
+        data = bytes(data) + b"\n"  # so that a carriage return within it stays white space
+    return Stored(data, KIND_NAMES[<int>h.stored_kind])
+
+
 cdef object decode_in_python(cnp.ndarray array, const Header* h, Options options, name, key):
-    if h.kind == STORED:
-        if h.missized:
-            array = with_true_sizes(array, h)
-        return Stored(as_in_ark(array, h), KIND_NAMES[<int>h.stored_kind])
     if h.kind < TOKEN:
         return unflatten(h.kind, <const double*>cnp.PyArray_DATA(array))
     if h.kind <= TOKEN_VECTOR:
         words = [word.decode("utf-8", "surrogateescape") for word in array.tobytes().split()]
         return words[0] if h.kind == TOKEN else words
     try:
+        if h.foreign_name != NULL:
+            sound = options.decode_extended(h.foreign_name.decode(), array, 0)
+            if h.kind != STORED or sound[1].dtype == np.int16:  # which a copy writes as WAV
+                return sound
+            return Stored(b"AUDIO\x08" + struct.pack("<Q", h.rows) + array.tobytes(), "AUDIO")
+        if h.kind == STORED:
+            return as_stored(array, h)
         return options.decode_extended(KIND_NAMES[<int>h.kind], array, h.samples)
     except FormatError as error:
         raise located(error, name, key, h.address)
@@ -112,6 +130,8 @@ cdef inline object finish(cnp.ndarray array, const Header* h, const Request* req
         value = finish_in_python(array, h, request, options, pipeline, name, key)
     elif h.text and options.settings.copying:
         options.note_parsed_text(array, h.bracketed, name, key)
+        if h.kind == VECTOR and h.rows == 0 and options.settings.kind == ANY_KIND:
+            value = array.view(EmptyText)
     if options.watching:
         show_record(options, info_of(value), h, name, key)
     return value

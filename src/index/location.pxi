@@ -42,10 +42,12 @@ cdef int parse_range(Line text, Range* out) noexcept nogil:
     """Returns the number of axes, or MALFORMED_RANGE."""
     cdef int axis
     cdef i64 first, last, step
+    out.bare = True
     for axis in range(2):
         first = last = take_index(&text)
         step = -1
         if take_mark(&text, c':'):
+            out.bare = False
             last = take_index(&text)
             if take_mark(&text, c':'):
                 step = take_index(&text)
@@ -105,3 +107,14 @@ def split_location(str text not None):
     parse_location(line, &location)
     part.request.range = location.range
     return text_of(location.path, location.path_size), location.offset, part
+
+
+def with_htk_range(Part part not None):
+    """Return the part with "[10,29]" taken as HTK takes it: the first and the last frame."""
+    if part.request.range.axes != 2 or not part.request.range.bare:
+        return part
+    part = part_of(&part.request)
+    cdef Range* frames = &part.request.range
+    frames.axes = MALFORMED_RANGE if 0 <= frames.last[1] < frames.first[0] else 1
+    frames.last[0] = frames.last[1]
+    return part

@@ -17,6 +17,7 @@ cdef class ListLines:
     cdef Line key
     cdef Line rest
     cdef bint line_open
+    cdef LineEnds line_ends
 
     def __cinit__(self, ByteStream stream not None, separator=None, bint may_be_empty=False):
         if separator == "":
@@ -41,14 +42,18 @@ cdef class ListLines:
         self.key = text
         while text.at == text.end:
             self.line += 1
-            if self.line_open and skip_line_end(c) < 0:
+            if self.line_open and pass_line_end(c, &self.line_ends) < 0:
                 return -1
             self.line_open = False
             status = available(c, 1)
             if status <= 0:
                 return status
             self.offset = tell(c)
+            if self.line == 1 and refuse_foreign_table(c) < 0:
+                return -1
             size = line_length(c, MAX_LINE)
+            if 0 <= size < <i64>buffered(c) and here(c)[size] == c'\r' and self.may_go_on(c, size):
+                size = past_returns(c, size, MAX_LINE, &self.line_ends)
             if size < 0:
                 return -1
             text = Line(here(c), here(c) + size)
@@ -65,6 +70,14 @@ cdef class ListLines:
         if self.key.end - self.key.at > MAX_KEY:
             return fail(c.failure, MALFORMED, -1, "the key is over the limit of 1 MiB")
         return 1
+
+    cdef inline bint may_go_on(self, Cursor* c, i64 size) noexcept:
+        """Past a carriage return. It does not after an offset or a command, in any file."""
+        cdef Location location
+        cdef Line text = Line(here(c), here(c) + size)
+        trim(&text)
+        parse_location(text, &location)
+        return self.separator is None and location.offset < 0 and not location.command
 
     cdef inline bint split(self, Line text) noexcept:
         cdef const uint8_t* cut = text.at

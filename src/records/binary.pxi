@@ -257,7 +257,7 @@ cdef int describe_binary(Reader* r, Header* h) noexcept nogil:
     if byte == 4 or byte == 8:
         if INT_VECTOR_VECTOR <= kind <= FLOAT_PAIRS:
             return describe_cells(r, h)
-        return suggest_kind(r) if describe_int_vector(r, h) < 0 else 0
+        return describe_int_vector(r, h)
 
     cdef size_t size = 0
     while byte != c' ' and size < 40:

@@ -12,8 +12,7 @@ cdef i64 take_length(Reader* r, int width) noexcept nogil:
 cdef int describe_sized(Reader* r, Header* h, Kind kind) noexcept nogil:
     cdef i64 size = take_length(r, 1)
     if size > 8:
-        fail(&r.failure, MALFORMED, -1, "the record's length field is %lld bytes wide", size)
-        return suggest_kind(r)
+        return fail(&r.failure, MALFORMED, -1, "the record's length field is %lld bytes wide", size)
     if size >= 0:
         size = take_length(r, <int>size)
     if size < 0:

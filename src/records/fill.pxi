@@ -5,12 +5,21 @@ cdef enum:
     CM_GAP = 4096  # a gap between columns' rows that is worth a system call to skip
 
 
+cdef int fail_cells(Reader* r, const uint8_t* cells) noexcept nogil:
+    """A posterior with double weights can pass for an integer vector until its first weight."""
+    while cells[0] == 4:
+        cells += 5
+    fail(&r.failure, MALFORMED, -1, "not an integer vector: a size byte is not 4")
+    if cells[0] == 8 and r.settings.kind == ANY_KIND:
+        suggest_kind(&r.failure, POSTERIOR)
+    return -1
+
+
 cdef int decode_chunk(Reader* r, const Header* h, const uint8_t* stored, size_t count,
                       uint8_t* out) noexcept nogil:
     if h.encoding == CELLS:
         if not kf_unpack_cells(stored, count, <int32_t*>out):
-            fail(&r.failure, MALFORMED, -1, "not an integer vector: a size byte is not 4")
-            return suggest_kind(r)
+            return fail_cells(r, stored)
         if h.swap:
             kf_swap_words(out, count, 4)
     elif h.encoding == CM_BY_ROW:

@@ -38,6 +38,7 @@ cdef struct Header:
     int layout  # in a block
     i64 head_size  # in a block; or before the samples of a WAV file whose sizes are wrong
     bint missized
+    const char* foreign_name  # of a sound file that no archive could hold as it is
     bint cut  # a WAV file of its own that ends early
 
 
@@ -56,6 +57,7 @@ cdef struct Reader:
     Settings settings
     bint standalone  # the record has its file or command to itself
     bint after_empty_cm
+    LineEnds line_ends
     Buffer key
     Buffer values
     Buffer codes
@@ -121,13 +123,14 @@ cdef inline double* pushed_values(Reader* r) noexcept nogil:
     return <double*>r.values.data
 
 
-cdef int suggest_kind(Reader* r) noexcept nogil:
-    if r.settings.kind != ANY_KIND or not is_bad_data(r.failure.fault):
-        return -1
-    r.failure.fault = KIND_NEEDED
-    return add_to_message(
-        &r.failure, "; if the table holds posteriors, nested vectors, scalars or tokens, say so "
-                    "with kind=, as in kind=\"posterior\"")
+cdef int suggest_kind(Failure* failure, Kind kind) noexcept nogil:
+    if failure.fault == KIND_NEEDED:
+        add_to_message(failure, " or kind=\"")
+    else:
+        add_to_message(failure, "; it can be read with kind=\"")
+    failure.fault = KIND_NEEDED
+    add_to_message(failure, kind_labels[<int>kind])
+    return add_to_message(failure, "\"")
 
 
 cdef int fail_unsupported(Reader* r, const uint8_t* token, size_t size) noexcept nogil:

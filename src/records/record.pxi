@@ -4,9 +4,10 @@ cdef int take_key(Reader* r) noexcept nogil:
     """Reads the next key into `r.key`. Returns 1, or 0 at a clean end."""
     cdef Cursor* c = r.input
     cdef size_t size = 0
+    cdef bint first = tell(c) == 0
     c.keep = -1
     r.key.size = 0
-    if tell(c) == 0 and check_first_bytes(r) < 0:
+    if first and check_first_bytes(r) < 0:
         return -1
     if r.after_empty_cm:
         r.after_empty_cm = False
@@ -18,12 +19,11 @@ cdef int take_key(Reader* r) noexcept nogil:
     if byte < 0:
         return 0 if byte == END else -1
     if byte == 0 and starts_with(c, "\0B", 2):
-        return -1 if r.failure.fault else fail_keyless(r, tell(c))
+        return -1 if r.failure.fault else fail_keyless(r, tell(c), first)
     if byte == 0x89 and refuse_block_archive(c) < 0:
         return -1
     if byte == 4 or byte == 8:
-        fail(&r.failure, MALFORMED, tell(c), "more numbers stand where a key should")
-        return suggest_kind(r)
+        return fail_more_numbers(r, first)
     while byte >= 0 and not kf_is_space(byte):
         size = printable_end(here(c) + size + 1, c.data + c.filled) - here(c)
         if size > MAX_KEY:
@@ -39,12 +39,7 @@ cdef int take_key(Reader* r) noexcept nogil:
         r.key.size = min(size, <size_t>256)
         return fail(&r.failure, CUT_SHORT, tell(c), "cut short: the data ends within a key")
     if r.key.data[0] == c'[' and size == 1 and r.settings.kind < TOKEN:
-        byte = peek(c, 0)
-        if byte == -1:
-            return -1
-        if byte not in (0, c' ', c'[', c'R'):
-            r.key.size = 0
-            return fail_keyless(r, tell(c))
+        return -1 if refuse_opening_bracket(r, first) < 0 else 1
     return 1
 
 
@@ -72,8 +67,11 @@ cdef int describe_by_tag(Reader* r, Header* h) noexcept nogil:
         if starts_with(c, "PKL", 3) > 0:
             c.at += 3
             return describe_pickle(r, h)
+    cdef const Foreign* found = foreign_here(c) if r.standalone else NULL
     if r.failure.fault:
         return -1
+    if found != NULL and found.sound:
+        return describe_foreign_sound(r, h, found)
     return describe_text(r, h)
 
 
@@ -93,10 +91,12 @@ cdef int describe_object(Reader* r, Header* h) noexcept nogil:
     """Describes the object at `r.cursor`, which may then be anywhere within it."""
     memset(h, 0, sizeof(Header))
     h.address = h.start = r.cursor.keep = tell(r.cursor)
-    if describe_by_tag(r, h) < 0 or check_kind(r, h) < 0:
-        r.failure.offset = h.start
-        return -1
-    return 0
+    if describe_by_tag(r, h) < 0:
+        explain_failure(r, h.start)
+    elif check_kind(r, h) == 0:
+        return 0
+    r.failure.offset = h.start
+    return -1
 
 
 cdef inline int describe_next_in_ark(Reader* r, Header* h) noexcept nogil:
@@ -112,6 +112,7 @@ cdef int describe_in_ark(Reader* r, Header* h, i64 offset) noexcept nogil:
     """An offset of -1 stands for a file that holds one object and no key."""
     cdef Cursor* c = r.input
     r.cursor, r.standalone = c, offset < 0
+    r.line_ends = UNDECIDED_MIDWAY
     if offset >= 0:
         c.keep = -1
         seek(c, offset)
@@ -121,6 +122,6 @@ cdef int describe_in_ark(Reader* r, Header* h, i64 offset) noexcept nogil:
         return -1
     if byte == END and offset > 0:
         return fail(&r.failure, MALFORMED, offset, "the offset is at or past the end of the file")
-    if byte == 0xEF and offset < 0 and check_first_bytes(r) < 0:
+    if byte >= 0xEF and offset < 0 and pass_byte_order_mark(c) < 0:
         return -1
     return describe_object(r, h)

@@ -16,6 +16,7 @@ cdef struct Range:
     i64 first[2]
     i64 last[2]  # included, or -1 for the end
     i64 step[2]
+    bint bare  # written without a colon
 
 
 cdef struct Slice:

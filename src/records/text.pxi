@@ -9,6 +9,17 @@ cdef inline int open_line(Cursor* c, Line* line) noexcept nogil:
     return 0
 
 
+cdef inline int open_table_line(Reader* r, Line* line) noexcept nogil:
+    """For objects that Kaldi reads as one line."""
+    cdef Cursor* c = r.cursor
+    cdef i64 length = past_returns(c, line_length(c, MAX_RECORD), MAX_RECORD, &r.line_ends)
+    if length < 0:
+        return -1
+    line.at = here(c)
+    line.end = line.at + length
+    return 0
+
+
 cdef inline int next_byte(Line* line) noexcept nogil:
     """Skips whitespace, and returns the byte after it or END."""
     while line.at < line.end and kf_is_space(line.at[0]):
@@ -16,9 +27,9 @@ cdef inline int next_byte(Line* line) noexcept nogil:
     return <int>line.at[0] if line.at < line.end else END
 
 
-cdef inline int close_line(Cursor* c, Line* line) noexcept nogil:
-    c.at = line.end - c.data
-    return skip_line_end(c)
+cdef inline int close_line(Reader* r, Line* line) noexcept nogil:
+    r.cursor.at = line.end - r.cursor.data
+    return pass_line_end(r.cursor, &r.line_ends)
 
 
 cdef int fail_word(Reader* r, const Line* line, const char* complaint) noexcept nogil:
@@ -83,10 +94,9 @@ cdef inline void set_parsed(Reader* r, Header* h, kf_number type, int ndim, i64 
 cdef int end_brackets(Reader* r, Line* line) noexcept nogil:
     line.at += 1
     if next_byte(line) == END:
-        return close_line(r.cursor, line)
+        return close_line(r, line)
     if line.at[0] == c'[':
-        fail_word(r, line, "opens a second group of numbers")
-        return suggest_kind(r)
+        return fail_word(r, line, "opens a second group of numbers")
     r.cursor.at = line.at - r.cursor.data  # Kaldi lets the next record share the line
     return 0
 
@@ -117,7 +127,7 @@ cdef int describe_bracketed(Reader* r, Header* h) noexcept nogil:
     cdef kf_number type = real_type(r)
     cdef i64 count, rows = 0, cols = 0
     cdef bint is_matrix = r.settings.kind == MATRIX
-    c.keep, h.bracketed = -1, True
+    h.bracketed = True
     if open_line(c, &line) < 0:
         return -1
     cdef int byte = describe_bracketed_ints(r, h, line)
@@ -129,7 +139,7 @@ cdef int describe_bracketed(Reader* r, Header* h) noexcept nogil:
             return -1
         byte = next_byte(&line)
         if byte == END:
-            if close_line(c, &line) < 0 or peek(c, 0) == -1:
+            if close_line(r, &line) < 0 or peek(c, 0) == -1:
                 return -1
             if not buffered(c):
                 return fail(&r.failure, CUT_SHORT, -1, "cut short: the closing ']' is missing")
@@ -141,7 +151,7 @@ cdef int describe_bracketed(Reader* r, Header* h) noexcept nogil:
             cols = count
         if byte == c']':
             break
-        is_matrix = True
+        is_matrix, c.keep = True, -1
         if byte == c';':
             line.at += 1
         elif open_line(c, &line) < 0:
@@ -158,7 +168,7 @@ cdef int describe_bracketed(Reader* r, Header* h) noexcept nogil:
 cdef int describe_bare_line(Reader* r, Header* h) noexcept nogil:
     cdef Line line
     cdef Kind kind = r.settings.kind
-    if open_line(r.cursor, &line) < 0:
+    if open_table_line(r, &line) < 0:
         return -1
     cdef kf_number type = real_type(r)
     if kind == INT_VECTOR or (kind != VECTOR and only_integers(line)):
@@ -166,9 +176,7 @@ cdef int describe_bare_line(Reader* r, Header* h) noexcept nogil:
     cdef i64 count = push_numbers(r, &line, type)
     if count >= 0 and next_byte(&line) != END:
         count = fail_word(r, &line, "is not a number")
-    if count < 0:
-        return suggest_kind(r)
-    if close_line(r.cursor, &line) < 0:
+    if count < 0 or close_line(r, &line) < 0:
         return -1
     set_parsed(r, h, type, 1, count, 1)
     return 0
@@ -177,7 +185,7 @@ cdef int describe_bare_line(Reader* r, Header* h) noexcept nogil:
 cdef int describe_after_line_end(Reader* r, Header* h) noexcept nogil:
     """Nothing follows the key on its line: a matrix if '[' comes next, else no integers."""
     cdef Cursor* c = r.cursor
-    if skip_line_end(c) < 0:
+    if pass_line_end(c, &r.line_ends) < 0:
         return -1
     cdef i64 end = tell(c)
     cdef int byte = END if r.settings.kind == INT_VECTOR else skip_space(c, True)
@@ -198,7 +206,10 @@ cdef int describe_text(Reader* r, Header* h) noexcept nogil:
     h.text = True
     r.values.size = 0
     cdef int byte = skip_space(c, False)
-    if byte == -1:
+    while byte == c'\r' and is_return_within_line(c, 0, &r.line_ends) > 0:
+        c.at += 1
+        byte = skip_space(c, False)
+    if r.failure.fault:
         return -1
     if kind == TOKEN or kind == TOKEN_VECTOR:
         return describe_tokens(r, h)
@@ -214,7 +225,7 @@ cdef int describe_text(Reader* r, Header* h) noexcept nogil:
     if byte == c'<':
         if open_line(c, &line) == 0:
             fail_unsupported(r, line.at, line.end - line.at)
-        return suggest_kind(r)
+        return -1
     byte = starts_with(c, "rows=", 5)
     if byte:
         return -1 if byte < 0 else describe_text_sparse(r, h)

@@ -58,14 +58,14 @@ cdef int push_float_pair(Reader* r, Line* line) noexcept nogil:
 cdef int end_line(Reader* r, Line* line) noexcept nogil:
     if next_byte(line) != END:
         return fail_word(r, line, "follows the end of the object")
-    return close_line(r.cursor, line)
+    return close_line(r, line)
 
 
 cdef int describe_text_cells(Reader* r, Header* h) noexcept nogil:
     cdef Kind kind = r.settings.kind
     cdef Line line
     cdef int status
-    if open_line(r.cursor, &line) < 0:
+    if open_table_line(r, &line) < 0:
         return -1
     if kind == INT:
         status = push_word(r, &line, KF_INT32)
@@ -89,7 +89,7 @@ cdef int describe_text_cells(Reader* r, Header* h) noexcept nogil:
 
 cdef int describe_text_sparse(Reader* r, Header* h) noexcept nogil:
     cdef Line line
-    if (open_line(r.cursor, &line) < 0 or expect(r, &line, "rows=") < 0
+    if (open_table_line(r, &line) < 0 or expect(r, &line, "rows=") < 0
             or push_word(r, &line, KF_INT32) < 0):
         return -1
     cdef i64 rows = <i64>pushed_values(r)[0]
@@ -107,7 +107,7 @@ cdef int describe_text_sparse(Reader* r, Header* h) noexcept nogil:
 
 cdef int describe_tokens(Reader* r, Header* h) noexcept nogil:
     cdef Line line
-    if open_line(r.cursor, &line) < 0:
+    if open_table_line(r, &line) < 0:
         return -1
     set_bytes(h, r.settings.kind, tell(r.cursor), line.end - line.at)
     if h.kind == TOKEN:
@@ -117,7 +117,7 @@ cdef int describe_tokens(Reader* r, Header* h) noexcept nogil:
             line.at += 1
         if next_byte(&line) != END:
             return fail_word(r, &line, "is a second token; use kind=\"token-vector\"")
-    if close_line(r.cursor, &line) < 0:
+    if close_line(r, &line) < 0:
         return -1
     h.end = tell(r.cursor)
     return 0

@@ -6,6 +6,7 @@ cdef enum:
     WAVE_A_LAW = 6
     WAVE_MU_LAW = 7
     WAVE_EXTENSIBLE = 0xFFFE
+    SOX_PLACEHOLDER = 0x7FFFF000  # Kaldi never takes this for a length
 
 
 cdef int describe_wave_format(Reader* r, Header* h, i64 size) noexcept nogil:
@@ -37,7 +38,8 @@ cdef int describe_wave_format(Reader* r, Header* h, i64 size) noexcept nogil:
     else:
         set_bytes(h, SOUND_FILE, h.start, 0)  # ADPCM, GSM and the like are left to soundfile
         return 0
-    if frame != channels * width:
+    # Recorders get the frame's size wrong, and it follows from the rest. But 24 bits may be padded.
+    if width == 3 and frame == 4 * channels:
         return fail(&r.failure, MALFORMED, -1, "the WAV header says %d bytes a frame, but %d "
                     "channels of %d bytes", frame, channels, width)
     set_array(h, WAVE, encoding, type, 1 if channels == 1 else 2, 0, channels)
@@ -104,21 +106,22 @@ cdef i64 measure_samples(Reader* r, Header* h, i64 riff_size, i64 size) noexcept
     cdef int whole = 0
     if present < 0:
         return -1
-    cdef bint streamed = (riff_size == 0 or riff_size == 0xFFFFFFFFLL
+    cdef bint streamed = (riff_size == 0 or riff_size == 0xFFFFFFFFLL or size == SOX_PLACEHOLDER
                           or (present < size and is_placeholder(size)))
+    cdef bint doubted = size == 0 or (r.standalone and is_placeholder(size))
     if present == size and not streamed:
         seek(c, body + size)
         whole = skip_trailing_chunks(c, size, riff_end, h.swap)
         if whole < 0:
             return -1
         h.end = riff_end if whole else body + size
-        if size == 0 and whole and r.standalone:
+        if doubted and whole and r.standalone:
             whole = peek(c, 0)
             if whole == -1:
                 return -1
             whole = whole == END
         h.missized = not whole
-        if size or whole:
+        if whole or not doubted:
             return size
         streamed = True
         seek(c, body)
@@ -137,8 +140,10 @@ cdef int describe_wave(Reader* r, Header* h) noexcept nogil:
         return -1
     h.swap = here(c)[3] == c'X'
     if memcmp(here(c) + 8, b"WAVE", 4):
-        return fail(&r.failure, MALFORMED, -1, "a RIFF file that is not WAVE")
+        return fail(&r.failure, MALFORMED, -1, "a RIFF file of the type '%s', not WAVE",
+                    excerpt(here(c) + 8, 4).text)
     cdef i64 size, riff_size = load32(here(c) + 4, h.swap)
+    cdef bint said_empty = False
     c.at += 12
     while True:
         if need(c, 8) < 0:
@@ -149,6 +154,10 @@ cdef int describe_wave(Reader* r, Header* h) noexcept nogil:
             break
         if not memcmp(here(c) - 8, b"fmt ", 4) and describe_wave_format(r, h, size) < 0:
             return -1
+        if size == 4 and not memcmp(here(c) - 8, b"fact", 4):
+            if need(c, 4) < 0:
+                return -1
+            said_empty = kf_load32(here(c)) == 0
         if skip(c, size) < 0 or skip_pad_byte(c, size) < 0:
             return -1
     if h.kind == ANY_KIND:
@@ -163,4 +172,6 @@ cdef int describe_wave(Reader* r, Header* h) noexcept nogil:
     else:
         h.body = body
         h.rows = size // (h.cols * h.stored_width)
+        if said_empty and h.rows == 1:  # the filler that `encode_wave_record` gives Kaldi
+            h.rows = 0
     return 0

@@ -1,0 +1,122 @@
+# Knows other programs' files by their first bytes, to read them as audio or to name them.
+
+# In a pattern, "?" is any byte, a space is any run of white space, and "*" is the rest of a word
+# or phrase up to the byte after it. No table starts as one of these does.
+cdef tuple SOUNDS = (
+    (b"NIST SPHERE audio", b"NIST_1A\n 1024\n", b"NIST_1A\n 2048\n"),
+    (b"RF64 audio", b"RF64\xff\xff\xff\xff"),
+    (b"Wave64 audio", b"riff.\x91\xcf\x11"),
+    (b"AIFF audio", b"FORM????AIF"),
+    (b"Sun AU audio", b".snd\0"),
+    (b"CAF audio", b"caff\0\1"),
+    (b"Ogg audio", b"OggS\0"),
+    (b"MP3 or FLAC audio with an ID3 tag", b"ID3\2", b"ID3\3", b"ID3\4"),
+    (b"MP3 audio", b"\xff\xfb", b"\xff\xfa", b"\xff\xf3", b"\xff\xf2", b"\xff\xe3", b"\xff\xe2"),
+)
+cdef tuple OTHERS = (
+    (b"AAC audio", b"\xff\xf1", b"\xff\xf9"),
+    (b"MP4 or M4A media", b"\0\0\0?ftyp"),
+    (b"WebM or Matroska media", b"\x1aE\xdf\xa3"),
+    (b"AMR audio", b"#!AMR\n", b"#!AMR-WB\n"),
+    (b"Shorten audio", b"ajkg\1", b"ajkg\2", b"ajkg\3"),
+    (b"a Kaldi nnet or nnet example", b"<Nnet*> <", b"\0B<Nnet"),
+    (b"a Kaldi model", b"<TransitionModel> <", b"<DiagGMM> <", b"<FullGMM> <", b"<Plda> [",
+     b"\0B<"),
+    (b"a Kaldi decision tree", b"\0BContextDependency"),
+    (b"an OpenFst graph or lattice", b"\xd6\xfd\xb2\x7e"),
+    (b"an HTK label file (MLF)", b"#!MLF!#"),
+    (b"JSON", b'{ "*" :', b'[ { "*" :'),
+    (b"HTML or XML", b"<!DOCTYPE html", b"<!doctype html", b"<?xml version"),
+    (b"a Git LFS pointer in place of the file itself", b"version https://git-lfs"),
+    (b"a Python pickle", b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"),
+    (b"HDF5", b"\x89HDF\r\n"),
+    (b"a MATLAB file", b"MATLAB ?.? MAT-file"),
+    (b"Parquet", b"PAR1\x15"),
+    (b"an SQLite database", b"SQLite format 3\0"),
+    (b"xz-compressed data", b"\xfd7zXZ\0"),
+    (b"zstd-compressed data", b"\x28\xb5\x2f\xfd"),
+    (b"LZ4-compressed data", b"\4\x22\x4d\x18"),
+    (b"a 7-Zip archive", b"7z\xbc\xaf\x27\x1c"),
+)
+
+cdef enum:
+    MAX_PATTERNS = 64
+    PATTERN_REACH = 512
+
+
+cdef struct Foreign:
+    Line pattern
+    const char* name
+    bint sound  # libsndfile reads it
+
+
+cdef Foreign foreigns[MAX_PATTERNS]
+cdef int foreign_count = 0
+
+
+cdef int add_foreigns(tuple rows, bint sound) except -1:
+    global foreign_count
+    cdef bytes name
+    for row in rows:
+        name = row[0]
+        for pattern in row[1:]:
+            if foreign_count == MAX_PATTERNS:
+                raise OverflowError("there are too many patterns")
+            foreigns[foreign_count] = Foreign(line_of(pattern), name, sound)
+            foreign_count += 1
+    return 0
+
+
+add_foreigns(SOUNDS, True)
+add_foreigns(OTHERS, False)
+
+
+cdef bint matches(Cursor* c, Line pattern) noexcept nogil:
+    """Waits on a pipe only while the pattern still matches."""
+    cdef size_t seen = 0
+    cdef int byte, wanted
+    while pattern.at < pattern.end:
+        byte, wanted = peek(c, seen), pattern.at[0]
+        if byte < 0 or seen == PATTERN_REACH:
+            return False
+        if wanted == c' ' or wanted == c'*':
+            if kf_is_space(byte) if wanted == c' ' else c' ' <= byte != pattern.at[1]:
+                seen += 1
+            else:
+                pattern.at += 1
+        elif wanted == byte or wanted == c'?':
+            seen += 1
+            pattern.at += 1
+        else:
+            return False
+    return True
+
+
+cdef const Foreign* foreign_here(Cursor* c) noexcept nogil:
+    """NULL if no pattern matches, or if reading failed."""
+    cdef int i, byte = peek(c, 0)
+    for i in range(foreign_count):
+        if foreigns[i].pattern.at[0] == byte and matches(c, foreigns[i].pattern):
+            return &foreigns[i]
+    return NULL
+
+
+cdef int refuse_foreign_table(Cursor* c) noexcept nogil:
+    """For the start of an archive or of a list."""
+    cdef const Foreign* found = foreign_here(c)
+    if found == NULL:
+        return -1 if c.failure.fault else 0
+    fail(c.failure, MALFORMED, tell(c), "this is %s, not a table of keys", found.name)
+    if found.sound:
+        add_to_message(c.failure, "; read it with load_mat, or list it in an scp")
+    return -1
+
+
+cdef int describe_foreign_sound(Reader* r, Header* h, const Foreign* found) noexcept nogil:
+    """Nothing here knows where it ends, so it must have its file to itself."""
+    cdef i64 size = extent(r.cursor, MAX_RECORD)
+    if size < 0:
+        return -1
+    set_bytes(h, SOUND_FILE, h.start, size)
+    h.end, h.foreign_name = h.start + size, found.name
+    return 0
