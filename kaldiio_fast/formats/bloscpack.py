@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import struct
 import zlib
@@ -31,8 +32,6 @@ _ANY_CHUNK, _MAX_EXPANSION = 64 << 20, 4096  # a larger chunk may expand by at m
 
 
 def _checksum(number: int) -> Callable[[bytes], bytes]:
-    import hashlib
-
     if number >= len(_CHECKSUMS):
         raise FormatError(f"the Bloscpack header names the unknown checksum {number}")
     name = _CHECKSUMS[number]
@@ -40,13 +39,12 @@ def _checksum(number: int) -> Callable[[bytes], bytes]:
         return lambda data: b""
     if hasattr(zlib, name):
         return lambda data: struct.pack("<I", getattr(zlib, name)(data))
+    hashlib = import_extra("hashlib", "Reading Bloscpack")
     return lambda data: hashlib.new(name, data, usedforsecurity=False).digest()
 
 
 def _take_metadata(stream: ByteStream) -> NpyHeader:
-    import ast
-    import json
-
+    json = import_extra("json", "Reading Bloscpack")
     _, _, summed, packed, _, size, room, used, _ = _METADATA.unpack(stream.take(_METADATA.size))
     if size > MAX_HEADER or used > room:
         raise FormatError(f"the Bloscpack metadata claims {size} bytes")
@@ -146,6 +144,7 @@ class BloscpackReader(OneRecordReader, ArrayReader):
 
     def shape_and_type(self, address: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
         self.check_address(address)
+        self.check()  # loaders allocate by the shape
         return self._layout.array.shape, self._layout.array.dtype.newbyteorder("=")
 
     def describe(self, address: int, part: Part) -> RecordInfo:

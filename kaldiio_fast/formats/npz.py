@@ -1,16 +1,29 @@
-"""NumPy's zip file of named arrays. An address is where a member starts."""
+"""NumPy's zip file of named arrays. An address is where a member starts.
+
+A lookup reads the member's own header, so only listing the keys needs the zip directory.
+"""
 
 from __future__ import annotations
 
 import io
+import struct
+import zlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._core import ByteStream, Part
 from ..errors import FormatError, OnError, located
-from ..values.npy import MAX_HEADER, encode_npy, read_array, read_npy_header
+from ..values.npy import (
+    MAX_HEADER,
+    NpyHeader,
+    array_from,
+    encode_npy,
+    import_zipfile,
+    read_npy_header,
+)
 from ..values.options import ReadOptions
 from .arrays import ArrayReader, plain_array
 from .base import FileFormat, RecordWriter, Signature
@@ -19,6 +32,10 @@ if TYPE_CHECKING:
     from ..storage.outputs import Output
 
 _SIGNATURES = Signature(b"PK\3\4"), Signature(b"PK\5\6")
+_MEMBER = struct.Struct("<4s2xHH4xI8xHH")  # signature, flags, method, CRC, sizes of name and extra
+_ENCRYPTED, _CHECKSUM_FOLLOWS, _UTF8_NAME = 1, 8, 0x800
+_STORED, _DEFLATED = 0, 8  # the other methods can expand without bound
+_MAX_EXPANSION = 1032  # of deflate
 
 
 class _AsFile:
@@ -55,54 +72,112 @@ def _as_format_error(error: BaseException) -> None:
         raise FormatError(f"the .npz file is damaged or cut short ({error!r})") from None
 
 
+class _Member(NamedTuple):
+    deflated: bool
+    checksum: int | None  # None where it follows the data
+    start: int  # of the data, stored or deflated
+    header: NpyHeader
+    header_size: int
+
+
 class NpzReader(ArrayReader):
     def __init__(self, format: FileFormat, stream: ByteStream, options: ReadOptions) -> None:
-        import zipfile
-
         if stream.size is None:  # a zip file is read from its end
             with stream:
                 stream = ByteStream(stream.read_rest(), stream.name, stream.path)
         super().__init__(format, stream, options)
+
+    def _directory(self) -> list[Any]:
+        zipfile, stream = import_zipfile(), self.stream
         try:
             with OnError(_as_format_error):
-                self._zip = zipfile.ZipFile(_AsFile(stream))
+                members: list[Any] = zipfile.ZipFile(_AsFile(stream)).infolist()
         except FormatError as error:
             raise located(error, stream.name, offset=stream.size) from None
-        self._members = {member.header_offset: member for member in self._zip.infolist()}
         # The directory has no checksum, and zipfile ends it quietly at a damaged length.
         stream.seek(max((stream.size or 0) - 22, 0))
         end = stream.peek(22)
         claimed = int.from_bytes(end[10:12], "little") if end.startswith(b"PK\5\6") else 0xFFFF
-        if claimed not in (len(self._members), 0xFFFF) or min(self._members, default=0) < 0:
+        if claimed not in (len(members), 0xFFFF) or not all(map(self._agrees, members)):
             raise FormatError(
                 "the .npz file's directory is damaged", stream.name, None, stream.size
             )
+        return members
+
+    def _agrees(self, member: Any) -> bool:
+        """Whether the directory's entry names the member that it points to, if that is intact."""
+        if not 0 <= member.header_offset < (self.stream.size or 0):
+            return False
+        name = member.orig_filename.encode("utf-8" if member.flag_bits & _UTF8_NAME else "cp437")
+        self.stream.seek(member.header_offset)
+        head = self.stream.peek(_MEMBER.size + len(name))
+        named = head[26:28] == struct.pack("<H", len(name)) and head[_MEMBER.size :] == name
+        return named or not head.startswith(b"PK\3\4")
 
     def entries(self) -> Iterator[tuple[str, int]]:
-        for address, member in self._members.items():
-            yield member.filename.removesuffix(".npy"), address
+        for member in self._directory():
+            yield member.filename.removesuffix(".npy"), member.header_offset
 
-    def _member(self, address: int, size: int = -1) -> ByteStream:
-        if address not in self._members:
+    def _inflate(self, most: int) -> tuple[bytearray, bool]:
+        """Return up to `most` bytes, and whether they are all. If so, the stream is after them."""
+        inflater, data = zlib.decompressobj(-zlib.MAX_WBITS), bytearray()
+        while len(data) < most and not inflater.eof:
+            packed = self.stream.peek(min(most, 1 << 18))
+            if not packed:
+                raise FormatError("cut short: the file ends within a compressed array")
+            with OnError(_as_format_error):
+                data += inflater.decompress(packed, most - len(data))
+            self.stream.seek(self.stream.tell() + len(packed) - len(inflater.unused_data))
+        return data, inflater.eof
+
+    def _member(self, address: int) -> _Member:
+        stream = self.stream
+        stream.seek(max(address, 0))
+        if address < 0 or not stream.starts_with(b"PK\3\4"):
             raise FormatError(
                 "no array of this .npz file starts here; kaldiio-fast index lists them"
             )
-        member = self._members[address]
-        if member.compress_type not in (0, 8):  # the others can expand without bound
+        _, flags, method, checksum, *sizes = _MEMBER.unpack(stream.take(_MEMBER.size))
+        if method not in (_STORED, _DEFLATED) or flags & _ENCRYPTED:
             raise FormatError("the array is compressed by a method that NumPy does not use")
-        with OnError(_as_format_error), self._zip.open(member) as file:
-            return ByteStream(file.read(size), self.stream.name)
+        stream.seek(start := stream.tell() + sum(sizes))
+        deflated = method == _DEFLATED
+        head = ByteStream(self._inflate(MAX_HEADER + 12)[0]) if deflated else stream
+        before = head.tell()
+        try:
+            header = read_npy_header(head)
+        except FormatError as error:
+            raise FormatError(error.reason) from None  # its offset may count within the member
+        if header.size > ((stream.size or 0) - start) * (_MAX_EXPANSION if deflated else 1):
+            raise FormatError(f"cut short: the file cannot hold an array of {header.size} bytes")
+        checksum = None if flags & _CHECKSUM_FOLLOWS else checksum
+        return _Member(deflated, checksum, start, header, head.tell() - before)
 
     def shape_and_type(self, address: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
-        header = read_npy_header(self._member(address, MAX_HEADER + 12))
+        header = self._member(address).header
         return header.shape, header.dtype.newbyteorder("=")
+
+    def _take_array(self, member: _Member) -> tuple[NDArray[np.uint8], int]:
+        """Return the array's bytes, and the checksum of the whole member."""
+        self.stream.seek(member.start)
+        if member.deflated:
+            size = member.header_size + member.header.size
+            whole, ended = self._inflate(size + 1)
+            if len(whole) != size or not ended:
+                raise FormatError("the .npz file is damaged: an array is not of its header's size")
+            return np.frombuffer(whole, np.uint8)[member.header_size :].copy(), zlib.crc32(whole)
+        checksum = zlib.crc32(self.stream.take(member.header_size))
+        self.stream.take_into(data := np.empty(member.header.size, np.uint8))
+        return data, zlib.crc32(data.data, checksum)
 
     def read(self, address: int, part: Part) -> Any:
         member = self._member(address)
-        try:
-            array = read_array(member, read_npy_header(member))
-        except FormatError as error:
-            raise FormatError(error.reason) from None  # its offset counts within the member
+        (data, checksum), wanted = self._take_array(member), member.checksum
+        if wanted is None:
+            wanted = int.from_bytes(self.stream.take(8).removeprefix(b"PK\7\x08")[:4], "little")
+        if checksum != wanted:
+            raise FormatError("the .npz file is damaged: an array fails its checksum")
+        array = array_from(data, member.header)
         return self.options.as_asked(part.cut(array, self.stream.name, address))
 
 
@@ -128,21 +203,18 @@ class _Sink:
 
 class NpzWriter(RecordWriter):
     def start(self) -> None:
-        import zipfile
-
         self._sink, self._keys = _Sink(self.output), set[bytes]()
-        self._zip = zipfile.ZipFile(self._sink, "w")  # type: ignore[call-overload]
+        self._zipfile = import_zipfile()
+        self._zip = self._zipfile.ZipFile(self._sink, "w")
 
     def write(self, key: bytes, value: Any) -> None:
-        import zipfile
-
         name = key.decode("utf-8", "replace") + ".npy"
         if name.encode()[:-4] != key or len(key) > 65_000:
             raise FormatError("a key of an .npz file is UTF-8, and at most 65,000 bytes")
         if key in self._keys:
             raise FormatError("an .npz file cannot hold a key twice")
         data, address = encode_npy(plain_array(value, "an .npz file")), self._sink.tell()
-        self._zip.writestr(zipfile.ZipInfo(name), data)
+        self._zip.writestr(self._zipfile.ZipInfo(name), data)
         self._keys.add(key)
         self.listed(key, address)
 

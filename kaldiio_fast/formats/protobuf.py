@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from ..errors import FormatError
 
 BYTES, FLOATS, INTEGERS = 1, 2, 3
-_VARINT, _DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
+_VARINT, _FIXED64, _DELIMITED, _GROUP, _GROUP_END, _FIXED32 = range(6)  # the wire types
+_FIXED_SIZES = {_FIXED64: 8, _GROUP: 0, _GROUP_END: 0, _FIXED32: 4}
+_UNPACKED = {BYTES: _DELIMITED, FLOATS: _FIXED32, INTEGERS: _VARINT}  # how one value is stored
 
 
 def varint(number: int) -> bytes:
@@ -32,38 +33,60 @@ def _take_varint(data: memoryview, at: int) -> tuple[int, int]:
     raise FormatError("the record is not a tf.train.Example: a number is cut short")
 
 
-def _fields(data: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """Yield each field's number and bytes. A varint is left encoded, as in a packed list."""
-    at = 0
+def _fields(data: memoryview) -> Iterator[tuple[int, int, memoryview]]:
+    """Yield each field's number, wire type and bytes. A varint is left encoded, as when packed.
+
+    An Example has no groups, so any are unknown fields, and are passed over with what they hold.
+    """
+    at, groups = 0, list[int]()
     while at < len(data):
         tag, at = _take_varint(data, at)
-        if tag & 7 == _DELIMITED:
+        number, wire = divmod(tag, 8)
+        if not number or wire > _FIXED32 or (wire == _GROUP_END and groups[-1:] != [number]):
+            raise FormatError("the record is not a tf.train.Example: a field's tag is impossible")
+        if wire == _DELIMITED:
             size, at = _take_varint(data, at)
-        elif tag & 7 == _VARINT:
+        elif wire == _VARINT:
             size = _take_varint(data, at)[1] - at
         else:
-            size = _FIXED_SIZES.get(tag & 7, len(data))
+            size = _FIXED_SIZES[wire]
         if size > len(data) - at:
             raise FormatError("the record is not a tf.train.Example: a field runs past its end")
-        yield tag >> 3, data[at : at + size]
+        if wire == _GROUP:
+            groups.append(number)
+        elif wire == _GROUP_END:
+            groups.pop()
+        elif not groups:
+            yield number, wire, data[at : at + size]
         at += size
+    if groups:
+        raise FormatError("the record is not a tf.train.Example: a group has no end")
 
 
-def _repeated(data: memoryview) -> Iterator[memoryview]:
-    return (value for number, value in _fields(data) if number == 1)
+def _repeated(data: memoryview, unpacked: int = _DELIMITED) -> list[memoryview]:
+    """Return the parts of field 1. One of another wire type counts as an unknown field."""
+    wires = (_DELIMITED, unpacked)
+    return [value for number, wire, value in _fields(data) if number == 1 and wire in wires]
+
+
+def _parse_entry(entry: memoryview) -> tuple[str, tuple[int, list[memoryview]]]:
+    """The parts of a Feature merge, and a list of another type replaces those before it."""
+    name, kind, values = b"", BYTES, list[memoryview]()
+    for number, wire, part in _fields(entry):
+        if (number, wire) == (1, _DELIMITED):
+            name = bytes(part)
+        elif (number, wire) == (2, _DELIMITED):
+            for member, member_wire, holder in _fields(part):
+                if member in _UNPACKED and member_wire == _DELIMITED:
+                    if member != kind:
+                        kind, values = member, []
+                    values += _repeated(holder, _UNPACKED[kind])
+    return name.decode("utf-8", "replace"), (kind, values)
 
 
 def parse_example(data: memoryview) -> dict[str, tuple[int, list[memoryview]]]:
     """Return each feature's list type, and the runs of bytes that hold its values."""
-    features = {}
-    for entry in (entry for message in _repeated(data) for entry in _repeated(message)):
-        parts = dict(_fields(entry))
-        values: list[memoryview] = []
-        kind = BYTES
-        for kind, holder in _fields(parts.get(2, memoryview(b""))):  # noqa: B007
-            values += _repeated(holder)
-        features[bytes(parts.get(1, b"")).decode("utf-8", "replace")] = kind, values
-    return features
+    return dict(_parse_entry(entry) for message in _repeated(data) for entry in _repeated(message))
 
 
 def floats_of(runs: list[memoryview]) -> NDArray[np.float32]:

@@ -74,7 +74,8 @@ def htk(frames=6, size=16, kind=9, tail=b""):
 @pytest.mark.parametrize(
     ("data", "reason"),
     [
-        (htk(kind=6 | 0o2000), "compressed"),
+        (htk(frames=3, size=32, kind=6 | 0o2000), "no HTK header"),
+        (htk(frames=4, size=24, kind=6 | 0o2000), "compressed"),
         (htk(kind=6 | 0o40000), "VQ"),
         (htk(kind=0), "WAVEFORM"),
         (htk(frames=7), "cut short"),
@@ -244,3 +245,60 @@ def test_kind_is_checked(one_matrix):
     for kind in ("vector", "int-vector", "posterior"):
         with pytest.raises(kf.FormatError, match="was asked for"):
             kf.open(one_matrix, kind=kind, allow_pickle=True)[0]
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("flags", [0, 0o10000, 0o2000, 0o12000])
+def test_htk_in_either_order_compressed_or_not(order, flags, suffix):
+    frames, body = 6, FEATURES.astype(f"{order}f4").tobytes()
+    if flags & 0o2000:
+        scale, bias = np.float32([[8, 16, 32, 64], [0, 1, -2, 3]])
+        frames, body = 10, np.array([scale, bias], f"{order}f4").tobytes()
+        body += (FEATURES * scale - bias).astype(f"{order}i2").tobytes()
+    data = struct.pack(f"{order}iihH", frames, 100_000, len(body) // frames, 6 | flags) + body
+    data += b"ck" * (flags >= 0o10000)
+    Path(f"a.mfc{suffix}").write_bytes(gzip.compress(data) if suffix else data)
+    Path("a.scp").write_text(f"all a.mfc{suffix}\nhtk a.mfc{suffix}[1,4]\n")
+    table = kf.open("a.scp")
+    assert_same(table, {"all": FEATURES, "htk": FEATURES[1:5]})
+    assert [table.shape(key) for key in table] == [(6, 4), (4, 4)]
+    assert_same(kf.load_mat(f"a.mfc{suffix}[1:1,3:3]"), FEATURES[1:2, 3:])
+    with pytest.raises(kf.FormatError, match="malformed"):
+        kf.load_mat(f"a.mfc{suffix}[3,1]")
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_a_sphinx_file_is_named(order):
+    Path("a.mfc").write_bytes(struct.pack(f"{order}i26f", 26, *range(26)))
+    with pytest.raises(kf.FormatError, match="Sphinx"):
+        kf.load_mat("a.mfc")
+
+
+@pytest.mark.parametrize(
+    "save", [np.savez, np.savez_compressed, lambda path, **arrays: write_table(path, arrays)]
+)
+def test_an_npz_lookup_needs_no_directory_and_checks_the_array(cli, save):
+    save("a.npz", a=FEATURES, b=LABELS)
+    Path("a.scp").write_text(cli("index", "a.npz")[0])
+    data = bytearray(Path("a.npz").read_bytes().partition(b"PK\1\2")[0])
+    data[-20] ^= 1
+    Path("a.npz").write_bytes(data)
+    good, error = read_until_error(kf.load_scp_sequential("a.scp"))
+    assert_same(good, [("a", FEATURES)])
+    assert error.key == "b"
+
+
+def test_a_shape_that_the_npz_cannot_hold_is_refused():
+    with zipfile.ZipFile("a.npz", "w", zipfile.ZIP_DEFLATED) as file, file.open("a.npy", "w") as a:
+        facts = {"descr": "<f4", "fortran_order": False, "shape": (2**30, 80)}
+        np.lib.format.write_array_header_1_0(a, facts)
+    with pytest.raises(kf.FormatError, match="cannot hold"):
+        kf.open("a.npz").shape("a")
+
+
+def test_an_npy_header_from_python_2(recwarn):
+    np.save("a.npy", FEATURES)
+    Path("a.npy").write_bytes(Path("a.npy").read_bytes().replace(b"(6, 4), }  ", b"(6L, 4L), }"))
+    assert_same(kf.load_mat("a.npy"), FEATURES)
+    assert not recwarn

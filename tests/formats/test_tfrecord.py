@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fuzzing.sealing import as_tfrecord
+from fuzzing.seeds import unusual_examples
 from helpers import assert_same, need, read_until_error, write_table
 
 import kaldiio_fast as kf
@@ -104,3 +106,17 @@ def test_a_first_record_whose_length_looks_like_gzip():
         if data.startswith(struct.pack("<Q", 0x088B1F)):
             return assert_same(kf.open("a.tfrecord"), {"k" * size: frames})
     pytest.fail("no key gave that length")
+
+
+@pytest.mark.parametrize("example", unusual_examples(), ids=lambda _: "")
+def test_any_valid_encoding_of_an_example(tf, example):
+    wanted = tf.train.Example.FromString(example).features.feature["frames"].float_list.value
+    Path("a.tfrecord").write_bytes(as_tfrecord(example))
+    assert_same(kf.open("a.tfrecord", dim=2)["u"], np.float32(wanted).reshape(-1, 2))
+
+
+def test_a_length_that_looks_like_a_key_and_a_space():
+    for rows in range(24, 29):
+        records = {"u": np.ones((rows, 80), np.float32)}
+        write_table("plain", records, scp="a.scp", format="tfrecord")
+        assert_same(kf.open("a.scp"), records)

@@ -43,6 +43,8 @@ def _arks(binary):
     for kind, data in _corpus_arks():
         if (b"\0" in data) == binary:
             yield from (bytes([choice]) + data for choice in (0, KINDS.index(kind)))
+    for text in () if binary else (b"a 1\r2\n[ 3\nb \r4\r5", b"a 1 2\r[ 3\rb\r"):
+        yield from (bytes([KINDS.index(kind)]) + text for kind in (None, "token-vector"))
     for function in ("numpy", "pickle") if binary else ():
         yield b"\0" + _table([_SMALL, _SMALL[0]], write_function=function)
 
@@ -55,12 +57,19 @@ def _sounds():
             stream = io.BytesIO()
             soundfile.write(stream, _RAMP[:9, :2] / 9, 8000, subtype, endian, form)
             yield stream.getvalue()
+    for form in ("NIST", "RF64", "W64", "AIFF", "AU"):
+        stream = io.BytesIO()
+        soundfile.write(stream, _RAMP[:9, :2] / 9, 8000, format=form)
+        yield stream.getvalue()
+    yield _table([(8000, np.int16([]))]).removeprefix(b"k0 ")
+    yield from (b'{ "a": 1}', b"<Nnet> <A>", b"k [ 1 ]\n", b"k a.ark:2\n", b"ID3\4" + bytes(9))
 
 
 def _lists():
     yield b"a m.ark:2\r\nb\tm.ark:2[1:5,0:2]\nc m.ark:163[3]\nd m.ark:2[0:8:2]\na cat m.ark |\n"
     yield b"\xef\xbb\xbfa w 0.5 1.5\nb w 1e0 -1 0\n"
     yield b'a,1 2 3\nb,"4"\nc,\nd,m.ark:2\n'
+    yield b"a\rm.ark:2\rb m.ark:2[1,2]\nc w\r0 1\n"
     yield b"ark,scp,t,ns:a.ark,a.scp"
     yield "a m.ark:2\n".encode("utf-16")
 
@@ -92,7 +101,30 @@ def _lz4_blocks():
         yield struct.pack("<H", len(data)) + lz4.block.compress(data, store_size=False)
 
 
+def unusual_examples():
+    """Valid tf.train.Example messages that TensorFlow would not write so."""
+
+    def field(number, *parts):
+        return bytes([number << 3 | 2, sum(map(len, parts))]) + b"".join(parts)
+
+    def floats(*values):
+        return field(2, field(1, np.float32(values).tobytes()))
+
+    key = field(1, field(1, b"uttid"), field(2, field(1, field(1, b"u"))))
+    group = b"\x4b" + floats(9) + b"\x53\x54\x4c"
+    features = [
+        [field(2, struct.pack("<BfBf", 13, 1, 13, 2), b"\x08\x07")],
+        [field(9, field(1, bytes(8))) + floats(1, 2) + b"\x48\x07"],
+        [floats(5, 6) + field(3, field(1, b"\1")) + floats(1, 2)],
+        [floats(1, 2), floats(3, 4), b""],
+        [group + floats(1, 2) + b"\x18\x01"],
+    ]
+    entries = (field(1, *(field(2, p) for p in parts), field(1, b"frames")) for parts in features)
+    return [field(1, key) + b"\x08\x01" + field(1, entry) for entry in entries]
+
+
 def _tfrecords():
+    yield from unusual_examples()
     for value in (_SMALL, (_SMALL, "some words"), np.int32([1, -300])):
         data = _table([value], format="tfrecord")
         yield from (2 * data, data[12:-4], zlib.compress(data))
@@ -103,6 +135,13 @@ def _pfiles():
         data = _table(values, format="pfile")
         data = data[:400].replace(b"32768", b"00400") + data[32768:]
         yield from (data, data.replace(b"-sent_table", b"-sent_other").replace(b"ddff", b"2d2f"))
+
+
+def _htk_files():
+    yield from (_table([value], format="htk") for value in (_SMALL, _SMALL[:0], _RAMP))
+    yield struct.pack("<iihH", 3, 1, 8, 9) + _SMALL.tobytes()
+    yield struct.pack(">iihH4f4h2x", 6, 1, 4, 0o12006, 2, 4, 0, 1, 5, 6, 7, 8)
+    yield struct.pack("<i", 6) + _SMALL.tobytes()  # Sphinx's
 
 
 def _bloscpacks():
@@ -143,7 +182,7 @@ _SEEDS = {
     "lz4_block": _lz4_blocks,
     "tfrecord": _tfrecords,
     "pfile": _pfiles,
-    "htk": lambda: (_table([value], format="htk") for value in (_SMALL, _SMALL[:0], _RAMP)),
+    "htk": _htk_files,
     "bloscpack": _bloscpacks,
     "numpy_files": _numpy_files,
     "any_file": _any_files,
