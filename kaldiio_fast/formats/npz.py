@@ -35,6 +35,7 @@ _SIGNATURES = Signature(b"PK\3\4"), Signature(b"PK\5\6")
 _MEMBER = struct.Struct("<4s2xHH4xI8xHH")  # signature, flags, method, CRC, sizes of name and extra
 _ENCRYPTED, _CHECKSUM_FOLLOWS, _UTF8_NAME = 1, 8, 0x800
 _STORED, _DEFLATED = 0, 8  # the other methods can expand without bound
+_END_SIZE, _LONGEST_COMMENT = 22, 0xFFFF
 _MAX_EXPANSION = 1032  # of deflate
 
 
@@ -86,6 +87,13 @@ class NpzReader(ArrayReader):
             with stream:
                 stream = ByteStream(stream.read_rest(), stream.name, stream.path)
         super().__init__(format, stream, options)
+        if not any(map(self._ends_within, (_END_SIZE, _END_SIZE + _LONGEST_COMMENT))):
+            reason = "the .npz file is damaged or cut short: its directory has no end"
+            raise FormatError(reason, stream.name, offset=stream.size)
+
+    def _ends_within(self, count: int) -> bool:
+        self.stream.seek(max((self.stream.size or 0) - count, 0))
+        return b"PK\5\6" in self.stream.peek(count)[: 4 - _END_SIZE]
 
     def _directory(self) -> list[Any]:
         zipfile, stream = import_zipfile(), self.stream
@@ -95,8 +103,8 @@ class NpzReader(ArrayReader):
         except FormatError as error:
             raise located(error, stream.name, offset=stream.size) from None
         # The directory has no checksum, and zipfile ends it quietly at a damaged length.
-        stream.seek(max((stream.size or 0) - 22, 0))
-        end = stream.peek(22)
+        stream.seek(max((stream.size or 0) - _END_SIZE, 0))
+        end = stream.peek(_END_SIZE)
         claimed = int.from_bytes(end[10:12], "little") if end.startswith(b"PK\5\6") else 0xFFFF
         if claimed not in (len(members), 0xFFFF) or not all(map(self._agrees, members)):
             raise FormatError(
@@ -106,7 +114,7 @@ class NpzReader(ArrayReader):
 
     def _agrees(self, member: Any) -> bool:
         """Whether the directory's entry names the member that it points to, if that is intact."""
-        if not 0 <= member.header_offset < (self.stream.size or 0):
+        if not 0 <= member.header_offset < (self.stream.size or 0) - member.compress_size:
             return False
         name = member.orig_filename.encode("utf-8" if member.flag_bits & _UTF8_NAME else "cp437")
         self.stream.seek(member.header_offset)

@@ -281,8 +281,8 @@ def test_a_sphinx_file_is_named(order):
 def test_an_npz_lookup_needs_no_directory_and_checks_the_array(cli, save):
     save("a.npz", a=FEATURES, b=LABELS)
     Path("a.scp").write_text(cli("index", "a.npz")[0])
-    data = bytearray(Path("a.npz").read_bytes().partition(b"PK\1\2")[0])
-    data[-20] ^= 1
+    data = bytearray(Path("a.npz").read_bytes().replace(b"PK\1\2", b"gone"))
+    data[data.index(b"gone") - 20] ^= 1
     Path("a.npz").write_bytes(data)
     good, error = read_until_error(kf.load_scp_sequential("a.scp"))
     assert_same(good, [("a", FEATURES)])
