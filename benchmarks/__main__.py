@@ -15,7 +15,7 @@ from kaldiio_fast import _core
 from . import baseline, speech
 from .harness import Bench, markdown, run_suite
 
-SUITES = ("sequential", "random_access", "block_archive", "loaders", "pfile")
+SUITES = ("drop_in", "sequential", "random_access", "block_archive", "loaders", "pfile")
 
 
 def main() -> None:
@@ -56,9 +56,8 @@ def main() -> None:
             run_suite(name, bench, features)
         header = "Work", "kaldiio_fast", "Beside", "Result"
         print(f"\n## {name}\n\n{markdown(header, bench.rows)}", flush=True)
-        if bench.storage:
-            header = "Storage", "Size", "Largest error", "GB/s"
-            print(f"\n## storage\n\n{markdown(header, bench.storage)}", flush=True)
+        for title, (header, rows) in bench.tables.items():
+            print(f"\n## {title}\n\n{markdown(header, rows)}", flush=True)
 
 
 if __name__ == "__main__":

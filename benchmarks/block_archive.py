@@ -145,7 +145,8 @@ def _reading(bench: Bench, corpus: speech.Corpus) -> None:
     seconds = bench.time("reading", runs, ours=OUR_STORES)
     sizes = {name: sum(file.stat().st_size for file in files(name)) / raw for name in stores}
     points = {name: (sizes[name], errors[name], raw / seconds[name] / 1e9) for name in stores}
-    bench.storage = [(name, *(f"{value:.3g}" for value in points[name])) for name in points]
+    rows = [(name, *(f"{value:.3g}" for value in points[name])) for name in points]
+    bench.tables["storage"] = ("Storage", "Size", "Largest error", "GB/s"), rows
     if bench.plot:
         _plot(bench.plot, points)
 

@@ -74,7 +74,7 @@ class Bench:
     peers: list[str]
     plot: Path | None = None
     rows: list[tuple[str, ...]] = field(default_factory=list)
-    storage: list[tuple[str, ...]] = field(default_factory=list)
+    tables: dict[str, tuple[Iterable[str], Iterable[Iterable[str]]]] = field(default_factory=dict)
 
     def path(self, name: str) -> str:
         return str(self.folder / name)

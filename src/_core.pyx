@@ -2,7 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.buffer cimport PyBUF_WRITE
+from cpython.buffer cimport PyBUF_WRITE, PyBuffer_FillInfo
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.memoryview cimport PyMemoryView_FromMemory
@@ -92,12 +92,16 @@ include "engine/archives.pxi"
 include "engine/evidence.pxi"
 include "engine/table_reader.pxi"
 include "engine/table_views.pxi"
+include "engine/location_reader.pxi"
+include "engine/one_record.pxi"
 include "engine/memory.pxi"
 include "engine/worker_pool.pxi"
+include "engine/stored_runs.pxi"
 include "engine/prefetch.pxi"
 include "engine/prefetch_table.pxi"
 include "engine/prefetch_stream.pxi"
 include "engine/fill_jobs.pxi"
+include "engine/stack_job.pxi"
 include "engine/windows.pxi"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, TypeVar
 
 from .._core import PUBLIC_KINDS, KeyIndex, KeyIndexBuilder, split_location
@@ -145,14 +145,18 @@ def inherited_error(sources: Iterable[TableSource], options: ReadOptions, root: 
     return largest
 
 
-def with_progress(items: Iterable[T], total: int | None = None) -> Iterator[T]:
+def with_progress(
+    items: Iterable[T], total: int | None = None, count: Callable[[T], int] = lambda _: 1
+) -> Iterator[T]:
     if not sys.stderr.isatty():
         yield from items
         return
     from tqdm import tqdm
 
-    with tqdm(items, total=total, unit=" records", leave=False) as bar:
-        yield from bar
+    with tqdm(total=total, unit=" records", leave=False) as bar:
+        for item in items:
+            yield item
+            bar.update(count(item))
 
 
 def existing(targets: Iterable[str | None]) -> list[str]:

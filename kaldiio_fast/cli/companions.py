@@ -66,7 +66,7 @@ class Companions:
 
     def __init__(self, arguments: argparse.Namespace, target: FileFormat) -> None:
         named = {name: getattr(arguments, name) for name in _SORTS if getattr(arguments, name)}
-        self._target = target
+        self._target, self.named = target, named
         self._to_read = {name: named[name] for name in named if name in target.companions}
         self._to_write = {name: named[name] for name in named if name not in target.companions}
         self._tables: dict[str, Mapping[str, Any]] = {}
@@ -100,6 +100,8 @@ class Companions:
 
     def route(self, key: str, value: Any) -> Any:
         """Write the companions that go to tables of their own, and return what is `kept`."""
+        if not self.named and type(value) is not Bundle:
+            return value
         held = Bundle.of(value).companions
         for name, writer in self._writers.items():
             if name in held:

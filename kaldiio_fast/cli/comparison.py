@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core import Stored, is_audio
+from .._core import EmptyText, Stored, is_audio
 from ..errors import FormatError
 from ..formats.base import Bundle, FileFormat, Record, WriteOptions
 from ..storage.compression import unpacked
@@ -38,7 +38,7 @@ def _same(wanted: Any, found: Any, max_error: float, text: bool) -> bool:
         empty = wanted.size == found.size == 0
         return empty or np.array_equal(wanted, found.astype(wanted.dtype), equal_nan=True)
     if wanted.shape != found.shape:
-        return False
+        return isinstance(wanted, EmptyText) and not found.size
     if max_error and wanted.dtype.kind == "f":
         with np.errstate(all="ignore"):
             near = np.abs(wanted.astype(np.float64) - found) <= max_error

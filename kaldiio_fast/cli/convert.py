@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core import Stored
+from .._core import Stored, StoredRun
 from ..formats.base import Described, FileFormat, Record, WriteOptions
 from ..formats.registry import ARK, FORMATS
 from ..formats.write_effects import UnusedInWriting
@@ -32,7 +32,7 @@ from ..table.table import reader_of
 from ..table.workers import thread_count
 from ..values.encoder import Encoder
 from ..values.options import FormatOptions
-from ..writing.create import NewTable, options_for
+from ..writing.create import NewTable, options_for, writer_of
 from ..writing.scattered import ScatteredWriter
 from ..writing.table_writer import format_for_writing
 from . import common
@@ -125,14 +125,17 @@ class _Sources:
         with source.reader(self.options) as reader:
             return reader is None
 
-    def records(self) -> Generator[Record, None, None]:
+    def records(self, in_runs: bool = False) -> Generator[Record, None, None]:
+        """With `in_runs`, a value may be a StoredRun of short records, which has no key."""
+        self._prefetching.in_runs = in_runs
         if self.indexed:
             run = self._prefetching.table(self.indexed, self._positions)
         else:
             run = self._prefetching.sources(self.named)
         with run:
             total = len(self._positions) if self.indexed else None
-            for key, value in common.with_progress(run, total):
+            for record in common.with_progress(run, total, _count_in):
+                key, value = ("", record) if isinstance(record, StoredRun) else record
                 self._said.clear()
                 if isinstance(value, Described):
                     self._said.update(value.options)
@@ -143,6 +146,10 @@ class _Sources:
         if self.indexed:
             return error_behind(self.indexed)
         return common.inherited_error(self.named, self.options, self.root)
+
+
+def _count_in(item: object) -> int:
+    return item.count if isinstance(item, StoredRun) else 1
 
 
 def _bytes_in(value: Any) -> int:
@@ -192,7 +199,8 @@ def run(arguments: argparse.Namespace) -> None:
     count = size = 0
     with contextlib.ExitStack() as stack:
         companions.open(stack)
-        records = stack.enter_context(contextlib.closing(sources.records()))
+        as_they_are = chosen is ARK and not (scattered or unused.names or companions.named)
+        records = stack.enter_context(contextlib.closing(sources.records(as_they_are)))
         first: list[Record] = []
         rounding = None
         if scattered:
@@ -218,8 +226,12 @@ def run(arguments: argparse.Namespace) -> None:
                 table = NewTable(chosen, ark or "", scp, how, inspect=inspect)
             write = stack.enter_context(table).__setitem__
         for key, value in itertools.chain(first, records):
-            count, size = count + 1, size + _bytes_in(value)
-            write(key, companions.route(key, value))
+            if isinstance(value, StoredRun):
+                count, size = count + value.count, size + value.size
+                writer_of(table).write_run(value)
+            else:
+                count, size = count + 1, size + _bytes_in(value)
+                write(key, companions.route(key, value))
         if count:
             companions.check_written()
         if rounding:

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 from typing import Any
 
+from .._core import encode_key
 from ..errors import FormatError, located
 from ..formats.base import RecordReader
 from ..formats.detect import open_reader
@@ -14,7 +15,6 @@ from ..storage.paths import FoundPath
 from ..table.opening import list_records
 from ..table.sources import sources_of
 from ..table.table import Table, reader_of
-from ..values.encoder import encode_key
 from ..writing.table_writer import check_listable, list_record
 from . import common
 

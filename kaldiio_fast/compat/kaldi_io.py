@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import re
 import sys
@@ -12,15 +13,15 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import ByteStream, StreamReader
+from .._core import ByteStream, StreamReader, buffered_word, stream_name
 from ..errors import CommandError, FormatError, OnError, Problem, problem_of
 from ..formats.base import WHOLE_FILE, Record
 from ..storage.commands import command_in, command_stream
-from ..storage.inputs import binary_side, lines_of, open_input, stream_name
+from ..storage.inputs import binary_side, lines_of, open_input
 from ..storage.local import open_gzip_file, open_python_file
 from ..storage.paths import Target
 from ..storage.specifiers import is_specifier, parse_rspecifier
-from ..table.locations import read_here, read_location
+from ..table.locations import Locations
 from ..table.segments import parse_segments
 from ..table.sequential import read_archive, read_scp
 from ..values.encoder import Encoder
@@ -86,18 +87,32 @@ class _Refused(FormatError, AssertionError):
     pass
 
 
+def _as_for(kind: str, error: FormatError) -> FormatError:
+    matrix_error = _CutMatrix if problem_of(error) is Problem.CUT_SHORT else _BadMatrix
+    sort = {"matrix": matrix_error, "vector": _BadVector}.get(kind, _Refused)
+    return sort(error.reason, error.path, error.key, error.offset, error.line)
+
+
 def _raising_as_for(kind: str) -> OnError:
     def translate(error: BaseException) -> None:
         if isinstance(error, FormatError):
-            matrix_error = _CutMatrix if problem_of(error) is Problem.CUT_SHORT else _BadMatrix
-            sort = {"matrix": matrix_error, "vector": _BadVector}.get(kind, _Refused)
-            raise sort(error.reason, error.path, error.key, error.offset, error.line) from None
+            raise _as_for(kind, error) from None
 
     return OnError(translate)
 
 
 def _options(kind: str) -> ReadOptions:
     return ReadOptions(kind, wide_text=kind == "vector")
+
+
+@functools.cache
+def _locations(kind: str) -> Locations:
+    return Locations(_options(kind), None)
+
+
+@functools.cache
+def _encoder(kind: str) -> Encoder:
+    return Encoder(kind=kind)
 
 
 def _without_prefix(target: Any) -> Any:
@@ -136,6 +151,8 @@ def open_or_fd(file: Target, mode: str = "rb") -> Any:
 
 def read_key(fd: IO[bytes]) -> str | None:
     """Return the next key and take its space, or return None at the end."""
+    if word := buffered_word(fd):
+        return word.decode("latin-1")
     if isinstance(fd, io.TextIOBase):
         raise _Refused("the stream must be opened in binary mode", stream_name(fd))
     key = bytearray()
@@ -148,11 +165,12 @@ def read_key(fd: IO[bytes]) -> str | None:
 
 
 def _read_one(source: Target, kind: str) -> Any:
-    source, options = _without_prefix(source), _options(kind)
-    with _raising_as_for(kind):
+    try:
         if hasattr(source, "read"):
-            return read_here(source, options)[0]
-        return read_location(source, options)
+            return _locations(kind).read_here(source)
+        return _locations(kind).read_any(_without_prefix(source))
+    except FormatError as error:
+        raise _as_for(kind, error) from None
 
 
 def _read_ark(source: Target, kind: str) -> Records:
@@ -168,7 +186,7 @@ def _read_ark(source: Target, kind: str) -> Records:
 def _read_scp(source: Target, kind: str) -> Records:
     target, permissive = _table_in(source)
     with _raising_as_for(kind):
-        yield from read_scp(target, _options(kind), None, permissive)
+        yield from read_scp(target, _options(kind), None, permissive, clipped=True)
 
 
 def read_mat(file_or_fd: Target) -> Any:
@@ -273,18 +291,20 @@ def _read_mat_ascii(fd: IO[bytes]) -> Any:
 
 
 def _write(target: Target, value: Any, key: str, kind: str) -> int:
-    with _raising_as_for("writing"):
-        try:
-            stored_key = key.encode("latin-1").decode("utf-8", "surrogateescape")
-        except UnicodeEncodeError:
-            raise FormatError("kaldi_io's keys are Latin-1", key=key) from None
-        return write_object(_without_prefix(target), value, Encoder(kind=kind), stored_key or None)
+    try:
+        stored_key = key.encode("latin-1").decode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        raise _Refused("kaldi_io's keys are Latin-1", key=key) from None
+    try:
+        return write_object(_without_prefix(target), value, _encoder(kind), stored_key or None)
+    except FormatError as error:
+        raise _as_for("writing", error) from None
 
 
 def _checked_floats(array: Any) -> Any:
     if not isinstance(array, np.ndarray):
         raise _Refused(f"expected a NumPy array, not a {type(array).__name__}")
-    if array.dtype.str[1:] not in ("f4", "f8"):
+    if array.dtype.char not in "fd":
         raise _TypeRefused(f"{array.dtype} cannot be stored; use float32 or float64")
     return array
 

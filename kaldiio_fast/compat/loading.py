@@ -11,13 +11,11 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from .._core import ByteStream, source_over, split_location
 from ..formats.base import Record
 from ..storage.inputs import binary_side, open_archive
-from ..storage.local import open_python_file
 from ..storage.paths import Target
 from ..storage.specifiers import parse_rspecifier
-from ..table.locations import read_location, read_once
+from ..table.locations import locations_for
 from ..table.sequential import read_archive, read_scp
 from ..values.options import ReadOptions
 
@@ -47,18 +45,12 @@ def load_mat(
 
     `fd_dict` maps paths to open files. Missing ones are added, and the caller closes them.
     """
-    options = ReadOptions(kind, endian, dtype, allow_pickle)
-    if fd_dict is not None and not isinstance(fd_dict, Mapping):
+    locations = locations_for(kind, endian, dtype, allow_pickle)
+    if not (fd_dict is None or type(fd_dict) is dict or isinstance(fd_dict, Mapping)):
         raise RuntimeError(f"fd_dict must be a mapping or None, not {type(fd_dict).__name__}")
-    if fd_dict is None or not isinstance(ark_name, str):
-        return read_location(ark_name, options)
-    path, address, part = split_location(ark_name)
-    if path == "-" or path.endswith("|"):
-        return read_location(ark_name, options)
-    if path not in fd_dict:
-        fd_dict[path] = open_python_file(path, "rb")
-    fd_dict[path].seek(0)
-    return read_once(ByteStream(source_over(fd_dict[path]), path, path), address, part, options)
+    if isinstance(ark_name, str):
+        return locations.read(str(ark_name), fd_dict)
+    return locations.read_any(ark_name)
 
 
 def _closing_streams(*targets: Target | None) -> contextlib.ExitStack:

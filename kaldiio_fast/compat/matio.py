@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._core import is_audio
+from .._core import buffered_word, is_audio, stream_name
 from ..errors import FormatError
-from ..storage.inputs import stream_name
-from ..table.locations import read_here
+from ..table.locations import Locations, locations_for
 from ..values.encoder import Encoder, encode_length
 from ..values.options import ReadOptions
 from ..writing.table_writer import write_object
@@ -59,7 +59,7 @@ def write_array_ascii(fd: IO[bytes], array: NDArray[Any], digit: str | None = No
 def _load_mat(fd: IO[bytes], offset: int | None, slices: Any = None, endian: str = "<") -> Any:
     if offset is not None:
         fd.seek(offset)
-    value, _ = read_here(fd, ReadOptions(endian=endian), alone=offset is None)
+    value = locations_for(None, endian, None, False).read_here(fd, offset is None)
     if slices is None:
         return value
     if is_audio(value):
@@ -80,20 +80,20 @@ def read_kaldi(
     """Return the value at the stream's position. `load_kwargs` go to the record's decoder."""
     if audio_loader != "soundfile":
         raise ValueError(f"the only audio_loader is 'soundfile', not {audio_loader!r}")
-    options = ReadOptions(kind, endian, dtype, allow_pickle, load_kwargs=load_kwargs)
-    return read_here(fd, options)[0]
+    if load_kwargs:
+        options = ReadOptions(kind, endian, dtype, allow_pickle, load_kwargs=load_kwargs)
+        return Locations(options, None).read_here(fd)
+    return locations_for(kind, endian, dtype, allow_pickle).read_here(fd)
 
 
 def read_matrix_or_vector(fd: IO[bytes], endian: str = "<", return_size: bool = False) -> Any:
-    array, size = read_here(fd, ReadOptions(endian=endian))
-    return (array, size) if return_size else array
+    return locations_for(None, endian, None, False).read_here(fd, False, return_size)
 
 
 def read_token(fd: IO[bytes]) -> str | None:
     """Return the text up to the next space, which is consumed, or None if there is none."""
-    token = bytearray()
-    while (byte := fd.read(1)) not in (b" ", b""):
-        token += byte
+    if (token := buffered_word(fd)) is None:
+        token = b"".join(itertools.takewhile(b" ".__ne__, iter(lambda: fd.read(1), b"")))
     return token.decode(default_encoding, "surrogateescape") or None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..storage.specifiers import parse_specifier
 from ..values.encoder import Encoder
 from ..writing.draft import write_in_place
 from ..writing.scattered import ScatteredWriter
-from ..writing.table_writer import TableWriter, open_writer, write_object
+from ..writing.table_writer import TableWriter, add_one, open_writer, write_object
 
 
 def save_ark(
@@ -36,9 +37,15 @@ def save_ark(
         write_function=write_function,
         write_kwargs=write_kwargs,
     )
+    is_one = type(array_dict) is dict and len(array_dict) == 1
+    if is_one and (append or type(ark) is io.BufferedWriter):
+        [(key, value)] = array_dict.items()
+        if add_one(ark, scp, key, value, encoder):
+            return
     records = ((key, array_dict[key]) for key in array_dict)
     if is_regular(ark) or is_regular(scp):
-        return write_in_place(ark, scp, records, encoder, append)
+        write_in_place(ark, scp, records, encoder, append)
+        return
     writer = open_writer(ark, scp, encoder, append)
     complete = append  # a stream cannot be taken back, so what it held must stay readable
     try:

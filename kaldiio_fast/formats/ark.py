@@ -22,9 +22,8 @@ OBJECT_START = _BINARY_START + b"|" + _TEXT_START
 def looks_like_kaldis(head: bytes) -> bool:
     """Whether a file starts as an archive does, or as one object without a key."""
     keyed = rb"\s*[!-~\x80-\xff]+[ \t]+(?:%s)" % OBJECT_START
-    return bool(
-        re.match(keyed + rb"|\0B(?:[FD][MV] |CM[23]? |SM |\x04.{4}\x04)|\s*\[\s|RIFF", head, re.S)
-    )
+    alone = rb"\0B(?:[FD][MV] |CM[23]? |SM |\x04.{4}\x04)|\s*\[\s(?!\0)|RIFF"
+    return bool(re.match(keyed + b"|" + alone, head, re.S))
 
 
 class ArkReader(RecordReader):
@@ -56,6 +55,10 @@ class ArkReader(RecordReader):
 
 
 class ArkWriter(RecordWriter):
+    # Kaldi writes four more bytes for an empty compressed matrix than it reads, and they would
+    # spoil the next key. A copy keeps them only at the archive's end.
+    _surplus = b""
+
     def start(self) -> None:
         # A last line of text with no end would swallow the next key. Only the last record can
         # tell, so it is sought, but only if the archive's end looks like text at all.
@@ -74,6 +77,9 @@ class ArkWriter(RecordWriter):
 
     def write(self, key: bytes, value: Any) -> None:
         parts, _ = self.encoder.encode(value)
+        first, self._surplus = parts[0], b""
+        if len(first) == 25 and first[:5] == b"\0BCM " and first[13:] == bytes(12):
+            parts, self._surplus = [first[:21]], bytes(4)
         self.output.resync()
         address = self.output.position + len(key) + 1
         try:
@@ -82,6 +88,10 @@ class ArkWriter(RecordWriter):
         except BaseException:
             self.output.failed = True  # the scp may lack a record that the archive has
             raise
+
+    def finish(self) -> None:
+        if self._surplus:
+            self.output.write([self._surplus])
 
 
 FORMAT = FileFormat("ark", ArkReader, ArkWriter, suffixes=(".ark",), appendable=True)

@@ -11,10 +11,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._core import ByteStream, Part, StreamReader
+from .._core import ByteStream, Part, StreamReader, encode_key
 from ..errors import FormatError, located
 from ..storage.marking import MARK_SIZE, ends_unfinished, mark_in
-from ..values.encoder import encode_key
 from ..values.options import ReadOptions
 from .base import Loss, Record
 

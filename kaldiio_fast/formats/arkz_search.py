@@ -141,7 +141,7 @@ def _without_strangers(
     with contextlib.suppress(FormatError):
         builder = KeyIndexBuilder()
         builder.add_arkz("", ByteStream(_Span(stream, start, ends[-1]), stream.name))
-        listed = {start + (at >> ARKZ_SLOT_BITS) for at in builder.build().addresses()}
+        listed = {start + (at >> ARKZ_SLOT_BITS) for _, at in builder.build().entries_in("")}
     own, depth = [], 0
     for section in sections[:-1]:
         depth += section.type == ARKZ_HEADER and section.start != start + _LEAD

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._core import Stored
+from .._core import Stored, stream_name
 from ..values.encoder import Encoder
 from ..values.options import FormatOptions
 from ..values.unused import Unused
@@ -14,6 +15,7 @@ from ..values.unused import Unused
 if TYPE_CHECKING:
     from .base import FileFormat
 
+_NO_FORMAT_OPTIONS = FormatOptions()
 _EXTENDED = ("NPY", "PKL", "AUDIO")
 _ACTING_ON = {  # the encoder's options, for those sorts of record that are not plain numbers
     **{tag: {"write_kwargs"} for tag in _EXTENDED},
@@ -61,12 +63,14 @@ class UnusedInWriting(Unused):
             self.warn(self.names, f"{target}, which got {sort} records in the {format} format")
 
 
-def warn_of_object(target: str, value: Any, encoder: Encoder) -> None:
+def warn_of_record(target: Any, value: Any, encoder: Encoder) -> None:
     """For a value that was written alone."""
-    if encoder.compression_method or encoder.endian == ">":
-        unused = UnusedInWriting(encoder, FormatOptions())
-        unused.note_written(value)
-        unused.report(target)
+    unused = UnusedInWriting(encoder, _NO_FORMAT_OPTIONS)
+    unused.note_written(value)
+    if unused.names:
+        unused.report(
+            str(target) if isinstance(target, (str, os.PathLike)) else stream_name(target)
+        )
 
 
 def warn_of_creation(target: object, chosen: FileFormat, format: str | None, threads: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import math
@@ -56,7 +57,12 @@ def open_stream_source(source: Any) -> Mapping[str, Any]:
             table = open_table(source, kind="posterior")
             table.shape(0)
         except (FormatError, IndexError):
-            error.reason += '; open "key,id id" lines with format="comma-labels"'
+            with (
+                contextlib.suppress(ValueError, IndexError),
+                open_table(source, format="comma-labels") as lines,
+            ):
+                lines.shape(0)
+                error.reason += '; open "key,id id" lines with format="comma-labels"'
             raise located(error) from None
     return table
 

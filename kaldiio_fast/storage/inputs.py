@@ -10,7 +10,15 @@ import re
 import sys
 from typing import Any
 
-from .._core import ByteStream, ListLines, PipeSource, is_plain_file, source_over, split_location
+from .._core import (
+    ByteStream,
+    ListLines,
+    PipeSource,
+    is_plain_file,
+    source_over,
+    split_location,
+    stream_name,
+)
 from ..errors import FormatError
 from .commands import CommandSource, command_in
 from .compression import unpacked
@@ -19,11 +27,6 @@ from .paths import Target, facts_of, store_for
 # Files in which a record's address is no place to start reading: arkz, npz, PFile, gzip and bzip2.
 _OWN_ADDRESSES = re.compile(rb"\x89ARKZ|PK\x03\x04|-pfile_header |\x1f\x8b|BZh\d1AY")
 _KEYED_OBJECT = re.compile(rb"\s*[^\s\0[]+ (\0B|RIF[FX]|fLaC|NPY|PKL|AUDIO| ?\[)")
-
-
-def stream_name(stream: object) -> str:
-    name = getattr(stream, "name", None)
-    return os.fspath(name) if isinstance(name, (str, os.PathLike)) else "<stream>"
 
 
 def binary_side(stream: Any) -> Any:

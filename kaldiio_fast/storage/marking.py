@@ -8,12 +8,10 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from .._core import ByteStream
+from .._core import ByteStream, unfinished_mark
 
-# The first line is no record of an ark, and the second no line of an scp, here or in Kaldi.
-_MARK = b"\0B \0?\nunfinished:%c%016x:%016x\n"
 _MARK_PATTERN = re.compile(rb"\0B \0\?\nunfinished:([+=])([0-9a-f]{16}):([0-9a-f]{16})\n")
-MARK_SIZE = len(_MARK % (0, 0, 0))
+MARK_SIZE = len(unfinished_mark(False, 0, 0))
 _BUFFER = 1 << 18
 _ONE_PIECE = 1 << 12  # a kill takes effect between the pages of a write
 
@@ -107,7 +105,7 @@ class MarkedStream(io.BufferedIOBase):
             self._file.truncate(self.end)
 
     def _mark(self, offset: int) -> bytes:
-        return _MARK % (b"+" if self._appending else b"=", self._start, offset)
+        return unfinished_mark(self._appending, self._start, offset)
 
     def _put(self, data: Any, offset: int) -> None:
         while (taken := os.pwrite(self._file.fileno(), data, offset)) < len(data):

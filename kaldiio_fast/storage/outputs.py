@@ -12,11 +12,11 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .._core import ByteStream
+from .._core import ByteStream, stream_name
 from ..errors import OnError
 from .commands import command_in, write_to_command
 from .compression import Compressing, compression_of, unpacked
-from .inputs import binary_side, open_file, stream_name
+from .inputs import binary_side, open_file
 from .local import point_at_nothing
 from .marking import MarkedStream
 from .paths import Target, is_file, is_regular, store_for

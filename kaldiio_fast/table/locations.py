@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import sys
+from collections.abc import MutableMapping
 from typing import Any
 
-from .._core import ByteStream, Part, StreamReader, split_location
+from numpy.typing import DTypeLike
+
+from .._core import ByteStream, LocationReader, Part, source_over
 from ..errors import FormatError, located
 from ..formats.base import WHOLE_FILE, RecordReader
 from ..formats.detect import open_reader
 from ..storage.inputs import binary_side, open_command, open_file, open_input, open_stream
+from ..storage.local import open_python_file
 from ..storage.paths import Target, join
 from ..values.options import ReadOptions
 
@@ -41,20 +46,41 @@ def read_once(
     return value
 
 
+class Locations(LocationReader):
+    """Reads single records under one set of options."""
+
+    options: ReadOptions
+
+    def open_for(self, files: MutableMapping[str, Any], path: str) -> Any:
+        file = files[path] = open_python_file(path, "rb")
+        return file
+
+    def python_read(self, file: Any, path: str, address: int, part: Part, info: bool) -> Any:
+        if file is None:
+            return read_once(open_place(path, address), address, part, self.options)
+        file.seek(0)
+        return read_once(ByteStream(source_over(file), path, path), address, part, self.options)
+
+    def read_any(self, location: Target) -> Any:
+        """Only a string can have an offset or a range, or be a command."""
+        if isinstance(location, str):
+            return self.read(str(location))
+        return read_once(open_input(binary_side(location)), WHOLE_FILE, Part(), self.options)
+
+
+@functools.lru_cache(64)
+def plain_locations(kind: str | None, allow_pickle: bool) -> Locations:
+    """Options that may have to warn cannot be shared, so these are all that is kept."""
+    return Locations(ReadOptions(kind, allow_pickle=allow_pickle), None)
+
+
+def locations_for(
+    kind: str | None, endian: str, dtype: DTypeLike | None, allow_pickle: bool
+) -> Locations:
+    if dtype is None and endian == "<":
+        return plain_locations(kind, allow_pickle)
+    return Locations(ReadOptions(kind, endian, dtype, allow_pickle), None)
+
+
 def read_location(location: Target, options: ReadOptions) -> Any:
-    """Only a string can have an offset or a range, or be a command."""
-    if not isinstance(location, str):
-        return read_once(open_input(binary_side(location)), WHOLE_FILE, Part(), options)
-    path, address, part = split_location(location)
-    return read_once(open_place(path, address), address, part, options)
-
-
-def read_here(file: Any, options: ReadOptions, alone: bool = False) -> tuple[Any, int]:
-    """Return the Kaldi object at the caller's stream's position, and the bytes that it took.
-
-    `alone` says that no record follows, which decides how far a WAV file runs.
-    """
-    with open_stream(binary_side(file)) as stream:
-        start = stream.tell()
-        value = StreamReader(stream, options).read(WHOLE_FILE if alone else start)
-        return value, stream.tell() - start
+    return Locations(options, None).read_any(location)

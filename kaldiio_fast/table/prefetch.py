@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import operator
 import os
 import sys
@@ -25,7 +26,7 @@ from ..formats.base import Record
 from ..formats.detect import open_reader
 from ..formats.registry import gather_options
 from ..storage.compression import unpacked
-from ..storage.paths import resolve
+from ..storage.paths import LOCAL, is_path, resolve, store_for
 from ..values.options import ReadOptions
 from .files import TableFiles
 from .lists import ScpReader
@@ -36,6 +37,7 @@ from .table import positions_of, reader_of
 from .workers import Workers, do_nothing, thread_count
 
 MAX_BYTES = 64 << 20
+_FILES_AT_ONCE = 1024
 
 
 class PrefetchIterator(Iterator[Record]):
@@ -68,6 +70,8 @@ class PrefetchIterator(Iterator[Record]):
 class Prefetching:
     """Starts iterators with one set of choices."""
 
+    in_runs = False  # short records that are being copied may come as a StoredRun
+
     def __init__(
         self, options: ReadOptions, threads: int | None, max_bytes: int, root: str | None = None
     ) -> None:
@@ -86,7 +90,7 @@ class Prefetching:
     ) -> PrefetchIterator:
         """`then` is raised after the last record. `closing` closes the table at the end."""
         prefetcher = TablePrefetcher(reader, positions, self._max_bytes)
-        warn = self._options.unused.hold()
+        prefetcher.in_runs, warn = self.in_runs, self._options.unused.hold()
         workers = Workers(prefetcher, self._threads, release=[reader.archives.close] * closing)
         return PrefetchIterator(_drain(prefetcher, workers, then, skipping, warn), workers.stop)
 
@@ -103,14 +107,31 @@ class Prefetching:
             return current[0]
 
         def in_turn() -> Generator[Record, None, None]:
-            for number, source in enumerate(sources):
-                current[0] = self.source(source) if number else current[0]
+            done = 0
+            while done < len(sources):
+                if done and (paths := self._plain_archives(sources[done : done + _FILES_AT_ONCE])):
+                    nothing = ByteStream(b"", "")
+                    scan = ScanPrefetcher(StreamReader(nothing, self._options), self._max_bytes)
+                    scan.in_runs = self.in_runs
+                    scan.follow_with(paths)
+                    current[0] = _serially(scan, self._threads, nothing, scan.release_stream)
+                    with current[0] as run:
+                        yield from run._records
+                    done += scan.followed
+                    if scan.followed == len(paths):
+                        continue
+                current[0] = self.source(sources[done]) if done else current[0]
                 with current[0] as run:
                     yield from run._records
-                    if run._closed:
-                        return
+                done += 1
 
         return PrefetchIterator(in_turn(), lambda: current[0].close() if current else None)
+
+    def _plain_archives(self, sources: Sequence[TableSource]) -> list[str]:
+        """The first few that are local archives by their names, so one set of workers can go on."""
+        if self._options.companion or self._options.formats.format:
+            return []
+        return [str(source.target) for source in itertools.takewhile(_is_plain_archive, sources)]
 
     def source(self, source: TableSource) -> PrefetchIterator:
         stream = source.open_packed()
@@ -137,6 +158,7 @@ class Prefetching:
         if not isinstance(records, StreamReader) or stream.source.lent:
             return self.pairs(records, stream)
         prefetcher = ScanPrefetcher(records, self._max_bytes)
+        prefetcher.in_runs = self.in_runs
         threads = self._threads if stream.size is not None else 1
         return _serially(prefetcher, threads, stream, prefetcher.release_stream)
 
@@ -147,6 +169,12 @@ class Prefetching:
         with ScpReader(stream, TableFiles(self._options, self._root), None, may_run) as scp:
             [(reader, bad_line)] = scp.parts(sys.maxsize)
         return self.table(reader, None, bad_line, closing=True, skipping=permissive)
+
+
+def _is_plain_archive(source: TableSource) -> bool:
+    name = str(source.target) if is_path(source.target) else ""
+    named = name.endswith((".ark", ".arkz")) and ".scp" not in name
+    return named and not (source.is_scp or source.permissive) and store_for(name) is LOCAL
 
 
 def _serially(

@@ -68,11 +68,14 @@ def read_scp(
     permissive: bool = False,
     root: str | None = None,
     may_run: bool = True,
+    clipped: bool = False,
 ) -> Generator[Record, None, None]:
+    """With `clipped`, a range may end any distance past its record."""
     stream = target if isinstance(target, ByteStream) else open_input(target)
     files = TableFiles(options, root)
     with contextlib.closing(files), ScpReader(stream, files, separator, may_run) as scp:
         for reader, bad_line in scp.parts(_LINES_AT_ONCE):
+            reader.clipped = clipped
             yield from all_records(TableRecords(reader), permissive, bad_line)
 
 

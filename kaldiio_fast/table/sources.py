@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from .._core import ByteStream
+from .._core import ByteStream, split_location
 from ..formats.base import RecordReader
 from ..formats.detect import is_scp, open_reader
 from ..storage.compression import unpacked
@@ -64,6 +64,8 @@ def _expand(target: Target) -> list[Target]:
         return [target]
     name = os.fspath(target)
     if name.rstrip().endswith("|") or not re.search(r"[*?[]", name) or facts_of(name):
+        return [target]
+    if split_location(name)[1] >= 0:  # a location with a range, which opening will point out
         return [target]
     matches = sorted(store_for(name).glob(name), key=_in_natural_order)
     if not matches:

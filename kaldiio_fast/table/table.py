@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core import KeyIndex, Lookups, TablePrefetcher, TableReader
+from .stacking import stack
 from .workers import Workers, thread_count
 
 
@@ -97,22 +98,32 @@ class Table(Lookups, Mapping[str, Any]):
 
     def read_many(self, keys: Iterable[str | int], threads: int | None = None) -> list[Any]:
         """Return the values in the order asked, having read them in the order stored."""
-        if isinstance(keys, str):
-            raise TypeError("read_many takes a list of keys, not one key")
-        keys = list(keys)
-        positions, missing = positions_of(self._index, keys)
-        if missing:
-            raise copy.copy(missing)  # raising what this frame holds would make a reference cycle
+        positions = self._positions(keys)
         order = self._index.disk_order(positions)
         prefetcher = TablePrefetcher(self._reader, positions[order], sys.maxsize // 2)
-        workers = Workers(prefetcher, min(thread_count(threads), len(keys)))
-        values: list[Any] = [None] * len(keys)
+        workers = Workers(prefetcher, min(thread_count(threads), len(order)))
+        values: list[Any] = [None] * len(positions)
         try:
             for place, (_, value) in zip(order.tolist(), prefetcher, strict=True):
                 values[place] = value
         finally:
             workers.stop()
         return values
+
+    def stack(
+        self, keys: Iterable[str | int] | None = None, threads: int | None = None
+    ) -> NDArray[Any]:
+        """Return records of one shape and type as one array: all of them, or those of `keys`."""
+        positions = None if keys is None else self._positions(keys)
+        return stack(self._reader, positions, thread_count(threads))
+
+    def _positions(self, keys: Iterable[str | int]) -> NDArray[np.int64]:
+        if isinstance(keys, str):
+            raise TypeError("a list of keys is needed here, not one key")
+        positions, missing = positions_of(self._index, list(keys))
+        if missing:
+            raise copy.copy(missing)  # raising what this frame holds would make a reference cycle
+        return positions
 
     def shape(self, key: str | int) -> tuple[int, ...]:
         """Return the record's shape from its header. For audio, that of the samples."""

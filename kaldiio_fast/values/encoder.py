@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import pickle
-import re
-import struct
 from typing import Any
 
 import numpy as np
@@ -19,21 +17,6 @@ from .options import RANKS, ReadOptions, decoded, is_big_endian
 
 _WRITE_FUNCTIONS = ("numpy", "pickle", "soundfile", "soundfile_flac")
 _PLAIN_KINDS = set(_core.PUBLIC_KINDS) - {*RANKS, "wave"}
-_NOT_IN_KEYS = re.compile(rb"[\x00-\x20\x7f\xff]")
-
-
-def encode_key(key: object) -> bytes:
-    if not isinstance(key, str):
-        raise FormatError(f"a key is a string, not {key!r}")
-    try:
-        data = key.encode("utf-8", "surrogateescape")
-    except UnicodeEncodeError:
-        raise FormatError("the key is not valid Unicode") from None
-    if not data or _NOT_IN_KEYS.search(data):
-        raise FormatError("a key cannot be empty, or hold whitespace or control characters")
-    if len(data) > _core.KEY_LIMIT:
-        raise FormatError("the key is over the limit of 1 MiB")
-    return data
 
 
 def encode_length(length: int) -> bytes:
@@ -58,7 +41,7 @@ class Encoder:
         write_kwargs: dict[str, Any] | None = None,
     ) -> None:
         is_big_endian(endian)
-        if kind not in (None, *_core.PUBLIC_KINDS):
+        if kind is not None and kind not in _core.PUBLIC_KINDS:
             raise ValueError(
                 f"unknown kind {kind!r}; the kinds are {', '.join(_core.PUBLIC_KINDS)}"
             )
@@ -81,6 +64,11 @@ class Encoder:
     def encode(self, value: Any) -> tuple[list[Any], str | None]:
         """Return the object's bytes in parts, and the kind needed to read them, if any."""
         kind = self.kind
+        plain = not (self.text or self.compression_method or self.write_function)
+        if plain and type(value) is np.ndarray and not self._guessed_vector:
+            self._last_rank = value.ndim
+            if parts := _core.encode_array(value, self.endian == ">", kind):
+                return parts, None
         if isinstance(value, _core.Stored):
             if value.kind == "wave" and _needs_plain_header(value):
                 return encode_wave_record(decoded(value)), None
@@ -142,17 +130,12 @@ class Encoder:
             return [_text_array(value)]
         if self.compression_method is not None:
             return [self._compressed(value, self.compression_method)]
-        code = value.dtype.kind, value.itemsize
-        if code == ("i", 4) and value.ndim == 1:
-            body = _core.pack_cells(flat_bytes(value, self.endian))
-            return [b"\0B" + _cells(self.endian, len(value)), body]
-        if code not in (("f", 4), ("f", 8)):
+        if not (parts := _core.encode_array(value, self.endian == ">")):
             raise FormatError(
                 f"{value.dtype} of shape {value.shape} cannot be stored; Kaldi has float32 and "
                 "float64 matrices and vectors, and int32 vectors"
             )
-        tag = (b"\0BF" if value.itemsize == 4 else b"\0BD") + (b"M " if value.ndim == 2 else b"V ")
-        return [tag + _cells(self.endian, *value.shape), flat_bytes(value, self.endian)]
+        return parts
 
     def _like_its_neighbours(self, value: NDArray[Any]) -> NDArray[Any]:
         """Kaldi reads a binary table as matrices or as vectors, so "[ ]" must be as the rest."""
@@ -185,10 +168,6 @@ def _needs_plain_header(wave: _core.Stored) -> bool:
         return False
     info = _core.StreamReader(_core.ByteStream(wave.data), ReadOptions()).describe(0)
     return bool(info.dtype == np.int16)
-
-
-def _cells(endian: str, *numbers: int) -> bytes:
-    return _core.pack_cells(struct.pack(f"{endian}{len(numbers)}i", *numbers))
 
 
 def _text_array(array: NDArray[Any]) -> bytes:

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core import ByteStream
-from ..errors import FormatError, import_extra
+from ..errors import FormatError
+from ..importing import import_extra
 
 SIGNATURE = b"\x93NUMPY"
 MAX_HEADER = 10_000  # NumPy's own limit

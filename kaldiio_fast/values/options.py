@@ -51,8 +51,8 @@ class FormatOptions(NamedTuple):
 
     def given(self) -> list[str]:
         """Name the options that need a format of their own to act."""
-        general = ("format", *COMPANIONS)
-        return [n for n, value in self._asdict().items() if value is not None and n not in general]
+        chosen = [self._fields[n] for n, value in enumerate(self) if value is not None]
+        return [name for name in chosen if name not in ("format", *COMPANIONS)]
 
 
 class ReadOptions(Options):

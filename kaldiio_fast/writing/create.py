@@ -16,7 +16,7 @@ from ..table.workers import thread_count
 from ..values.encoder import Encoder
 from ..values.options import FormatOptions
 from .draft import Draft
-from .table_writer import format_for_writing
+from .table_writer import TableWriter, format_for_writing
 
 
 class NewTable:
@@ -78,6 +78,10 @@ class NewTable:
             self._end(publish=False)
             name = self._writer.output.name
             warnings.warn(f"{name} was never closed, so its new records are gone", stacklevel=1)
+
+
+def writer_of(table: NewTable) -> TableWriter:
+    return table._writer
 
 
 def create(

@@ -8,17 +8,18 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from .._core import StoredRun, append_record, encode_key, write_record
 from ..errors import CommandError, FormatError, located
 from ..formats.base import FileFormat, WriteOptions
 from ..formats.detect import open_reader
 from ..formats.registry import ARK, format_called, format_named_by
-from ..formats.write_effects import warn_of_object
+from ..formats.write_effects import warn_of_record
 from ..storage.inputs import open_file
 from ..storage.marking import MARK_SIZE, mark_in
 from ..storage.outputs import LineOutput, Output, can_seek, open_lines, open_output
 from ..storage.paths import Target, file_of, is_path, is_regular, size_of, store_for
-from ..storage.store import Hold, name_file
-from ..values.encoder import Encoder, encode_key
+from ..storage.store import Hold, name_file, naming_file
+from ..values.encoder import Encoder
 from ..values.options import ReadOptions
 
 
@@ -104,6 +105,15 @@ class TableWriter:
             if self._unused.names:
                 self._unused.note_written(value, self._format)
 
+    def write_run(self, run: StoredRun) -> None:
+        """For an ark whose encoder changes nothing."""
+        with self.lock:
+            lines = self.lines and run.scp_lines(self.output.name, self.output.position)
+            self.output.write([run.data])
+            if self.lines:
+                with naming_file(self.lines.name):
+                    self.lines.stream.write(lines)
+
     def flush(self) -> None:
         with self.lock:
             if not self.closed:
@@ -175,13 +185,31 @@ def open_writer(ark: Target, scp: Target | None, encoder: Encoder, append: bool)
 def write_object(target: Target, value: Any, encoder: Encoder, key: str | None = None) -> int:
     """Write one Kaldi object, after its key if it has one. Return the size in bytes."""
     try:
-        parts = [*([] if key is None else [encode_key(key) + b" "]), *encoder.encode(value)[0]]
+        stored_key, (parts, _) = None if key is None else encode_key(key), encoder.encode(value)
     except FormatError as error:
         raise located(error, str(target) if is_path(target) else None, key) from None
-    output = open_output(target)
+    if not (size := write_record(target, None, stored_key, parts)):
+        parts = parts if stored_key is None else [stored_key + b" ", *parts]
+        output, size = open_output(target), sum(map(len, parts))
+        try:
+            output.write(parts)
+        finally:
+            output.close()
+    if encoder.compression_method or encoder.endian == ">":
+        warn_of_record(target, value, encoder)
+    return size
+
+
+def add_one(ark: Target, scp: Target | None, key: str, value: Any, encoder: Encoder) -> bool:
+    """The short way to add to open files, or to existing ones. False means nothing was done."""
     try:
-        output.write(parts)
-    finally:
-        output.close()
-    warn_of_object(output.name, value, encoder)
-    return sum(map(len, parts))
+        stored_key, (parts, _) = encode_key(key), encoder.encode(value)
+    except FormatError:
+        return False
+    if not (
+        write_record(ark, scp, stored_key, parts) or append_record(ark, scp, stored_key, parts)
+    ):
+        return False
+    if encoder.needs_kaldis_bytes or encoder.write_kwargs or encoder.kind or encoder.endian == ">":
+        warn_of_record(ark, value, encoder)
+    return True

@@ -187,7 +187,10 @@ cdef object as_in_ark(cnp.ndarray stored, const Header* h):
     """Undoes the layout of a record that was read for copying."""
     head, body = stored[:h.head_size], stored[h.head_size:]
     if h.layout == BARE_INTS:
-        return head.tobytes() + pack_cells(body)
+        cells = PyBytes_FromStringAndSize(NULL, len(body) // 4 * 5)
+        kf_pack_cells(<uint8_t*>cnp.PyArray_DATA(stored) + h.head_size, len(body) // 4,
+                      <uint8_t*>PyBytes_AS_STRING(cells))
+        return head.tobytes() + cells
     if h.layout == CODES_BY_ROW:
         body[:] = body.reshape(-1, kf_load32(<uint8_t*>cnp.PyArray_DATA(stored) + 17)).T.flatten()
     return memoryview(stored)

@@ -8,7 +8,6 @@ cdef enum:
     MAX_KEY = 1 << 20
     END = -2  # from `peek`, where -1 is a failure
 
-KEY_LIMIT = MAX_KEY
 cdef i64 MAX_RECORD = <i64>1 << 36
 cdef i64 MAX_OFFSET = <i64>1 << 62
 cdef size_t MAX_READ = 1 << 30

@@ -55,7 +55,7 @@ cdef int open_for_reading(const char* path, FileFacts* facts, Failure* failure) 
     cdef int fd, status = 0, freed = 1
     while freed:
         fd = open_descriptor(path)
-        status = fd if fd < 0 else facts_of(fd, NULL, facts)
+        status = fd if fd < 0 else 0 if facts == NULL else facts_of(fd, NULL, facts)
         if status == 0:
             return fd
         freed = status == -EINTR

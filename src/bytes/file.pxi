@@ -90,21 +90,28 @@ cdef inline Source file_source(File* file, i64 size) noexcept nogil:
     return Source(read_file, measure_file, confirm_file, file, NULL, size, False, True, True)
 
 
+cdef inline Source lend_descriptor(File* file, int fd) noexcept nogil:
+    """For one record of a file that someone else holds open. It is measured only if need be."""
+    file.descriptor.allowance, file.descriptor.fd = NULL, fd
+    file.identity.size, file.end = -1, MAX_OFFSET
+    return file_source(file, 0)
+
+
 cdef int open_regular_file(File* file, const char* path, bint one_record, Source* source,
                            Failure* failure) noexcept nogil:
     """Returns 1, or 0 and opens nothing if it is a pipe or a device."""
     cdef FileFacts facts
+    cdef FileFacts* wanted = NULL if one_record else &facts
     # Merely opening a named pipe would use up its writer.
     if facts_of(-1, path, &facts) == 0 and not facts.regular:
         return 0
-    file.descriptor.allowance, file.identity.size, file.end = NULL, -1, MAX_OFFSET
-    file.descriptor.fd = open_for_reading(path, &facts, failure)
+    source[0] = lend_descriptor(file, open_for_reading(path, wanted, failure))
     if file.descriptor.fd < 0:
         return -1
     if not one_record:  # which has no other key's bytes to be mixed with
         confirm_identity(&file.identity, file.descriptor.fd, &facts, failure)
         file.end = facts.size = file.identity.size
-    source[0] = file_source(file, facts.size)
+    source.size = facts.size
     return 1
 
 
@@ -168,18 +175,24 @@ def open_local_file(str path not None):
     return source if status else None
 
 
+cdef FileSource unopened_file(str path, DescriptorLimit limit):
+    cdef FileSource source = FileSource.__new__(FileSource)
+    source.path, source.limit = encoded(path), limit
+    source.file.path, source.file.descriptor.allowance = source.path, &limit.allowance
+    source.native = file_source(&source.file, 0)
+    return source
+
+
 def refer_to_local_file(str path not None, identity, DescriptorLimit limit not None):
     """Return a source that opens the file whenever it must, and holds it to `identity`.
 
     Without one, the file's identity is noted now. A file that cannot be read fails only later.
     """
-    cdef FileSource source = FileSource.__new__(FileSource)
+    cdef FileSource source = unopened_file(path, limit)
     cdef File* file = &source.file
     cdef FileFacts facts
     cdef Failure ignored
     cdef int fd
-    source.path, source.limit = encoded(path), limit
-    file.path, file.descriptor.allowance = source.path, &limit.allowance
     if identity is not None:
         file.identity = identity
     else:
@@ -188,6 +201,5 @@ def refer_to_local_file(str path not None, identity, DescriptorLimit limit not N
                 fd = reopen(file, &ignored)
                 if fd >= 0:
                     close_descriptor(fd)
-    file.end = max(file.identity.size, 0)
-    source.native = file_source(file, file.end)
+    file.end = source.native.size = max(file.identity.size, 0)
     return source

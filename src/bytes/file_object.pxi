@@ -1,5 +1,9 @@
 # The caller's file objects as sources. Each is left just after the record that was read.
 
+cdef object BufferedReader = io.BufferedReader
+cdef object FileIO = io.FileIO
+
+
 cdef i64 read_file_object(Cursor* c, i64 offset, Span* parts, int count,
                           size_t needed) noexcept with gil:
     try:
@@ -10,7 +14,7 @@ cdef i64 read_file_object(Cursor* c, i64 offset, Span* parts, int count,
 
 cdef i64 measure_file_object(Cursor* c) noexcept with gil:
     try:
-        return (<SeekingFileObject>c.source.owner).measure()
+        return (<FileObject>c.source.owner).measure()
     except BaseException as error:
         return fail_with(c.failure, -1, error)
 
@@ -57,6 +61,9 @@ cdef class FileObject(ByteSource):
 
     cpdef i64 position(self) except -1:
         return self.taken
+
+    cdef i64 measure(self) except -1:
+        raise NotImplementedError
 
     cdef int move_to(self, i64 offset) except -1:
         if offset < self.taken:
@@ -121,6 +128,33 @@ cdef class SeekingFileObject(FileObject):
 
 
 @cython.final
+cdef class BufferedFile(FileObject):
+    """For one record of a local file, which its buffer often holds already."""
+
+    def __cinit__(self, file):
+        self.lent, self.native.live, self.native.measure = True, False, measure_file_object
+        self.native.size, self.taken = 0, file.tell()
+
+    cdef i64 measure(self) except -1:
+        cdef FileFacts facts
+        cdef int status = facts_of(self.file.fileno(), NULL, &facts)
+        if status < 0:
+            raise OSError(-status, os.strerror(-status))
+        return facts.size
+
+    cdef i64 fetch(self, i64 offset, Span out, size_t needed) except -1:
+        self.settle(offset)
+        if needed <= SMALL_READ:
+            return copy_out(self.file.peek(1), out)
+        return FileObject.fetch(self, offset, out, needed)
+
+    cpdef bint settle(self, i64 offset) except -1:
+        if offset != self.taken:
+            self.taken = self.file.seek(offset)
+        return True
+
+
+@cython.final
 cdef class TextFileObject(FileObject):
     cdef bytes pending
 
@@ -137,7 +171,18 @@ cpdef bint is_plain_file(file) except -1:
     return type(file) is io.FileIO
 
 
-cpdef ByteSource source_over(file):
+cpdef str stream_name(file):
+    name = getattr(file, "name", None)
+    if type(name) is str:
+        return name
+    return os.fsdecode(name) if isinstance(name, (str, os.PathLike)) else "<stream>"
+
+
+cpdef ByteSource source_over(file, bint one_record=False):
+    if one_record and type(file) is BufferedReader and type(file.raw) is FileIO and file.seekable():
+        return BufferedFile.__new__(BufferedFile, file)
+    if not hasattr(file, "read"):
+        raise TypeError(f"expected a path or an open stream, not {type(file).__name__}")
     if isinstance(file, io.TextIOBase):
         return TextFileObject(file)
     # A gzip file also calls itself seekable, but goes back by starting over.

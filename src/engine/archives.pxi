@@ -88,6 +88,13 @@ cdef class Archives:
         return format
 
     @cython.final
+    cdef int enter_file(self, ArchiveReader* a, const Source* source,
+                        const char* path) noexcept nogil:
+        read_from(a, source)
+        a.cursor.ahead = SMALL_READ
+        return detect_format(&a.cursor, path, self.options.format, False)
+
+    @cython.final
     cdef int enter_whole_file(self, ArchiveReader* a, const Location* location) noexcept nogil:
         cdef Line path = path_of(location)
         cdef Buffer* full = &a.reader.staging
@@ -107,9 +114,7 @@ cdef class Archives:
         cdef int status = open_regular_file(&a.whole_file, <const char*>full.data, True, &source,
                                             &a.reader.failure)
         if status > 0:
-            read_from(a, &source)
-            a.cursor.ahead = FIRST_READ
-            status = detect_format(&a.cursor, <const char*>full.data, self.options.format, False)
+            status = self.enter_file(a, &source, <const char*>full.data)
         elif status == 0:
             status = IN_PYTHON
         resume(&a.cursor, paused)
@@ -121,8 +126,13 @@ cdef class Archives:
         """Returns 0, -1 or NEEDS_PYTHON. `leave_place` must follow in each case."""
         if self.options.python_only:
             return NEEDS_PYTHON
-        cdef int format = (self.enter_archive(a, archive) if archive != NULL
-                           else self.enter_whole_file(a, &place.location))
+        if archive == NULL:
+            return self.start_reading(a, place, self.enter_whole_file(a, &place.location))
+        return self.start_reading(a, place, self.enter_archive(a, archive))
+
+    @cython.final
+    cdef inline int start_reading(self, ArchiveReader* a, const Place* place,
+                                  int format) noexcept nogil:
         if format < 0:
             a.reader.failure.offset = place.location.offset
         if format < 0 or format > ARKZ:
@@ -141,7 +151,11 @@ cdef inline void choose_read_ahead(ArchiveReader* a, const Place* place) noexcep
     """After a jump, a small record is got in one read. Unless listed, it is like the last."""
     cdef i64 offset = place.location.offset >> (SLOT_BITS if a.in_blocks else 0)
     cdef i64 size = a.last_size + (SMALL_READ if a.in_blocks else 32)
-    if 0 <= offset - tell(&a.cursor) <= FIRST_READ or offset == a.block.offset:
+    if offset < 0:
+        a.cursor.ahead = FIRST_READ
+        return
+    if offset == a.block.offset or (a.entered != NULL
+                                    and 0 <= offset - tell(&a.cursor) <= FIRST_READ):
         return
     if place.listed != NULL and place.listed.stored_size:
         size = place.listed.stored_size

@@ -15,6 +15,7 @@ cdef struct Rule:
     int format
     Line signature
     size_t signature_at
+    int first_byte  # that a file must have, or -1
     const char* suffix  # or NULL
     size_t wait_for  # how much of a pipe `confirm` needs
     void* confirm  # or NULL
@@ -36,7 +37,8 @@ def add_format_rule(str format not None, *, bytes signature=b"", size_t at=0, by
     if rule_count == MAX_RULES:
         raise OverflowError("there are too many rules")
     rule_owners.append((signature, suffix, confirm))
-    rules[rule_count] = Rule(format_number(format), line_of(signature), at, NULL, wait_for, NULL)
+    rules[rule_count] = Rule(format_number(format), line_of(signature), at,
+                             signature[0] if signature and not at else -1, NULL, wait_for, NULL)
     if suffix is not None:
         rules[rule_count].suffix = suffix
     if confirm is not None:
@@ -98,6 +100,8 @@ cdef int detect_format(Cursor* c, const char* path, int asked, bint unpacked) no
     for i in range(rule_count):
         rule = &rules[i]
         if unpacked if rule.format == COMPRESSED else asked != UNDETECTED:
+            continue
+        if rule.first_byte >= 0 and buffered(c) and here(c)[0] != rule.first_byte:
             continue
         found = has_signature(c, rule)
         if found > 0 and rule.suffix != NULL:

@@ -13,9 +13,11 @@ cdef class WorkerJob:
     """Numbered tasks for a FillPool. The error of the first that failed is kept."""
 
     cdef i64 total
+    cdef i64 least_run  # of tasks that one worker takes together
     cdef i64 claimed
     cdef i64 finished
     cdef object error
+    cdef bint failed
     cdef i64 error_number
     cdef void* following
 
@@ -24,7 +26,7 @@ cdef class WorkerJob:
 
     cdef void keep_error(self, i64 number, error) noexcept:
         if self.error is None or number < self.error_number:
-            self.error, self.error_number = error, number
+            self.error, self.error_number, self.failed = error, number, True
 
 
 @cython.final
@@ -45,20 +47,67 @@ cdef class CallJob(WorkerJob):
                 self.keep_error(number, error)
 
 
-@cython.final
-cdef class FillJob(WorkerJob):
-    """Fills one array from a table. `place(number, value)` takes a value that Python made.
+cdef class RecordJob(WorkerJob):
+    """Reads records into one array. `place(number, value)` takes a value that Python made.
 
-    That is one which only Python can decode, or which has not the array's type and shape. With
-    `whole`, such values are not cut to the task's rows. Where other tasks found audio, `has_audio`
-    is set, and `rates` has its sample rate.
+    That is one which only Python can decode, or which does not fit its place as it is.
     """
 
     cdef TableReader table
-    cdef const i64[:, ::1] tasks
     cdef cnp.ndarray out
     cdef object place
     cdef uint8_t* data
+
+    cdef bint fits(self, i64 number, const Header* h, const Shape* shape) noexcept nogil:
+        return False
+
+    cdef void read(self, ArchiveReader* a, i64 number, i64 position, Request* request,
+                   uint8_t* out) noexcept nogil:
+        cdef const NativeStages* stages = &self.table.pipeline.native
+        cdef Place place
+        cdef Header h
+        cdef Plan plan
+        cdef void* archive = self.table.locate(position, &place)
+        request.range = place.location.range
+        cdef int status = self.table.describe_place(a, &place, archive, &h)
+        if status == 0:
+            status = plan_read(&a.reader, &h, request, stages, &plan)
+        cdef bint native = (status == 0 and is_array(&h) and not h.cut
+                            and self.fits(number, &h, &plan.shape))
+        if native:
+            status = produce(a, &h, stages, &plan, out)
+        if status < 0 or not native:
+            self.finish_with_gil(a, number, status, &place, archive, &h, request)
+        leave_place(a)
+
+    cdef void finish_with_gil(self, ArchiveReader* a, i64 number, int status, const Place* place,
+                              void* archive, Header* h, const Request* request) noexcept with gil:
+        """Goes on from where `do` stopped, so that nothing is read twice."""
+        cdef Archives archives = self.table.archives
+        a.cursor.holds_gil = True
+        try:
+            name, key = name_of(place, archive), text_of(place.key.at, place.key.end - place.key.at)
+            if status < 0:
+                self.keep_error(number, archives.error_of(&a.reader.failure, name, key))
+            elif status == 0:
+                self.place(number, take_value(a, h, request, archives.options,
+                                              self.table.pipeline, name, key))
+            else:
+                self.place(number, self.table.python_read(place, archive, request, key, VALUE))
+        except BaseException as error:
+            self.keep_error(number, error)
+        a.cursor.holds_gil, a.last_size = False, 0
+
+
+@cython.final
+cdef class FillJob(RecordJob):
+    """Puts some rows of each record into a batch, and pads them.
+
+    With `whole`, values that Python makes are not cut to the task's rows. Where other tasks found
+    audio, `has_audio` is set, and `rates` has its sample rate.
+    """
+
+    cdef const i64[:, ::1] tasks
     cdef Shape shape
     cdef Request request
     cdef uint64_t pad
@@ -91,49 +140,21 @@ cdef class FillJob(WorkerJob):
     cdef inline uint8_t* row(self, i64 number) noexcept nogil:
         return self.data + number * self.shape.cols * self.shape.width
 
+    cdef bint fits(self, i64 number, const Header* h, const Shape* shape) noexcept nogil:
+        if (shape.type != self.shape.type or shape.cols != self.shape.cols
+                or shape.rows != (<const Task*>&self.tasks[number, 0]).count):
+            return False
+        if h.kind == WAVE:
+            self.rates[number], self.has_audio = h.rate, True
+        return True
+
     cdef void do(self, ArchiveReader* a, i64 number) noexcept nogil:
         cdef const Task* task = <const Task*>&self.tasks[number, 0]
-        cdef const NativeStages* stages = &self.table.pipeline.native
-        cdef Place place
-        cdef Header h
-        cdef Plan plan
         cdef Request request = self.request
-        cdef void* archive = self.table.locate(task.position, &place)
-        request.range = place.location.range
         request.slices[0].start, request.slices[0].stop = task.first, task.first + task.count
         request.slices[1].given &= task.count > 0  # an empty matrix has no columns to choose
-        cdef int status = self.table.describe_place(a, &place, archive, &h)
-        if status == 0:
-            status = plan_read(&a.reader, &h, &request, stages, &plan)
-        if (status == 0 and is_array(&h) and not h.cut and plan.shape.type == self.shape.type
-                and plan.shape.rows == task.count and plan.shape.cols == self.shape.cols):
-            status = produce(a, &h, stages, &plan, self.row(task.target))
-            if status < 0:
-                self.finish_with_gil(a, number, status, &place, archive, &h, &request)
-            elif h.kind == WAVE:
-                self.rates[number], self.has_audio = h.rate, True
-        else:
-            self.finish_with_gil(a, number, status, &place, archive, &h, &request)
-        leave_place(a)
+        self.read(a, number, task.position, &request, self.row(task.target))
         self.write_padding(task)
-
-    cdef void finish_with_gil(self, ArchiveReader* a, i64 number, int status, const Place* place,
-                              void* archive, Header* h, const Request* request) noexcept with gil:
-        """Goes on from where `do` stopped, so that nothing is read twice."""
-        cdef Archives archives = self.table.archives
-        a.cursor.holds_gil = True
-        try:
-            name, key = name_of(place, archive), self.table.index.key_at(self.tasks[number, 0])
-            if status < 0:
-                self.keep_error(number, archives.error_of(&a.reader.failure, name, key))
-            elif status == 0:
-                self.place(number, take_value(a, h, request, archives.options,
-                                              self.table.pipeline, name, key))
-            else:
-                self.place(number, self.table.python_read(place, archive, request, key, VALUE))
-        except BaseException as error:
-            self.keep_error(number, error)
-        a.cursor.holds_gil, a.last_size = False, 0
 
     cdef void write_padding(self, const Task* task) noexcept nogil:
         cdef uint8_t* start = self.row(task.pad_start)
@@ -178,7 +199,7 @@ cdef class FillPool(WorkerPool):
             self.sleep()
             return True
         cdef i64 number, start = (<WorkerJob>job).claimed, total = (<WorkerJob>job).total
-        cdef i64 end = min(start + run_length(a), total)
+        cdef i64 end = min(start + max(run_length(a), (<WorkerJob>job).least_run), total)
         (<WorkerJob>job).claimed = end
         if end == total:
             self.first = (<WorkerJob>job).following

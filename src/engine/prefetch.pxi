@@ -11,6 +11,7 @@ cdef struct Job:
     Plan plan
     Memory memory
     Buffer key
+    void* name  # of its file, where a scan goes through several
     void* outcome  # from Python: a (key, value) pair or an exception
     i64 charged
     bint done
@@ -43,6 +44,7 @@ cdef class Prefetcher(WorkerPool):
     cdef int queueing  # workers that wait for an earlier record
     cdef bint impatient
     cdef bint consuming
+    cdef public bint in_runs  # give short stored records as one StoredRun, under the first's key
 
     def __cinit__(self):
         self.ring = <Job*>calloc(RING, sizeof(Job))
@@ -108,6 +110,32 @@ cdef class Prefetcher(WorkerPool):
     cdef tuple deliver(self, Job* job, i64 number, cnp.ndarray array):
         raise NotImplementedError
 
+    cdef Line key_of(self, Job* job, i64 number) noexcept:
+        return Line(job.key.data, job.key.data + job.key.size)
+
+    cdef tuple take_run(self):
+        """Returns None unless the record that is due can start one."""
+        cdef StoredRun run = StoredRun.__new__(StoredRun)
+        cdef Job* job
+        cdef Line key
+        cdef i64 number, end = self.delivered
+        lock(&self.mutex)
+        while end < self.claimed and self.job(end).done:
+            end += 1
+        unlock(&self.mutex)
+        for number in range(self.delivered, end):
+            job = self.job(number)
+            key = self.key_of(job, number)
+            if (job.outcome != NULL or run.size > WAKE_AT_BYTES // 4
+                    or not joins_a_run(&job.header, job.memory.data, key)):
+                break
+            if not run.count:
+                first_key = text_of(key.at, key.end - key.at)
+            run.add(key, job.memory.data, job.header.rows)
+            give_back(&job.memory)
+            self.free_slot(job)
+        return (first_key, run) if run.count else None
+
     cdef bint is_due(self) noexcept nogil:
         return self.job(self.delivered).done or self.delivered >= self.total
 
@@ -155,6 +183,9 @@ cdef class Prefetcher(WorkerPool):
             self.wait_until_due()
             if self.delivered >= self.total:
                 raise StopIteration
+            run = self.take_run() if self.in_runs else None
+            if run is not None:
+                return run
             job = self.job(self.delivered)
             if job.outcome != NULL:
                 outcome = <object>job.outcome

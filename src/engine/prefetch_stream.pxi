@@ -44,10 +44,48 @@ cdef class ScanPrefetcher(SerialPrefetcher):
     """Reads an archive in stored order. Large records of a file are decoded side by side."""
 
     cdef StreamReader records
+    cdef list following  # each an Archive
+    cdef Buffer pointers  # the same, for workers
+    cdef DescriptorLimit limit
+    cdef void* name
+    cdef readonly size_t followed  # how many of them it has gone on to
 
     def __init__(self, StreamReader records not None, i64 max_bytes):
         self.records, self.pipeline, self.max_bytes = records, records.options.pipeline, max_bytes
         records.enter().reader.input.holds_gil = False
+        self.name, self.following, self.limit = <void*>records.stream.name, [], DescriptorLimit(8)
+
+    def __dealloc__(self):
+        release(&self.pointers)
+
+    def follow_with(self, list paths not None):
+        """Go on through these local files, and end before the first that is not native."""
+        cdef Archive archive
+        cdef void* pointer
+        for path in paths:
+            archive = Archive.__new__(Archive, path)
+            archive.source, pointer = unopened_file(path, self.limit), <void*>archive
+            archive.native = &archive.source.native
+            self.following.append(archive)
+            append_or_raise(&self.pointers, &pointer, sizeof(pointer))
+
+    cdef bint enter_next_file(self, ArchiveReader* scan) noexcept nogil:
+        """Whatever stops it here is met again, and reported, by Python's way of opening files."""
+        cdef FileFacts facts
+        if self.followed * sizeof(void*) == self.pointers.size:
+            return False
+        cdef void* archive = (<void**>self.pointers.data)[self.followed]
+        if facts_of(-1, (<Archive>archive).c_path, &facts) < 0 or not facts.regular:
+            return False
+        scan.reader.input, scan.reader.after_empty_cm = &scan.cursor, False
+        scan.block.segment_start, scan.block.count = -1, 0
+        read_from(scan, (<Archive>archive).native)
+        cdef int format = detect_format(&scan.cursor, (<Archive>archive).c_path, UNDETECTED, False)
+        if format != ARK and format != ARKZ:
+            return False
+        scan.in_blocks, self.name = format == ARKZ, <void*>(<Archive>archive).path
+        self.followed += 1
+        return True
 
     cdef void advance(self, ArchiveReader* a, i64 number) noexcept nogil:
         cdef ArchiveReader* scan = &self.records.scratch.state
@@ -56,7 +94,9 @@ cdef class ScanPrefetcher(SerialPrefetcher):
         while True:
             job = self.job(number)
             status = describe_next(scan, &job.header)
-            job.key.size = 0
+            while status == 0 and not self.stopping and self.enter_next_file(scan):
+                status = describe_next(scan, &job.header)
+            job.key.size, job.name = 0, self.name
             if status and append(&job.key, scan.reader.key.data, scan.reader.key.size) < 0:
                 status = fail_memory(&scan.reader.failure)
             if status <= 0:
@@ -97,7 +137,7 @@ cdef class ScanPrefetcher(SerialPrefetcher):
     cdef void keep_failure(self, ArchiveReader* a, i64 number) noexcept with gil:
         cdef Buffer* key = &self.job(number).key
         try:
-            raise exception_of(&a.reader.failure, self.records.stream.name,
+            raise exception_of(&a.reader.failure, <object>self.job(number).name,
                                text_of(key.data, key.size) or None)
         except BaseException as error:
             self.keep(number, error)
@@ -105,11 +145,12 @@ cdef class ScanPrefetcher(SerialPrefetcher):
     cdef tuple deliver(self, Job* job, i64 number, cnp.ndarray array):
         key = text_of(job.key.data, job.key.size)
         return key, finish(array, &job.header, &EVERYTHING, self.records.options, self.pipeline,
-                           self.records.stream.name, key)
+                           <object>job.name, key)
 
     def release_stream(self):
         """Call once the workers have ended."""
         self.records.stream.busy = False
+        self.limit.close_all()
 
 
 cdef inline bint is_worth_sharing(const ArchiveReader* scan, const Header* h) noexcept nogil:

@@ -98,6 +98,9 @@ cdef class TablePrefetcher(Prefetcher):
             outcome = error
         return self.keep(number, outcome)
 
+    cdef Line key_of(self, Job* job, i64 number) noexcept:
+        return string_at(&self.table.index.index.keys, self.position(number))
+
     cdef tuple deliver(self, Job* job, i64 number, cnp.ndarray array):
         cdef Place place
         cdef Request request

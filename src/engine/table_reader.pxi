@@ -17,6 +17,7 @@ cdef class TableReader:
 
     cdef readonly KeyIndex index
     cdef readonly Archives archives
+    cdef public bint clipped  # a range may end any distance past its record
     cdef Pipeline pipeline
     cdef list by_number  # each archive, as the index numbers them
     cdef Buffer pointers  # the same, for workers
@@ -130,6 +131,7 @@ cdef class TableReader:
         self.archives.check_open()
         name = name_of(&place, archive)
         request.range = place.location.range
+        request.range.clipped = self.clipped
         a.cursor.holds_gil = True
         cdef int status = self.describe_place(a, &place, archive, &h)
         try:

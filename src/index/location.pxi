@@ -42,7 +42,7 @@ cdef int parse_range(Line text, Range* out) noexcept nogil:
     """Returns the number of axes, or MALFORMED_RANGE."""
     cdef int axis
     cdef i64 first, last, step
-    out.bare = True
+    out.bare, out.clipped = True, False
     for axis in range(2):
         first = last = take_index(&text)
         step = -1

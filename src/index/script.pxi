@@ -49,6 +49,9 @@ cdef class ListLines:
             if status <= 0:
                 return status
             self.offset = tell(c)
+            if here(c)[0] == 0 and starts_with(c, "\0B \0?\n", 6) > 0:
+                return fail(c.failure, CUT_SHORT, self.offset, "its writer never finished, or is "
+                            "still at work; `kaldiio-fast repair` lists the ark's whole records")
             if self.line == 1 and refuse_foreign_table(c) < 0:
                 return -1
             size = line_length(c, MAX_LINE)

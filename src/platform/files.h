@@ -60,7 +60,8 @@ static inline long long kf_nanoseconds_now(void)
 }
 
 /* A file's size without what is being appended and may yet be taken back. The appender locks all
- * from there on. A lock on the whole file is somebody else's. `size` was measured just before. */
+ * from there on, and any other writer all from 2^62. A lock on the whole file is somebody
+ * else's. `size` was measured just before. */
 static inline long long kf_committed_size(int fd, long long size)
 {
 #ifdef F_OFD_GETLK
@@ -68,7 +69,7 @@ static inline long long kf_committed_size(int fd, long long size)
     for (int round = 0; round < 3; round++, size = info.st_size) {
         struct flock held = {.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = (off_t)1 << 62};
         if (fcntl(fd, F_OFD_GETLK, &held) == 0 && held.l_type == F_WRLCK && held.l_start > 0)
-            return held.l_start;
+            return held.l_start < size ? held.l_start : size;
         if (fstat(fd, &info) < 0 || info.st_size == size) /* else an append has just ended */
             break;
     }

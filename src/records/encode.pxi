@@ -8,6 +8,7 @@ cdef enum:
     ONE_BYTE_AUTO = 5
     ONE_BYTE_UNSIGNED = 6
     ONE_BYTE_ZERO_ONE = 7
+    COPIED_WITH_HEADER = 1 << 13  # bytes, up to which a copy costs less than a second part
 
 
 cdef kf_scale scale_for(const float* values, size_t count, int method) except *:
@@ -61,13 +62,38 @@ def compress_matrix(const float[:, ::1] matrix not None, int method, bint swap):
     return record
 
 
-def pack_cells(const uint8_t[::1] values not None):
-    """Put Kaldi's size byte before each four bytes."""
-    cdef size_t count = values.shape[0] // 4
-    cells = PyBytes_FromStringAndSize(NULL, 5 * count)
-    if count:
-        kf_pack_cells(&values[0], count, <uint8_t*>PyBytes_AS_STRING(cells))
-    return cells
+def encode_array(cnp.ndarray array not None, bint swap, kind=None):
+    """Return a binary object in parts, or None unless Kaldi has this type, and as this kind."""
+    cdef int axis, rank = array.ndim, width = cnp.PyArray_ITEMSIZE(array)
+    cdef bint whole = cnp.PyArray_ISSIGNED(array)
+    cdef uint32_t sizes[2]
+    if not (width == 4 and rank == 1 if whole else
+            cnp.PyArray_ISFLOAT(array) and width in (4, 8) and rank in (1, 2)):
+        return None
+    if kind not in (None, "int-vector" if whole else "vector" if rank == 1 else "matrix"):
+        return None
+    for axis in range(rank):
+        if array.shape[axis] > INT32_MAX:
+            return None
+        sizes[axis] = array.shape[axis]
+    if swap or not (cnp.PyArray_IS_C_CONTIGUOUS(array) and cnp.PyArray_ISNOTSWAPPED(array)):
+        array = np.ascontiguousarray(array, array.dtype.newbyteorder(">" if swap else "<"))
+        kf_swap_words(<uint8_t*>sizes, rank if swap else 0, 4)
+    cdef size_t size = cnp.PyArray_NBYTES(array), tag = 2 if whole else 5
+    cdef size_t copied = size // 4 * 5 if whole else size if size <= COPIED_WITH_HEADER else 0
+    record = PyBytes_FromStringAndSize(NULL, tag + 5 * rank + copied)
+    cdef uint8_t* out = <uint8_t*>PyBytes_AS_STRING(record)
+    memcpy(out, b"\0BFV ", 5)
+    if not whole:
+        out[2], out[3] = c'F' if width == 4 else c'D', c'V' if rank == 1 else c'M'
+    kf_pack_cells(<const uint8_t*>sizes, rank, out + tag)
+    if whole:
+        kf_pack_cells(<const uint8_t*>array.data, size // 4, out + tag + 5)
+    elif copied:
+        memcpy(out + tag + 5 * rank, array.data, size)
+    elif size:
+        return [record, np.frombuffer(array, np.uint8).data]
+    return [record]
 
 
 def format_floats(const float[:, ::1] matrix not None, bytes row_start not None):

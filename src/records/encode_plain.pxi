@@ -79,6 +79,27 @@ cdef class CellWriter:
         return 0
 
 
+cdef inline bint is_sound_key(Line key) noexcept nogil:
+    cdef const uint8_t* at = key.at
+    while at < key.end and at[0] > c' ' and at[0] != 0x7F and at[0] != 0xFF:
+        at += 1
+    return at == key.end and 0 < key.end - key.at <= MAX_KEY
+
+
+cpdef bytes encode_key(key):
+    if not isinstance(key, str):
+        raise FormatError(f"a key is a string, not {key!r}")
+    try:
+        data = str.encode(key, "utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        raise FormatError("the key is not valid Unicode") from None
+    if len(data) > MAX_KEY:
+        raise FormatError("the key is over the limit of 1 MiB")
+    if not is_sound_key(line_of(data)):
+        raise FormatError("a key cannot be empty, or hold whitespace or control characters")
+    return data
+
+
 cdef bytes token_bytes(token):
     word = encoded(str(token)) if isinstance(token, str) else b""
     if word.split() != [word] or b"\0" in word:

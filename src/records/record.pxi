@@ -18,6 +18,9 @@ cdef int take_key(Reader* r) noexcept nogil:
     cdef int byte = skip_space(c, True)
     if byte < 0:
         return 0 if byte == END else -1
+    if byte == 0 and starts_with(c, "\0B \0?\n", 6) > 0:
+        return fail(&r.failure, CUT_SHORT, tell(c), "its writer never finished, or is still at "
+                    "work; `kaldiio-fast repair` copies the whole records")
     if byte == 0 and starts_with(c, "\0B", 2):
         return -1 if r.failure.fault else fail_keyless(r, tell(c), first)
     if byte == 0x89 and refuse_block_archive(c) < 0:

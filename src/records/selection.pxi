@@ -17,6 +17,7 @@ cdef struct Range:
     i64 last[2]  # included, or -1 for the end
     i64 step[2]
     bint bare  # written without a colon
+    bint clipped  # may end any distance past the record, as in kaldi_io
 
 
 cdef struct Slice:
@@ -57,7 +58,7 @@ cdef int apply_range(const Range* wanted, int axis, Axis* span, Failure* failure
     cdef const char* unit = "rows"
     if axis:
         unit = "columns"
-    if first > size or last >= size + (0 if axis else ROW_SLACK):
+    if first > size or (last >= size + (0 if axis else ROW_SLACK) and not wanted.clipped):
         return fail(failure, MALFORMED, -1, "the range reaches index %lld, but the record has "
                     "%lld %s", max(first, last), size, unit)
     last = size - 1 if last < 0 else min(last, size - 1)

@@ -159,3 +159,9 @@ def test_errors_are_of_both_families(call, error):
     with pytest.raises(error) as caught:
         call()
     assert isinstance(caught.value, kf.FormatError) and not Path("x").exists()
+
+
+def test_a_range_is_clipped_to_the_matrix(real):
+    kf.save_ark("a.ark", {"k": MATRIX})
+    Path("a.scp").write_text("cols a.ark:2[:,1:3]\nrows a.ark:2[2:99]\n")
+    assert_same(dict(kaldi_io.read_mat_scp("a.scp")), dict(real.read_mat_scp("a.scp")))

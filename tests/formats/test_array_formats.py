@@ -302,3 +302,8 @@ def test_an_npy_header_from_python_2(recwarn):
     Path("a.npy").write_bytes(Path("a.npy").read_bytes().replace(b"(6, 4), }  ", b"(6L, 4L), }"))
     assert_same(kf.load_mat("a.npy"), FEATURES)
     assert not recwarn
+
+
+def test_a_little_endian_count_that_starts_like_a_text_matrix():
+    Path("a.htk").write_bytes(b"[\n\0\0" + struct.pack("<ihH", 1, 4, 9) + bytes(4 * 2651))
+    assert kf.load_mat("a.htk").shape == (2651, 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ark_bytes, assert_same, command, parse
+from helpers import CORPUS, ark_bytes, assert_same, command, parse
 
 import kaldiio_fast as kf
 
@@ -76,7 +76,7 @@ def test_samples_go_on_past_a_placeholder_length(size):
 )
 def test_empty_text_takes_the_kind_of_its_neighbours(kaldi, cli, program, text):
     Path("a.txt").write_text(text)
-    cli("convert", "a.txt", "a.ark")
+    cli("convert", "a.txt", "a.ark", "--verify")
     assert kaldi(program, "ark:a.ark", "ark,t:-").decode() == text
 
 
@@ -125,3 +125,9 @@ def test_a_carriage_return_within_a_list(kaldi):
 def test_an_rspecifier_with_no_name_is_standard_input():
     data = ark_bytes({"k": np.int32([1])})
     assert command("convert", "ark:", "ark:-", stdin=data)[0] == data
+
+
+def test_kaldi_reads_past_a_copied_empty_compressed_matrix(kaldi, cli):
+    cli("convert", CORPUS / "cm_empty_mid.ark", "a.ark", "--verify")
+    keys = kaldi("feat-to-len", "ark:a.ark", "ark,t:-").decode().split()[::2]
+    assert keys == list(kf.open(CORPUS / "cm_empty_mid.ark"))

@@ -1,0 +1,102 @@
+# One record from a location or a file object, with no table around it: a table's steps, less the
+# index. Programs make this call once for each utterance, so it sets nothing up that it can keep.
+
+cdef class LocationReader(Archives):
+    """Threads may share it. `python_read` gets the caller's file object, or None, as its key."""
+
+    cdef Scratch spare
+
+    cdef inline Scratch borrow_scratch(self):
+        cdef Scratch scratch = self.spare
+        self.spare = None
+        if scratch is None:
+            scratch = Scratch.__new__(Scratch)
+        scratch.state.cursor.holds_gil = True
+        return scratch
+
+    cdef inline void keep_scratch(self, Scratch scratch) noexcept:
+        cdef ArchiveReader* a = &scratch.state
+        if a.cursor.window.capacity + a.reader.values.capacity + a.reader.staging.capacity < 1 << 22:
+            self.spare = scratch
+
+    def read(self, str text not None, files=None):
+        """Return the value at a location. `files` maps paths to open files, and gains new ones."""
+        cdef Place place
+        cdef Request request
+        cdef Header h
+        cdef Source source
+        cdef int status
+        data = encoded(text)
+        cdef Line line = line_of(data)
+        trim(&line)
+        parse_location(line, &place.location)
+        place.listed = NULL
+        ask_for_all(&request)
+        request.range = place.location.range
+        name, file = name_of(&place, NULL), None
+        if memchr(line.at, 0, line.end - line.at) != NULL:
+            raise ValueError(f"the location {text!r} holds a null byte")
+        if files is not None and not place.location.command and name != "-":
+            file = files[name] if name in files else self.open_for(files, name)
+        scratch = self.borrow_scratch()
+        cdef ArchiveReader* a = &scratch.state
+        if file is None:
+            status = self.enter_place(a, &place, NULL)
+        elif type(file) is BufferedReader and type(file.raw) is FileIO:
+            path = encoded(name)
+            source = lend_descriptor(&a.whole_file, file.fileno())
+            status = self.start_reading(a, &place, self.enter_file(a, &source, path))
+        else:
+            status = NEEDS_PYTHON
+        try:
+            if status < 0 or (status == 0 and describe_at(a, &h, place.location.offset) < 0):
+                raise exception_of(&a.reader.failure, name)
+            if status == 0:
+                a.last_size = stored_size(a, &h)
+                value = take_value(a, &h, &request, self.options, self.options.pipeline, name, None)
+                if file is not None and not a.in_blocks:
+                    file.seek(h.end)
+                return value
+        finally:
+            if file is not None:
+                a.whole_file.descriptor.fd = -1
+            leave_place(a)
+            self.keep_scratch(scratch)
+        return self.python_read(file, name, place.location.offset, part_of(&request), False)
+
+    def read_here(self, file, bint alone=False, bint with_size=False):
+        """Return the Kaldi object at a file object's position, and perhaps the bytes that it took.
+
+        `alone` says that no record follows, which decides how far a WAV file runs.
+        """
+        cdef Header h
+        if type(file) is not BufferedReader and isinstance(file, io.TextIOBase):
+            file = getattr(file, "buffer", file)
+        cdef ByteSource source = source_over(file, True)
+        cdef i64 start = source.position()
+        scratch = self.borrow_scratch()
+        cdef ArchiveReader* a = &scratch.state
+        read_from(a, &source.native)
+        a.reader.settings, a.in_blocks, a.cursor.ahead = self.options.settings, False, FIRST_READ
+        seek(&a.cursor, start)
+        name = stream_name(file)
+        if describe_at(a, &h, -1 if alone else start) < 0:
+            raise exception_of(&a.reader.failure, name)
+        value = take_value(a, &h, &EVERYTHING, self.options, self.options.pipeline, name, None)
+        if source.lent:
+            source.settle(h.end)
+        self.keep_scratch(scratch)
+        return (value, h.end - start) if with_size else value
+
+
+def buffered_word(file):
+    """Take a key and the space after it, if the file's buffer holds them. Otherwise return None."""
+    if type(file) is not BufferedReader:
+        return None
+    cdef bytes ahead = file.peek(1)
+    cdef const uint8_t* start = <const uint8_t*>PyBytes_AS_STRING(ahead)
+    cdef const uint8_t* space = <const uint8_t*>memchr(start, c' ', len(ahead))
+    if space == NULL or not is_sound_key(Line(start, space)):
+        return None
+    file.read(space + 1 - start)
+    return ahead[:space - start]

@@ -1,0 +1,38 @@
+# Whole records of one shape into one array, with nothing allocated for each.
+
+@cython.final
+cdef class StackJob(RecordJob):
+    """`out` has a record's shape after its first axis. Without `positions`, all are read."""
+
+    cdef const i64[::1] positions
+    cdef bint in_order
+    cdef Shape shape
+    cdef int rate
+
+    def __init__(self, TableReader table not None, const i64[::1] positions,
+                 cnp.ndarray out not None, int rate, place, i64 least_run):
+        cdef Py_ssize_t i
+        self.table, self.out, self.place, self.rate = table, out, place, rate
+        self.positions, self.in_order, self.least_run = positions, positions is None, least_run
+        self.total = len(table.index) if self.in_order else positions.shape[0]
+        if out.ndim < 1 or out.shape[0] != self.total or not cnp.PyArray_ISCARRAY(out):
+            raise ValueError("a stack needs a contiguous array with a place for each record")
+        self.data = <uint8_t*>cnp.PyArray_DATA(out)
+        self.shape = Shape(out.shape[1] if out.ndim > 1 else 1, out.shape[2] if out.ndim > 2 else 1,
+                           out.ndim - 1, cnp.PyArray_TYPE(out), cnp.PyArray_ITEMSIZE(out))
+        table.archives.check_open()
+        for i in range(0 if self.in_order else self.total):
+            table.index.checked(positions[i])
+
+    cdef bint fits(self, i64 number, const Header* h, const Shape* shape) noexcept nogil:
+        return (shape.ndim == self.shape.ndim and shape.rows == self.shape.rows
+                and shape.cols == self.shape.cols and shape.type == self.shape.type
+                and self.rate == (h.rate if h.kind == WAVE else 0))
+
+    cdef void do(self, ArchiveReader* a, i64 number) noexcept nogil:
+        cdef Request request
+        if self.failed and number > self.error_number:
+            return
+        ask_for_all(&request)
+        self.read(a, number, number if self.in_order else self.positions[number], &request,
+                  self.data + number * bytes_in(&self.shape))
