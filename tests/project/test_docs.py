@@ -16,12 +16,13 @@ import kaldiio_fast as kf
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.M | re.S)
 WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text())]
+OUTSIDE = ("frameworks.md", "unedited-code.md")  # these import a framework
 
 
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.outside] * ("framework" in page.name))
+        pytest.param(page, id=page.name, marks=[pytest.mark.outside] * (page.name in OUTSIDE))
         for page in WITH_EXAMPLES
     ],
 )

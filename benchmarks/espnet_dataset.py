@@ -1,0 +1,124 @@
+"""ESPnet's dataset classes, unedited, under `kaldiio-fast run` and with omniio as their kaldiio.
+
+Each library is measured by this module run as a program, with spawned DataLoader workers.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import kaldiio_fast as kf
+
+from . import speech
+from .harness import BUILD, OURS, Bench, Sample, check, digest, each
+
+_PEER = "omniio"
+_NEEDS = ("espnet2", "torch", "h5py", "humanfriendly", "soundfile", "typeguard")
+_CLASSES = {"ESPnetDataset": "dataset", "IterableESPnetDataset": "iterable_dataset"}
+_BATCH, _WORKERS = 16, 2
+_TABLES = {  # the archive, how it is written, and whether the peer can read it
+    "ark": ("plain.ark", {}, True),
+    "CM ark": ("cm.ark", {"compression_method": 2}, True),
+    "arkz": ("blocks.arkz", {}, False),
+}
+
+
+def _sum_of(pairs: Any) -> int:
+    """A digest that ignores order, which differs with the number of workers."""
+    return sum(digest([pair]) for pair in pairs)
+
+
+def _digest_batch(batch: list[Any]) -> int:
+    return _sum_of((key, data["speech"]) for key, data in batch)
+
+
+def _serve(class_name: str, scp: str) -> None:
+    """Print a digest of the table, and then an epoch's seconds for each line of input."""
+    from torch.utils.data import DataLoader
+
+    module = importlib.import_module(f"espnet2.train.{_CLASSES[class_name]}")
+    dataset = getattr(module, class_name)([(scp, "speech", "kaldi_ark")])
+    batching: dict[str, Any] = {"batch_size": _BATCH}
+    if class_name == "ESPnetDataset":  # ESPnet gives it batches of keys
+        keys = sorted((line.split()[0] for line in Path(scp).read_text().splitlines()), key=_mixed)
+        batching = {"batch_sampler": [keys[i : i + _BATCH] for i in range(0, len(keys), _BATCH)]}
+    loader = functools.partial(
+        DataLoader, dataset, num_workers=_WORKERS, multiprocessing_context="spawn", **batching
+    )
+    print(sum(loader(collate_fn=_digest_batch)), flush=True)
+    # Only counts come back, since sending the arrays between processes would hide the reading.
+    epochs = loader(collate_fn=len, persistent_workers=True)
+    print(sum(epochs), flush=True)
+    for _ in sys.stdin:
+        start = time.perf_counter()
+        sum(epochs)
+        print(time.perf_counter() - start, flush=True)
+
+
+def _mixed(key: str) -> str:
+    return key[::-1]
+
+
+@contextlib.contextmanager
+def _server(bench: Bench, name: str, class_name: str, scp: str) -> Iterator[Sample]:
+    folders = [BUILD, Path(__file__).parent.parent]
+    start = ["-m", "kaldiio_fast", "run"]
+    if name == _PEER:
+        (shim := bench.folder / "peer").mkdir(exist_ok=True)
+        (shim / "kaldiio.py").write_text("from omniio.kaldi import *\n")
+        folders, start = [shim, *folders], []
+    command = [sys.executable, *start, "-m", __name__, class_name, scp]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, folders))}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen(command, env=environment, **pipes) as process, kf.open(scp) as table:
+        found, count = (process.stdout.readline().strip() for _ in range(2))
+        check(count == str(len(table)), name)
+        if found != str(_sum_of(table.items())):
+            check(name == _PEER, name)
+            print(f"({name} returns other values than Kaldi does)", file=sys.stderr)
+
+        def sample() -> float:
+            process.stdin.write("\n")
+            return float(process.stdout.readline())
+
+        yield sample
+
+
+def _epochs(bench: Bench, class_name: str, label: str, scps: dict[str, str], count: int) -> None:
+    work = f"{class_name}, {label}, {_WORKERS} spawned workers"
+    with contextlib.ExitStack() as stack:
+        samples = {
+            name: stack.enter_context(_server(bench, name, class_name, scp))
+            for name, scp in scps.items()
+        }
+        bench.compare(work, bench.best(work, samples), each(count))
+
+
+def run(bench: Bench, features: dict[str, list[Any]]) -> None:
+    if absent := [name for name in _NEEDS if importlib.util.find_spec(name) is None]:
+        print(f"({absent[0]} is not installed, so ESPnet is left out)", file=sys.stderr)
+        return
+    corpus, peer = speech.repeated(features["log-mel"], bench.megabytes), bench.optional(_PEER)
+    for label, (name, options, readable) in _TABLES.items():
+        scps = {OURS: bench.path(f"{name}.scp")}
+        with kf.create(bench.path(name), scp=scps[OURS], **options) as table:
+            for key, matrix in corpus.items():
+                table[key] = matrix
+        if peer:
+            scps[_PEER] = scps[OURS] if readable else bench.path("plain.ark.scp")
+        remark = " (the peer reads the ark)" if peer and not readable else ""
+        for class_name in _CLASSES:
+            bench.untimed_step(_epochs, class_name, label + remark, scps, len(corpus))
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])
