@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..storage.local import point_at_nothing
-from . import convert, index, info, plot, repair, verify
+from . import convert, index, info, plot, repair, run, verify
 from .common import Parser, UsageError, say
 
 _COMMANDS = (convert, info, index, verify, repair, plot)
@@ -36,6 +36,7 @@ def _parser() -> Parser:
         )
         module.add_arguments(command)
         command.set_defaults(run=module.run)
+    commands.add_parser("run", help=run.SUMMARY)
     return parser
 
 
@@ -46,7 +47,10 @@ def _reason(error: BaseException) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    if words and words[0] == "run":  # its arguments and signals are another program's
+        return run.main(words[1:])
+    arguments = _parser().parse_args(words)
     # Unwinding removes the unfinished files, which dying outright would leave.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
