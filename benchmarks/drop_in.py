@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import functools
+import io
+import operator
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -35,11 +39,12 @@ class Files(NamedTuple):
     saving: dict[str, Any]
     ark: str
     scp: str
-    locations: list[str]
+    locations: list[str]  # shuffled, as training asks for them
     target: str  # for the writers
 
 
-Call = Callable[[Any, Files], Any]  # of a module: returns the values read, or None after writing
+# Of a module. A reader returns an iterator, and a writer None, or else a way to read back.
+Call = Callable[[Any, Files], Any]
 
 
 def _kinds(matrices: list[Any]) -> dict[str, tuple[list[Any], dict[str, Any]]]:
@@ -65,19 +70,20 @@ def _kinds(matrices: list[Any]) -> dict[str, tuple[list[Any], dict[str, Any]]]:
     }
 
 
-def _with_fd_dict(module: Any, files: Files) -> list[Any]:
+def _with_fd_dict(module: Any, files: Files) -> Iterator[Any]:
     held: dict[str, Any] = {}
-    values = [module.load_mat(location, fd_dict=held) for location in files.locations]
+    for location in files.locations:
+        yield module.load_mat(location, fd_dict=held)
     held[files.ark].close()
-    return values
 
 
-def _by_token(module: Any, files: Files) -> list[Any]:
+def _by_token(module: Any, files: Files) -> Iterator[Any]:
     calls = matio if module is kf else module.matio
     read_key = calls.read_token if module is kf else calls._read_key
     read_value = calls.read_kaldi if module is kf else calls.read_object
     with open(files.ark, "rb") as file:
-        return [read_key(file) and read_value(file) for _ in files.values]
+        for _ in files.values:
+            yield read_key(file) and read_value(file)
 
 
 def _to_open_files(module: Any, files: Files) -> None:
@@ -107,22 +113,22 @@ def _save_mat(module: Any, files: Files) -> None:
             module.save_mat(file, value, **files.saving)
 
 
-def _save_mat_by_path(module: Any, files: Files) -> Iterator[Any]:
+def _save_mat_by_path(module: Any, files: Files) -> Callable[[], Iterator[Any]]:
     paths = [f"{files.target}.{key}" for key in files.values]
     for path, value in zip(paths, files.values.values(), strict=True):
         module.save_mat(path, value, **files.saving)
-    return map(kf.load_mat, paths)  # read only by the check
+    return lambda: map(kf.load_mat, paths)
 
 
-def _values(pairs: Iterator[tuple[str, Any]]) -> list[Any]:
-    return [value for _, value in pairs]
+def _values(pairs: Iterator[tuple[str, Any]]) -> Iterator[Any]:
+    return map(operator.itemgetter(1), pairs)
 
 
 _KALDIIO_CALLS: dict[str, Call] = {
-    "load_mat": lambda m, f: [m.load_mat(location) for location in f.locations],
+    "load_mat": lambda m, f: map(m.load_mat, f.locations),
     "load_mat with fd_dict": _with_fd_dict,
     "load_ark": lambda m, f: _values(m.load_ark(f.ark)),
-    "load_scp, each key": lambda m, f: list(map(m.load_scp(f.scp).__getitem__, f.values)),
+    "load_scp, each key": lambda m, f: map(m.load_scp(f.scp).__getitem__, f.values),
     "load_scp_sequential": lambda m, f: _values(m.load_scp_sequential(f.scp)),
     "ReadHelper, ark": lambda m, f: _values(m.ReadHelper(f"ark:{f.ark}")),
     "ReadHelper, scp": lambda m, f: _values(m.ReadHelper(f"scp:{f.scp}")),
@@ -137,10 +143,11 @@ _KALDIIO_CALLS: dict[str, Call] = {
 
 
 def _kaldi_io_calls(name: str) -> dict[str, Call]:
-    def by_key(module: Any, files: Files) -> list[Any]:
+    def by_key(module: Any, files: Files) -> Iterator[Any]:
         read = getattr(module, f"read_{name}")
         with open(files.ark, "rb") as file:
-            return [module.read_key(file) and read(file) for _ in files.values]
+            for _ in files.values:
+                yield module.read_key(file) and read(file)
 
     def write(module: Any, files: Files) -> None:
         with open(files.target, "wb") as file:
@@ -148,7 +155,7 @@ def _kaldi_io_calls(name: str) -> dict[str, Call]:
                 getattr(module, f"write_{name}")(file, value, key=key)
 
     return {
-        "read_* of a location": lambda m, f: list(map(getattr(m, f"read_{name}"), f.locations)),
+        "read_* of a location": lambda m, f: map(getattr(m, f"read_{name}"), f.locations),
         "read_key, read_*": by_key,
         "read_*_ark": lambda m, f: _values(getattr(m, f"read_{name}_ark")(f.ark)),
         "read_*_scp": lambda m, f: _values(getattr(m, f"read_{name}_scp")(f.scp)),
@@ -170,11 +177,16 @@ def _numbers(value: Any) -> Any:
     return array / 32768 if array.dtype == np.int16 else array
 
 
-def _is_right(call: Call, module: Any, files: Files) -> bool:
+def _order(count: int) -> list[int]:
+    return list(np.random.default_rng(0).permutation(count))
+
+
+def _is_right(call: Call, module: Any, files: Files, shuffled: bool) -> bool:
     found = call(module, files)
     kind = files.saving.get("kind")
-    found = _values(kf.load_ark(files.target, kind=kind)) if found is None else list(found)
-    wanted = _values(kf.load_ark(files.ark, kind=kind))
+    found = found() if callable(found) else found or _values(kf.load_ark(files.target, kind=kind))
+    found, wanted = list(found), list(_values(kf.load_ark(files.ark, kind=kind)))
+    wanted = [wanted[number] for number in _order(len(wanted))] if shuffled else wanted
     # The peers' compressed matrices differ from Kaldi's by up to a step of the code.
     slack = 0.2 if "compression_method" in files.saving and module not in (kf, kaldi_io) else 0
     return len(found) == len(wanted) and all(
@@ -184,28 +196,36 @@ def _is_right(call: Call, module: Any, files: Files) -> bool:
 
 
 def _turn(run: Callable[[], object]) -> float:
+    """Each value is dropped before the next is read, as in a loop over utterances."""
     best, turn_ends = float("inf"), time.perf_counter() + _TURN_SECONDS
     while (start := time.perf_counter()) < turn_ends:
-        run()
+        if isinstance(values := run(), Iterator):
+            collections.deque(values, 0)
         best = min(best, time.perf_counter() - start)
     return best
+
+
+def _ratio(times: float) -> str:
+    return f"{times:.0f}" if times >= 10 else f"{times:.2f}"
 
 
 def _cell(bench: Bench, work: tuple[str, str], call: Call, files: Files, *modules: Any) -> str:
     """Return how many times faster we are, or a dash where the peer cannot do it right."""
     ours, peer = modules
+    shuffled = work[0].startswith(("load_mat", "read_* of"))
     try:
-        if peer is not None and not _is_right(call, peer, files):
-            return "-"
+        with contextlib.redirect_stdout(io.StringIO()):  # kaldi_io prints what it skips
+            if peer is not None and not _is_right(call, peer, files, shuffled):
+                return "-"
     except Exception:  # each library refuses in its own way
         return "-"
-    check(_is_right(call, ours, files), ", ".join(work))
-    named = {OURS: ours, **({peer.__name__: peer} if peer else {})}
+    check(_is_right(call, ours, files, shuffled), ", ".join(work))
+    named = {OURS: ours, **({peer.__name__.partition(".")[0]: peer} if peer else {})}
     runs = {name: functools.partial(call, module, files) for name, module in named.items()}
     seconds = bench.best(", ".join(work), {n: functools.partial(_turn, runs[n]) for n in runs})
     if work in _HEADLINES:
         bench.compare(f"{work[0]}: a {work[1]}", seconds, each(len(files.values)))
-    return f"{seconds[peer.__name__] / seconds[OURS]:.2f}" if peer else ""
+    return f"{_ratio(seconds[[*named][1]] / seconds[OURS])}" if peer else ""
 
 
 def _applies(call: str, saving: dict[str, Any]) -> bool:
@@ -234,6 +254,7 @@ def run(bench: Bench, features: dict[str, list[Any]]) -> None:
         ark, scp = bench.path(f"{number}.ark"), bench.path(f"{number}.scp")
         kf.save_ark(ark, table, scp, **saving)
         locations = [line.split()[1] for line in Path(scp).read_text().splitlines()]
+        locations = [locations[number] for number in _order(len(locations))]
         kinds[kind] = Files(table, saving, ark, scp, locations, bench.path("out.ark"))
     bench.step(
         _grid, {kind: kinds[kind] for kind in kinds if kind != "posterior"}, kf, "omniio.kaldi"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,13 @@ before, start = memory("VmRSS"), time.perf_counter()
 table = {opener}
 assert "speaker000-{last:09d}" in table
 print(time.perf_counter() - start, memory("VmRSS") - before)
+"""
+_STACKING = """
+import kaldiio_fast as kf
+table = kf.open(sys.argv[1])
+before = memory("VmRSS")
+table.stack()
+print(memory("VmHWM") - before)
 """
 _OPENERS = {
     OURS: ("from kaldiio_fast import open as load", "load(sys.argv[1])"),
@@ -156,6 +164,52 @@ def _two_threads(bench: Bench, corpus: speech.Corpus) -> None:
     bench.compare(work, seconds, throughput(speech.size_of(corpus)))
 
 
+def _stacking(bench: Bench, matrices: list[Any]) -> None:
+    corpus = speech.vectors(matrices, bench.megabytes * 250, 256)
+    ark, scp = bench.path("vectors.ark"), bench.path("vectors.scp")
+    kf.save_ark(ark, corpus, scp=scp)
+    runs = {OURS: lambda: kf.open(scp).stack()}
+    if native := bench.optional(NATIVE):
+        reader = native.SequentialFloatVectorReader
+        runs[NATIVE] = lambda: np.stack([np.array(value) for _, value in reader(f"ark:{ark}")])
+    wanted, work = np.stack(list(corpus.values())), f"open and stack {len(corpus):,} vectors"
+    check(all(np.array_equal(run(), wanted) for run in runs.values()), work)
+    bench.compare(work, bench.time(work, runs), throughput(wanted.nbytes))
+    (peak,) = in_new_process(_STACKING, scp)
+    beside = f"the result, {wanted.nbytes / 1e6:.0f} MB"
+    bench.add("its peak memory", f"{peak / 1e6:.0f} MB", beside, f"{peak / wanted.nbytes:.2f}x")
+
+
+def _small_archives(bench: Bench, matrices: list[Any]) -> None:
+    count = min(bench.megabytes * 25, 5000)
+    records = list(speech.vectors(matrices, 10 * count, 256).items())
+    for number in range(count):
+        kf.save_ark(bench.path(f"part.{number}.ark"), dict(records[10 * number : 10 * number + 10]))
+    pattern, work = bench.path("part.*.ark"), f"prefetching {count:,} archives of ten vectors"
+    readers: dict[str, Callable[[], Pairs]] = {
+        OURS: lambda: kf.prefetch(pattern, threads=2),
+        "through our open": lambda: kf.prefetch(kf.open(pattern), threads=2),
+    }
+    seconds = bench.time_readers(work, readers, digest(records), ours=readers)
+    bench.compare(work, seconds, each(len(records)))
+
+
+def _bytes_read() -> int:
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+def _overreading(bench: Bench, corpus: speech.Corpus) -> None:
+    ark, scp = bench.path("table.ark"), bench.path("table.scp")
+    kf.save_ark(ark, corpus, scp=scp, compression_method=2)
+    table, keys = kf.open(scp), shuffled(corpus)
+    epochs = {"lookups": lookups(table, keys), "prefetching": None}
+    for name, pairs in epochs.items():
+        before = _bytes_read()
+        consume(pairs or kf.prefetch(table, keys=keys, threads=2))
+        share = (_bytes_read() - before) / Path(ark).stat().st_size
+        bench.add(f"bytes read over the file's size, shuffled CM, {name}", "", "", f"{share:.2f}x")
+
+
 def run(bench: Bench, features: dict[str, list[Any]]) -> None:
     matrices = features["log-mel"]
     bench.step(_index)
@@ -166,3 +220,6 @@ def run(bench: Bench, features: dict[str, list[Any]]) -> None:
     bench.step(_hiding, corpus, "float", None)
     bench.step(_hiding, corpus, "CM", 2)
     bench.step(_two_threads, corpus)
+    bench.untimed_step(_overreading, corpus)
+    bench.step(_small_archives, matrices)
+    bench.step(_stacking, matrices)

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from ..errors import FormatError
-from ..formats.base import Bundle, Loss, WriteOptions, bare_name
+from ..formats.base import Bundle, Described, Loss, Record, RecordReader, WriteOptions, bare_name
 from ..formats.registry import ARK, format_named_by
 from ..table.sources import sources_of
 from ..values.encoder import Encoder
@@ -25,6 +27,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--scp", metavar="FILE", help="also write an scp that points into DST")
     parser.add_argument("--force", action="store_true", help="overwrite existing outputs")
     common.add_reading_arguments(parser)
+
+
+def _salvage(reader: RecordReader) -> tuple[Iterable[Record | Loss], Mapping[str, Any]]:
+    """Also return what a file of one record says of it, such as HTK's period."""
+    if not reader.format.one_record:
+        return reader.salvage(), {}
+    reader.options.described = True
+    match found := list(reader.salvage()):
+        case [(key, Described(value, options))]:
+            return [(key, value)], options
+    return found, {}
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -45,11 +58,12 @@ def run(arguments: argparse.Namespace) -> None:
         error = common.inherited_error(sources, options, root)
         with common.as_usage_errors():
             chosen = reader.format if keeps_format else format_for_writing(ark, False)
-            table = NewTable(
-                chosen, ark, scp, WriteOptions(Encoder(text=text), inherited_error=error)
-            )
+        records, said = _salvage(reader)
+        with common.as_usage_errors():
+            how = WriteOptions(Encoder(text=text), inherited_error=error, inherited=said)
+            table = NewTable(chosen, ark, scp, how)
         stack.enter_context(table)
-        for found in common.with_progress(reader.salvage()):
+        for found in common.with_progress(records):
             if isinstance(found, Loss):
                 common.say(f"lost {found.description}")
                 losses += 1

@@ -9,10 +9,12 @@ from typing import Any
 from ..formats.base import WriteOptions
 from ..storage.paths import Target, is_regular
 from ..storage.specifiers import parse_specifier
-from ..values.encoder import Encoder
+from ..values.encoder import PLAIN, Encoder
 from ..writing.draft import write_in_place
 from ..writing.scattered import ScatteredWriter
 from ..writing.table_writer import TableWriter, add_one, open_writer, write_object
+
+_DEFAULTS = False, "<", None, None, None, None
 
 
 def save_ark(
@@ -29,14 +31,16 @@ def save_ark(
     kind: str | None = None,
 ) -> None:
     """Write a mapping as an archive, and with `scp` the list that points into it."""
-    encoder = Encoder(
-        text=text,
-        endian=endian,
-        kind=kind,
-        compression_method=compression_method,
-        write_function=write_function,
-        write_kwargs=write_kwargs,
-    )
+    encoder = PLAIN
+    if (text, endian, compression_method, write_function, write_kwargs, kind) != _DEFAULTS:
+        encoder = Encoder(
+            text=text,
+            endian=endian,
+            kind=kind,
+            compression_method=compression_method,
+            write_function=write_function,
+            write_kwargs=write_kwargs,
+        )
     is_one = type(array_dict) is dict and len(array_dict) == 1
     if is_one and (append or type(ark) is io.BufferedWriter):
         [(key, value)] = array_dict.items()
@@ -65,6 +69,8 @@ def save_mat(
     kind: str | None = None,
 ) -> int:
     """Write one binary object without a key, and return its size in bytes."""
+    if endian == "<" and compression_method is None and kind is None:
+        return write_object(fname, array, PLAIN)
     encoder = Encoder(endian=endian, kind=kind, compression_method=compression_method)
     return write_object(fname, array, encoder)
 

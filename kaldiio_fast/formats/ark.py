@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .._core import ByteStream, Part, RecordInfo, StreamReader
+from .._core import ByteStream, Part, RecordInfo, StoredRun, StreamReader, may_end_in_text
 from ..storage.compression import unpacked
 from ..storage.inputs import open_file
 from ..values.options import ReadOptions
-from .ark_search import NOT_TEXT, last_address, salvage_ark
+from .ark_search import last_address, salvage_ark
 from .base import FileFormat, Loss, Record, RecordReader, RecordWriter
 
 # How an object starts. src/records/record.pxi is the authority; these only tell files apart.
@@ -62,8 +62,8 @@ class ArkWriter(RecordWriter):
     def start(self) -> None:
         # A last line of text with no end would swallow the next key. Only the last record can
         # tell, so it is sought, but only if the archive's end looks like text at all.
-        tail = self.output.earlier_tail(64).rpartition(b"\n")[2]
-        if tail and not NOT_TEXT.search(tail) and self._ends_in_text():
+        tail = self.output.earlier_tail(64)
+        if tail and may_end_in_text(self.output.earlier_head(), tail) and self._ends_in_text():
             self.output.write([b"\n"])
 
     def _ends_in_text(self) -> bool:
@@ -88,6 +88,12 @@ class ArkWriter(RecordWriter):
         except BaseException:
             self.output.failed = True  # the scp may lack a record that the archive has
             raise
+
+    def write_run(self, run: StoredRun) -> int:
+        """Return where the records start."""
+        offset, self._surplus = self.output.position, b""
+        self.output.write([run.data])
+        return offset
 
     def finish(self) -> None:
         if self._surplus:

@@ -45,7 +45,7 @@ class NpyReader(OneRecordReader, ArrayReader):
 
 class NpyWriter(OneRecordWriter):
     def encode(self, value: Any) -> list[Any]:
-        return [encode_npy(plain_array(value, "an .npy file"))]
+        return encode_npy(plain_array(value, "an .npy file"))
 
 
 FORMAT = FileFormat(

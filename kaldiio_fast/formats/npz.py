@@ -221,7 +221,7 @@ class NpzWriter(RecordWriter):
             raise FormatError("a key of an .npz file is UTF-8, and at most 65,000 bytes")
         if key in self._keys:
             raise FormatError("an .npz file cannot hold a key twice")
-        data, address = encode_npy(plain_array(value, "an .npz file")), self._sink.tell()
+        data, address = b"".join(encode_npy(plain_array(value, "an .npz file"))), self._sink.tell()
         self._zip.writestr(self._zipfile.ZipInfo(name), data)
         self._keys.add(key)
         self.listed(key, address)

@@ -129,7 +129,8 @@ class Prefetching:
 
     def _plain_archives(self, sources: Sequence[TableSource]) -> list[str]:
         """The first few that are local archives by their names, so one set of workers can go on."""
-        if self._options.companion or self._options.formats.format:
+        options = self._options
+        if options.companion or options.formats.format or options.unused.names:
             return []
         return [str(source.target) for source in itertools.takewhile(_is_plain_archive, sources)]
 

@@ -27,6 +27,11 @@ _WAV_HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
 def decode_sound_file(
     data: bytes, flac_samples: int, settings: dict[str, Any]
 ) -> tuple[int, NDArray[Any]]:
+    if not settings and is_plain_wav(data) and data[22:24] in (b"\1\0", b"\2\0"):
+        channels, rate = _WAV_HEADER.unpack_from(data)[5:7]
+        samples = np.frombuffer(data, "<i2", offset=_WAV_HEADER.size).astype(np.float64)
+        samples *= 1 / 32768  # as libsndfile scales them
+        return rate, samples.reshape(-1, 2) if channels == 2 else samples
     if flac_samples:  # an encoder that wrote to a pipe could not go back to fill this in
         facts = int.from_bytes(data[_FLAC_TOTAL], "big") >> 36 << 36 | flac_samples
         data = data[: _FLAC_TOTAL.start] + facts.to_bytes(8, "big") + data[_FLAC_TOTAL.stop :]
@@ -86,7 +91,7 @@ def _decode(
             blocks = [sound.read(frames, **settings)]
             while len(blocks[-1]) == frames:
                 blocks.append(sound.read(frames, **settings))
-            samples = np.concatenate(blocks)
+            samples = np.concatenate(blocks) if blocks[1:] else blocks[0]
             if len(samples) < sound.frames and sound.format != "MP3":  # where it is an estimate
                 raise FormatError(f"cut short: {len(samples)} of {sound.frames} samples are there")
             return int(sound.samplerate), samples
@@ -106,7 +111,7 @@ def _without_tag(data: bytes) -> bytes:
 def split_audio(value: Any) -> tuple[int, NDArray[Any]]:
     if isinstance(value, (tuple, list)) and len(value) == 2:
         rate, samples = reversed(value) if isinstance(value[0], np.ndarray) else value
-        if isinstance(rate, numbers.Real) and isinstance(samples, np.ndarray):
+        if isinstance(rate, (int, numbers.Real)) and isinstance(samples, np.ndarray):
             if not 0 < float(rate) < 2**31 or not float(rate).is_integer():
                 raise FormatError(f"the sample rate {rate} cannot be stored")
             if samples.ndim not in (1, 2):
@@ -129,7 +134,8 @@ def encode_wav(value: Any) -> list[Any]:
             f"a WAV file cannot hold the shape {samples.shape}, read as (n, channels)"
         )
     header = _wav_header(rate, channels, samples.itemsize, samples.nbytes)
-    return [header, samples.astype(samples.dtype.newbyteorder("<"), copy=False).tobytes()]
+    ordered = np.ascontiguousarray(samples, samples.dtype.newbyteorder("<"))
+    return [header, ordered.reshape(-1).view(np.uint8).data]
 
 
 def _wav_header(rate: int, channels: int, width: int, size: int) -> bytes:
@@ -164,12 +170,15 @@ def is_plain_wav(data: bytes | memoryview) -> bool:
     return data[: _WAV_HEADER.size] == _wav_header(rate, channels, 2, size)
 
 
-def encode_sound_file(value: Any, settings: dict[str, Any]) -> bytes:
+def encode_sound_file(value: Any, settings: dict[str, Any]) -> list[Any]:
     soundfile = import_extra("soundfile", 'write_function="soundfile"')
     rate, samples = split_audio(value)
+    mono_pcm = samples.dtype == np.int16 and samples.ndim == 1 and 0 < samples.size < 2**29
+    if mono_pcm and settings == {"format": "WAV"}:  # libsndfile writes the same bytes
+        return encode_wav(value)
     data = io.BytesIO()
     try:
         soundfile.write(data, samples, rate, **settings)
     except (soundfile.SoundFileError, ValueError) as error:
         raise FormatError(f"the audio cannot be encoded: {error}") from None
-    return data.getvalue()
+    return [data.getvalue()]

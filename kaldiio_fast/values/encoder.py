@@ -102,11 +102,12 @@ class Encoder:
             except (pickle.PicklingError, TypeError, AttributeError) as error:
                 raise FormatError(f"the value cannot be pickled: {error}") from None
         if function == "numpy":
-            tag, data = b"NPY", encode_npy(value, **self.write_kwargs)
+            tag, (first, *rest) = b"NPY", encode_npy(value, **self.write_kwargs)
         else:
             settings = {"format": "FLAC" if function == "soundfile_flac" else "WAV"}
-            tag, data = b"AUDIO", encode_sound_file(value, settings | self.write_kwargs)
-        return [tag + encode_length(len(data)), data]
+            tag, (first, *rest) = b"AUDIO", encode_sound_file(value, settings | self.write_kwargs)
+        head = tag + encode_length(len(first) + sum(map(len, rest)))
+        return [head + first, *rest] if rest else [head, first]
 
     def _array(self, value: Any, kind: str | None) -> list[Any]:
         if kind is not None:
@@ -160,6 +161,9 @@ class Encoder:
             return _core.compress_matrix(matrix, method, self.endian == ">")
         except ValueError as error:
             raise FormatError(str(error)) from None
+
+
+PLAIN = Encoder()  # shared, since making one costs as much as writing a short record
 
 
 def _needs_plain_header(wave: _core.Stored) -> bool:

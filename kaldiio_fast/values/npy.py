@@ -89,10 +89,15 @@ def read_array(stream: ByteStream, header: NpyHeader) -> NDArray[Any]:
     return array_from(data, header)
 
 
-def encode_npy(value: Any, **settings: Any) -> bytes:
+def encode_npy(value: Any, **settings: Any) -> list[Any]:
+    """Return the file's bytes in parts."""
     data = io.BytesIO()
+    numbers = type(value) is np.ndarray and value.dtype.kind in "fiu" and value.size
+    if numbers and value.flags.c_contiguous and not settings:  # so that they are not copied
+        np.lib.format.write_array_header_1_0(data, np.lib.format.header_data_from_array_1_0(value))
+        return [data.getvalue(), value.reshape(-1).view(np.uint8).data]
     try:
         np.save(data, value, **{**settings, "allow_pickle": False})
     except ValueError as error:
         raise FormatError(f"the value cannot be stored as .npy: {error}") from None
-    return data.getvalue()
+    return [data.getvalue()]

@@ -15,8 +15,8 @@ from ..errors import FormatError
 from ..formats.base import FileFormat, Loss, WriteOptions
 from ..formats.detect import open_reader
 from ..storage.inputs import open_file
-from ..storage.outputs import Output, open_lines, stage_output, staged_output
-from ..storage.paths import FoundPath, is_file, size_of
+from ..storage.outputs import Output, open_lines, open_output, staged_output
+from ..storage.paths import FoundPath, is_file, size_of, store_for
 from ..table.kept import is_unfinished_arkz
 from ..table.locations import read_once
 from ..values.encoder import Encoder
@@ -57,10 +57,6 @@ def _finish_killed(path: str) -> None:
     warnings.warn(f"{path} was never finished; its whole records are kept", stacklevel=4)
 
 
-def _lock_for_adding(path: str) -> Output:
-    return stage_output(FoundPath(path), append=True, in_place=True)
-
-
 class GrowingArchive:
     """`path` is absolute, and names an ark or an arkz. `addresses` has every key in it."""
 
@@ -70,7 +66,7 @@ class GrowingArchive:
         # Before anything is replaced, bad options must fail, and so must a second writer.
         TableWriter(chosen, Output(io.BytesIO(), path, owned=False), None, options).close()
         if is_file(path):
-            _lock_for_adding(path).discard()
+            store_for(path).hold(path).release()
         if append and size_of(path):
             _finish_killed(path)
             if (found := format_for_writing(FoundPath(path), append)) is not chosen:
@@ -81,10 +77,13 @@ class GrowingArchive:
         else:
             with staged_output(path):  # a new file, so that whoever reads the old one can go on
                 pass
-        self._listing, output = io.StringIO(), _lock_for_adding(path)
+        self._listing, hold = io.StringIO(), store_for(path).hold(path)
         with contextlib.ExitStack() as on_failure:
-            on_failure.callback(output.discard)
+            on_failure.callback(hold.release)
+            output = open_output(FoundPath(path), append=True)
+            on_failure.callback(output.close)
             self._writer = TableWriter(chosen, output, open_lines(self._listing), options)
+            self._writer.holds = [hold]
             self._writer.flush()
             on_failure.pop_all()
 
@@ -103,11 +102,4 @@ class GrowingArchive:
         return self._process == os.getpid()
 
     def close(self) -> None:
-        if not self.is_ours():
-            return
-        staged = self._writer.output.staged
-        try:
-            self._writer.close()
-            staged.sync()
-        finally:
-            staged.publish()
+        self._writer.close()

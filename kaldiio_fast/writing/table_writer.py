@@ -10,6 +10,7 @@ from typing import Any
 
 from .._core import StoredRun, append_record, encode_key, write_record
 from ..errors import CommandError, FormatError, located
+from ..formats.ark import ArkWriter
 from ..formats.base import FileFormat, WriteOptions
 from ..formats.detect import open_reader
 from ..formats.registry import ARK, format_called, format_named_by
@@ -19,7 +20,7 @@ from ..storage.marking import MARK_SIZE, mark_in
 from ..storage.outputs import LineOutput, Output, can_seek, open_lines, open_output
 from ..storage.paths import Target, file_of, is_path, is_regular, size_of, store_for
 from ..storage.store import Hold, name_file, naming_file
-from ..values.encoder import Encoder
+from ..values.encoder import PLAIN, Encoder
 from ..values.options import ReadOptions
 
 
@@ -107,12 +108,12 @@ class TableWriter:
 
     def write_run(self, run: StoredRun) -> None:
         """For an ark whose encoder changes nothing."""
+        assert isinstance(self._writer, ArkWriter)
         with self.lock:
-            lines = self.lines and run.scp_lines(self.output.name, self.output.position)
-            self.output.write([run.data])
+            offset = self._writer.write_run(run)
             if self.lines:
                 with naming_file(self.lines.name):
-                    self.lines.stream.write(lines)
+                    self.lines.stream.write(run.scp_lines(self.output.name, offset))
 
     def flush(self) -> None:
         with self.lock:
@@ -210,6 +211,6 @@ def add_one(ark: Target, scp: Target | None, key: str, value: Any, encoder: Enco
         write_record(ark, scp, stored_key, parts) or append_record(ark, scp, stored_key, parts)
     ):
         return False
-    if encoder.needs_kaldis_bytes or encoder.write_kwargs or encoder.kind or encoder.endian == ">":
+    if encoder is not PLAIN:
         warn_of_record(ark, value, encoder)
     return True

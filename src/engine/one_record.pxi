@@ -8,8 +8,7 @@ cdef extern from "platform/append.h" nogil:
     ctypedef struct Appended "kf_appended":
         int fd
         i64 size
-        i64 head_size
-        i64 tail_size
+        i64 edge
         uint8_t* head
         uint8_t* tail
 
@@ -43,25 +42,45 @@ cdef bytes plain_path(target):
 
 cdef inline bint starts_with_key(const Appended* file) noexcept nogil:
     """As opposed to compressed data, a block archive or UTF-16."""
-    return ((c' ' < file.head[0] < 0x7F or 0xC2 <= file.head[0] <= 0xF4) and file.head_size > 3
+    return ((c' ' < file.head[0] < 0x7F or 0xC2 <= file.head[0] <= 0xF4) and file.edge > 3
             and memcmp(file.head, "BZh", 3) != 0)
 
 
+cdef bint starts_binary(Line head) noexcept nogil:
+    cdef const uint8_t* space = <const uint8_t*>memchr(head.at, c' ',
+                                                       max(head.end - head.at - 5, 0))
+    return space != NULL and is_sound_key(Line(head.at, space)) and not (
+        memcmp(space, " \0B", 3) and memcmp(space, " RIFF", 5) and memcmp(space, " NPY", 4)
+        and memcmp(space, " AUDIO", 6) and memcmp(space, " PKL", 4) and memcmp(space, " fLaC", 5))
+
+
+cdef bint ends_in_number(Line tail) noexcept nogil:
+    """Or in the bracket after one. The last bytes of binary values seldom do."""
+    trim(&tail)
+    cdef const uint8_t* at = tail.end - 1
+    if at < tail.at or at[0] not in b"0123456789.];fnyFNY":
+        return False
+    while at >= tail.at and at[0] in b"0123456789.+-[];aefintyAEFINTY":
+        at -= 1
+    return at < tail.at or kf_is_space(at[0])
+
+
+cdef bint is_line_open(Line head, Line tail) noexcept nogil:
+    """Whether an ark may end in a line of text with no end, as far as its edges tell."""
+    if tail.at == tail.end or (tail.end - 1)[0] == c'\n':
+        return False
+    return not starts_binary(head) or ends_in_number(tail)
+
+
+def may_end_in_text(bytes head not None, bytes tail not None):
+    return is_line_open(line_of(head), line_of(tail))
+
+
 cdef bint ends_between_records(const Appended* ark) noexcept nogil:
-    """Whether it starts as a plain ark does, and its last line is ended or is no text."""
-    cdef i64 i, size = ark.head_size
-    cdef const uint8_t* space = <const uint8_t*>memchr(ark.head, c' ', max(size - 5, 0))
-    if space == NULL or not starts_with_key(ark) or not is_sound_key(Line(ark.head, space)):
-        return False
-    if (memcmp(space, " \0B", 3) and memcmp(space, " RIFF", 5) and memcmp(space, " NPY", 4)
-            and memcmp(space, " AUDIO", 6) and memcmp(space, "  [", 3)):
-        return False
-    for i in range(ark.tail_size - 1, max(ark.tail_size - 64, 0) - 1, -1):
-        if ark.tail[i] == c'\n':
-            return i == ark.tail_size - 1
-        if ark.tail[i] < 9 or 14 <= ark.tail[i] < 32:
-            return True
-    return False
+    cdef Line head = Line(ark.head, ark.head + ark.edge)
+    cdef const uint8_t* space = <const uint8_t*>memchr(ark.head, c' ', max(ark.edge - 3, 0))
+    return (starts_with_key(ark) and not is_line_open(head, Line(ark.tail, ark.tail + ark.edge))
+            and (starts_binary(head) or space != NULL and memcmp(space, "  [", 3) == 0))
 
 
 def append_record(ark, scp, bytes key not None, list parts not None):
@@ -90,7 +109,7 @@ def append_record(ark, scp, bytes key not None, list parts not None):
     with nogil:
         if kf_enter_appended(&archive, ark_name) and ends_between_records(&archive) and (
                 not scp_name[0] or kf_enter_appended(&lines, scp_name)
-                and lines.tail[lines.tail_size - 1] == c'\n' and starts_with_key(&lines)):
+                and lines.tail[lines.edge - 1] == c'\n' and starts_with_key(&lines)):
             line[0].size += snprintf(<char*>line[0].data + line[0].size, 24, "%lld\n",
                                      archive.size + <i64>record[0].size)
             status = kf_append(&archive, record, count, &lines, line)
@@ -122,7 +141,7 @@ def write_record(ark, scp, bytes key, list parts not None):
             scp.write(f"{text_of(<const uint8_t*>key, len(key))} {stream_name(ark)}:{address}\n")
             scp.flush()
     except OSError as error:
-        if error.errno is not None:
+        if error.strerror is not None:
             error.filename = stream_name(failing)
         raise
     return size

@@ -14,7 +14,7 @@ enum { KF_MARK_SIZE = 52, KF_EDGE = 128, KF_ONE_PIECE = 4096 };
 
 typedef struct {
     int fd;
-    long long size, head_size, tail_size;
+    long long size, edge; /* the second counts the bytes in each of these: */
     unsigned char head[KF_EDGE], tail[KF_EDGE];
 } kf_appended;
 
@@ -54,7 +54,7 @@ static inline int kf_enter_appended(kf_appended *file, const char *path)
         stat(path, &named) < 0 || opened.st_size != file->size || opened.st_ino != named.st_ino ||
         opened.st_dev != named.st_dev)
         return 0;
-    long long edge = file->head_size = file->tail_size = file->size < KF_EDGE ? file->size : KF_EDGE;
+    long long edge = file->edge = file->size < KF_EDGE ? file->size : KF_EDGE;
     return pread(file->fd, file->tail, edge, file->size - edge) == edge &&
            !(edge >= KF_MARK_SIZE && !memcmp(file->tail + edge - KF_MARK_SIZE, "\0B \0?\n", 6)) &&
            pread(file->fd, file->head, edge, 0) == edge;

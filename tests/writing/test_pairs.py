@@ -399,6 +399,6 @@ def test_closing_from_another_thread(ark, start, refusal):
 
 def test_a_format_that_an_append_cannot_follow_is_warned_of():
     create("a.ark", OLD)
-    with pytest.warns(UserWarning, match="format='arkz' is ignored"):
+    with pytest.warns(UserWarning, match="format= has no effect"):
         create("a.ark", MORE, append=True, format="arkz")
     assert_same(kf.open("a.ark"), OLD | MORE)

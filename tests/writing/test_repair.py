@@ -103,3 +103,10 @@ def test_an_ark_inside_a_damaged_record_of_an_ark(records):
     data = ark_bytes(records) + ark_bytes({"packed": packed}, write_function="numpy")
     for damaged in (data[:-9], flipped(data, data.index(b"packed NPY") + 7)):
         assert_same(salvaged(damaged, "ark"), records)
+
+
+def test_an_htk_file_keeps_its_period_and_kind(cli):
+    with kf.create("a.htk", htk_period=50_000, htk_kind=6) as table:
+        table["a"] = np.ones((3, 2), np.float32)
+    cli("repair", "a.htk", "b.htk")
+    assert Path("b.htk").read_bytes() == Path("a.htk").read_bytes()
