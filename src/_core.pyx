@@ -105,13 +105,15 @@ include "engine/stack_job.pxi"
 include "engine/windows.pxi"
 
 
-def use_vector_code(bint wanted):
+def use_vector_code(bint wanted, bint avx512=True):
     """Turn the vector kernels on, where the processor has them, or off. Return the new state."""
-    return bool(kf_use_vector(wanted))
+    cdef int widest = KF_WITH_AVX512 if avx512 else KF_WITH_AVX2
+    return kf_use_vector(widest if wanted else KF_PORTABLE) != KF_PORTABLE
 
 
-def vector_code_in_use():
-    return bool(kf_vector)
+def vector_code_in_use(bint avx512=False):
+    """Return whether the vector kernels are on, or with `avx512`, whether those forms are."""
+    return kf_vector >= (KF_WITH_AVX512 if avx512 else KF_WITH_AVX2)
 
 
-kf_use_vector(os.environ.get("KALDIIO_FAST_PORTABLE", "0") in ("", "0"))
+use_vector_code(os.environ.get("KALDIIO_FAST_PORTABLE", "0") in ("", "0"))

@@ -29,13 +29,21 @@ def speech():
     return dict(kf.load_ark(SAMPLE / "fbank.ark"))
 
 
-@pytest.fixture(params=["vector", "portable"])
+@pytest.fixture(params=["AVX-512", "AVX2", "portable"])
 def both_code_paths(request):
-    before = _core.vector_code_in_use()
-    if _core.use_vector_code(request.param == "vector") != (request.param == "vector"):
-        pytest.skip("this processor has no AVX2")
-    yield
-    _core.use_vector_code(before)
+    """Runs a test with the portable kernels, and with each level of the vector ones."""
+
+    def in_use():
+        return _core.vector_code_in_use(), _core.vector_code_in_use(avx512=True)
+
+    before, wanted = in_use(), (request.param != "portable", request.param == "AVX-512")
+    _core.use_vector_code(*wanted)
+    try:
+        if in_use() != wanted:
+            pytest.skip(f"this processor has no {request.param}")
+        yield
+    finally:
+        _core.use_vector_code(*before)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 /* Runs every kernel on fixed inputs, and prints a checksum of each one's output.
- * Any argument turns the vector forms on. Inputs are made with integers alone. */
+ * The argument is the level of vector forms to use. Inputs are made with integers alone. */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -65,11 +66,85 @@ static void text(void)
     }
 }
 
-static void piece(const void *words, int width, int is_float, double max_error)
+/* Memory of just the size asked for, so that a sanitiser sees any step outside it. */
+static void *exact_copy(const void *data, size_t size) { return memcpy(malloc(size), data, size); }
+
+static void checksums(void)
+{
+    uint32_t sums[700];
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = (uint8_t)next_random();
+    for (size_t n = 0; n < 700; n++) {
+        uint8_t *data = exact_copy(bytes, 7 * n + n % 64 + 1);
+        sums[n] = kf_crc32c(data + n % 64 + 1, 7 * n);
+        free(data);
+    }
+    report("crc32c", sums, sizeof sums);
+}
+
+static void every_cm_code(void)
+{
+    const float odd[] = {0, -0.0f, 1e-45f, -3e-39f, 2e-38f, 1, -7.3f, 3e38f, -3e38f, INFINITY,
+                         -INFINITY, NAN};
+    for (size_t cols = 1; cols <= COLS; cols++) {
+        const size_t rows = 256 + cols;
+        for (size_t i = 0; i < rows * cols; i++)
+            bytes[i] = (uint8_t)(i * 37);
+        for (size_t i = 0; i < 4 * cols; i++)
+            anchors[i] = cols % 2 ? odd[next_random() % 12] : kf_float_of(next_random());
+        uint8_t *codes = exact_copy(bytes, rows * cols);
+        float *ends = exact_copy(anchors, 16 * cols), *out = malloc(4 * rows * cols);
+        kf_cm_decode(codes, 1, rows, rows, cols, ends, out);
+        for (size_t i = 0; i < rows * cols; i++) /* processors differ in the NaN that they make */
+            out[i] = isnan(out[i]) ? NAN : out[i];
+        report("cm_codes", out, 4 * rows * cols);
+        free(codes), free(ends), free(out);
+    }
+}
+
+/* Each block is 140 literals, a match, and literals again. */
+static void lz4_matches(void)
+{
+    for (size_t distance = 1; distance <= 140; distance++)
+        for (size_t length = 4; length < 270; length += 1 + length / 16) {
+            const size_t tail = length % 2 ? 15 : 100, size = 140 + length + tail;
+            uint8_t *at = packed;
+            for (size_t i = 0; i < size; i++)
+                bytes[i] = i < 140 || i >= 140 + length ? (uint8_t)next_random()
+                                                        : bytes[i - distance];
+            *at++ = (uint8_t)(0xF0 | kf_min(length - 4, 15));
+            *at++ = 140 - 15;
+            at = (uint8_t *)memcpy(at, bytes, 140) + 142;
+            kf_store16(at - 2, (uint16_t)distance);
+            if (length >= 19)
+                *at++ = (uint8_t)(length - 19);
+            *at++ = 0xF0;
+            *at++ = (uint8_t)(tail - 15);
+            const size_t stored = (size_t)(at - packed) + tail, allowed = distance % 9;
+            memcpy(at, bytes + size - tail, tail);
+            size_t allowance = allowed;
+            uint8_t *block = exact_copy(packed, stored), *plainer = malloc(stored + allowed);
+            uint8_t *out = malloc(size + KF_LZ4_SLACK);
+            const size_t grown =
+                kf_lz4_drop_short_matches(block, stored, bytes, &allowance, plainer);
+            if (kf_lz4_decode(block, stored, out, size) != (ptrdiff_t)size ||
+                memcmp(out, bytes, size) || kf_lz4_decode(block, stored, out, size - 1) >= 0 ||
+                kf_lz4_decode(plainer, grown, memset(out, 0, size), size) != (ptrdiff_t)size ||
+                memcmp(out, bytes, size) || grown + allowance > stored + allowed)
+                abort();
+            free(block), free(plainer), free(out);
+        }
+}
+
+/* With no `choice`, the kernels make it. The words are decoded to `skew` bytes into a buffer. */
+static void piece(const void *given, size_t count, kf_words kind, const kf_choice *choice,
+                  size_t skew)
 {
     kf_piece_plan plan;
-    const size_t size = (size_t)width * COUNT;
-    kf_piece_plan_for(words, size, width, COLS, is_float, max_error, work, &plan);
+    const size_t size = (size_t)kind.width * count;
+    uint8_t *words = exact_copy(given, size), *room = malloc(kf_piece_work(size));
+    const kf_choice chosen = choice ? *choice : kf_piece_choose(words, size, size, kind, room);
+    kf_piece_plan_for(words, size, kind, chosen, room, &plan);
     uint8_t *at = (uint8_t *)memcpy(packed, plan.head, plan.head_size) + plan.head_size;
     for (size_t i = 0; i < plan.plane_count; i++) {
         size_t tag = 2 * plan.planes[i].size;
@@ -79,10 +154,25 @@ static void piece(const void *words, int width, int is_float, double max_error)
         at = (uint8_t *)memcpy(at, plan.planes[i].data, plan.planes[i].size) + plan.planes[i].size;
     }
     report("piece_encode", packed, (size_t)(at - packed));
-    if (kf_piece_decode(packed, (size_t)(at - packed), width, bytes, size, work) ||
-        (max_error == 0 && memcmp(bytes, words, size)))
+    uint8_t *stored = exact_copy(packed, (size_t)(at - packed)), *out = malloc(skew + size);
+    if (kf_piece_decode(stored, (size_t)(at - packed), kind.width, out + skew, size, room) ||
+        (kind.max_error == 0 && memcmp(out + skew, words, size)))
         abort();
-    report("piece_decode", bytes, size);
+    report("piece_decode", out + skew, size);
+    free(words), free(room), free(stored), free(out);
+}
+
+static void pieces_of_every_shape(void)
+{
+    const size_t strides[] = {1, 7, 8, 15, 16, 17, 40, 80, 1500};
+    for (size_t i = 0; i < COUNT; i++)
+        values[i] = kf_float_of(0x41000000 + i * i % 4099) * (next_random() % 99 ? 1 : -1);
+    for (size_t n = 0; n < 450; n++) {
+        const kf_choice choice = {n % KF_CODECS, (int)(next_random() % 16)};
+        const kf_words kind = {4, strides[n % 9], 1, choice.predictor == KF_QUANTISED ? 0.001 : 0};
+        const size_t count = n % 2 ? COUNT - n : 1 + next_random() % 4200;
+        piece(values, count, kind, &choice, next_random() % 64);
+    }
 }
 
 static void words(void)
@@ -111,8 +201,11 @@ static void words(void)
 
 int main(int argc, char **argv)
 {
-    (void)argv;
-    kf_use_vector(argc > 1);
+    kf_use_vector(argc > 1 ? atoi(argv[1]) : KF_PORTABLE);
+    checksums();
+    every_cm_code();
+    lz4_matches();
+    pieces_of_every_shape();
     for (uint32_t round = 0; round < ROUNDS; round++) {
         for (size_t i = 0; i < COUNT; i++) {
             const uint32_t sign = round % 2 ? next_random() << 31 : 0;
@@ -123,9 +216,9 @@ int main(int argc, char **argv)
         compressed_matrices();
         text();
         for (int lossy = 0; lossy <= 1; lossy++) {
-            piece(values, 4, 1, lossy ? 0.01 : 0);
-            piece(doubles, 8, 1, lossy ? 0.001 : 0);
-            piece(values, 1 + lossy, 0, 0);
+            piece(values, COUNT, (kf_words){4, COLS, 1, lossy ? 0.01 : 0}, NULL, 0);
+            piece(doubles, COUNT, (kf_words){8, COLS, 1, lossy ? 0.001 : 0}, NULL, 0);
+            piece(values, COUNT, (kf_words){1 + lossy, COLS, 0, 0}, NULL, 0);
         }
         words();
     }

@@ -1,12 +1,18 @@
 # Shows a record of a block archive as the bytes of an ark object, so that the one parser and the
 # one fill path serve it. Pieces are checked and decoded only as `fill` pulls on them.
 
-cdef int decode_piece(Block* block, i64 piece, uint8_t* out, i64 size) noexcept nogil:
+cdef enum:
+    PIECES_PER_READ = 4  # more would not stay in the second-level cache
+
+
+cdef int decode_piece(Block* block, i64 piece, uint8_t* out, i64 size, i64 wanted) noexcept nogil:
+    """`wanted` counts this piece and those after it that are about to be decoded too."""
     cdef Cursor* c = block.input
     cdef const i64* bounds = <const i64*>block.piece_ends.data + piece
     cdef i64 stored = bounds[1] - bounds[0]
     seek(c, bounds[0])
-    if need(c, stored) < 0:
+    cdef i64 span = bounds[min(wanted, <i64>PIECES_PER_READ)] - bounds[0]
+    if (<i64>buffered(c) < stored and available(c, span) < 0) or need(c, stored) < 0:
         return fail_unfinished(c, block.offset)
     if kf_crc32c(here(c), stored) != kf_load32(block.piece_list + 8 * piece + 4):
         return fail_damaged(c, block.offset, "the record's data fails its checksum")
@@ -27,7 +33,7 @@ cdef i64 read_in_block(Cursor* c, i64 offset, Span* parts, int _count,
     cdef Block* block = <Block*>c.source.owner
     cdef uint8_t* out = <uint8_t*>parts.data
     cdef const Slot* slot = block.slot
-    cdef i64 count = min(<i64>parts.size, c.size - offset)
+    cdef i64 wanted, count = min(<i64>parts.size, c.size - offset)
     if count <= 0:
         return 0
     if offset < <i64>slot.head_size:
@@ -39,11 +45,12 @@ cdef i64 read_in_block(Cursor* c, i64 offset, Span* parts, int _count,
     cdef i64 size = min(block.piece_size, block.body_size - piece * block.piece_size)
     if piece != block.cached_piece:
         if within == 0 and count >= size:
-            return -1 if decode_piece(block, piece, out, size) < 0 else size
+            wanted = (count + block.piece_size - 1) // block.piece_size
+            return -1 if decode_piece(block, piece, out, size, wanted) < 0 else size
         block.cached_piece = -1
         if reserve(&block.piece, size) < 0:
             return fail_memory(c.failure)
-        if decode_piece(block, piece, block.piece.data, size) < 0:
+        if decode_piece(block, piece, block.piece.data, size, 1) < 0:
             return -1
         block.cached_piece = piece
     count = min(count, size - within)

@@ -3,19 +3,16 @@
 cdef enum:
     SHARED_BLOCK = 8 << 10  # a lookup decodes its whole block, so small records get small blocks
     PIECE_SIZE = 128 << 10  # with its stored form, this fits the second-level cache
+    PIECES_PER_CHOICE = 4  # choosing a predictor costs about as much as planning a piece
     INDEX_RUN = 16384
+    LONGEST_VARINT = 10
+    NOISE_PER_SPARE_BYTE = 128  # a lossless piece may grow this little to decode faster
 
 cdef double WORTH_DECODING = 0.85  # a plane that shrinks less is all short matches, which are slow
 
 
-cdef struct Words:  # how a block's bodies are to be taken
-    int width
-    i64 stride
-    bint floats
-
-
 cdef int append_varint(Buffer* out, uint64_t number) except -1:
-    cdef uint8_t digits[10]
+    cdef uint8_t digits[LONGEST_VARINT]
     cdef int size = 0
     while number > 127:
         digits[size] = number & 127 | 128
@@ -34,7 +31,7 @@ cdef class BlockRecord:
     cdef Header header
     cdef Layout layout
     cdef i64 head_size
-    cdef Words words
+    cdef kf_words words
 
     def __cinit__(self, bytes key not None, bytes data not None, kind):
         cdef Header* h = &self.header
@@ -42,7 +39,7 @@ cdef class BlockRecord:
         describe_bytes(line_of(data), kind_from_name(kind), h)
         if h.end != len(data):
             raise FormatError("the record has bytes after its end")
-        self.layout, self.head_size, self.words = VERBATIM, h.body, Words(1, 1, False)
+        self.layout, self.head_size, self.words = VERBATIM, h.body, kf_words(1, 1, False, 0)
         if h.encoding >= PARSED or not is_array(h) or (h.end - h.body) % h.stored_width:
             self.head_size = 0
         elif h.encoding == CELLS:
@@ -51,8 +48,8 @@ cdef class BlockRecord:
             self.words.stride = 3 * h.cols
         else:
             self.layout = CODES_BY_ROW if h.encoding == CM_BY_COLUMN else VERBATIM
-            self.words = Words(h.stored_width, max(h.cols, 1),
-                               h.encoding == WORDS and h.kind != WAVE)
+            self.words = kf_words(h.stored_width, max(h.cols, 1),
+                                  h.encoding == WORDS and h.kind != WAVE, 0)
 
     @property
     def size(self):
@@ -97,26 +94,41 @@ cdef int describe_bytes(Line data, Kind kind, Header* h) except -1:
     return 0
 
 
-cdef int append_piece(Buffer* out, const uint8_t* body, size_t size, Words words, double max_error,
-                      compress, Buffer* work) except -1:
-    cdef kf_piece_plan plan
-    cdef kf_plane plane
-    cdef size_t i, start = out.size
-    if reserve(work, kf_piece_work(size)) < 0:
+cdef int append_plane(Buffer* out, kf_plane plane, compress, size_t* allowance) except -1:
+    cdef bytes packed = compress(plane.data[:plane.size]) if plane.worth_lz4 else None
+    if packed is None or len(packed) >= WORTH_DECODING * plane.size:
+        append_varint(out, 2 * plane.size)
+        return append_or_raise(out, plane.data, plane.size)
+    # The block is made beyond the room for its size, and then moved up to that.
+    if reserve(out, out.size + LONGEST_VARINT + len(packed) + allowance[0]) < 0:
         raise MemoryError()
+    cdef uint8_t* block = out.data + out.size + LONGEST_VARINT
+    cdef size_t size = kf_lz4_drop_short_matches(packed, len(packed), plane.data, allowance, block)
+    append_varint(out, 2 * size + 1)
+    memmove(out.data + out.size, block, size)
+    out.size += size
+    return 0
+
+
+cdef int append_piece(Buffer* out, const uint8_t* body, size_t size, kf_words words,
+                      kf_choice choice, compress, uint8_t* work) except -1:
+    cdef kf_piece_plan plan
+    cdef size_t i, stored = 0, allowance = 0, no_allowance = 0, start = out.size
     with nogil:
-        kf_piece_plan_for(body, size, words.width, words.stride, words.floats, max_error,
-                          work.data, &plan)
+        kf_piece_plan_for(body, size, words, choice, work, &plan)
     append_or_raise(out, plan.head, plan.head_size)
     for i in range(plan.plane_count):
-        plane = plan.planes[i]
-        packed = compress(plane.data[:plane.size]) if plane.worth_lz4 else None
-        if packed is not None and len(packed) < WORTH_DECODING * plane.size:
-            append_varint(out, 2 * len(packed) + 1)
-            append_or_raise(out, <const char*>packed, len(packed))
+        if not (plan.planes[i].worth_lz4 or words.max_error):
+            allowance += plan.planes[i].size // NOISE_PER_SPARE_BYTE
+    for i in range(plan.plane_count):
+        if i and plan.planes[i].data == plan.planes[i - 1].data:
+            repeated = out.data[out.size - stored:out.size]
+            append_or_raise(out, <const char*>repeated, stored)
         else:
-            append_varint(out, 2 * plane.size)
-            append_or_raise(out, plane.data, plane.size)
+            stored = out.size
+            recurs = i + 1 < plan.plane_count and plan.planes[i + 1].data == plan.planes[i].data
+            append_plane(out, plan.planes[i], compress, &no_allowance if recurs else &allowance)
+            stored = out.size - stored
     while (out.size - start) * MAX_EXPANSION < size:
         append_or_raise(out, b"\0", 1)
     return 0
@@ -127,7 +139,7 @@ cdef class NewBlock:
     """Gathers records that can share a block."""
 
     cdef readonly list records
-    cdef Words words
+    cdef kf_words words
     cdef i64 room
 
     def __cinit__(self, BlockRecord first not None):
@@ -145,31 +157,49 @@ cdef class NewBlock:
         self.room -= size
         return True
 
+    cdef Line joined_bodies(self, Buffer* room) except *:
+        cdef BlockRecord record = self.records[0]
+        cdef Line data = line_of(record.data)
+        if len(self.records) == 1 and record.layout == VERBATIM:
+            return Line(&data.at[record.head_size], data.end)
+        for record in self.records:
+            record.append_body(room)
+        return Line(room.data, &room.data[room.size])
+
     def encode(self, double max_error, compress):
         """Return the block's bytes in parts. Several threads may each encode a block."""
-        cdef Buffer bodies, table, payload, work
+        cdef Buffer joined, table, payload, work
+        cdef Line bodies
         cdef BlockRecord record
-        cdef Words words = self.words
+        cdef kf_words words = self.words
         cdef uint8_t fields[BLOCK_TABLE_HEAD]
-        cdef size_t piece, pieces, piece_size, start
+        cdef size_t size, left, piece, pieces, piece_size, start
+        cdef kf_choice choice
+        words.max_error = max_error
         if words.width * words.stride > PIECE_SIZE:
             words.stride = 1
-        bodies = table = payload = work = Buffer(NULL, 0, 0)
+        joined = table = payload = work = Buffer(NULL, 0, 0)
         try:
-            for record in self.records:
-                record.append_body(&bodies)
-            piece_size = even_piece_size(bodies.size, words.width * words.stride)
-            pieces = (bodies.size + piece_size - 1) // piece_size
+            bodies = self.joined_bodies(&joined)
+            size = bodies.end - bodies.at
+            piece_size = even_piece_size(size, words.width * words.stride)
+            pieces = (size + piece_size - 1) // piece_size
+            if reserve(&work, kf_piece_work(piece_size)) < 0 or reserve(&payload, size) < 0:
+                raise MemoryError()
             fields[0] = words.width
             kf_store16(fields + 1, len(self.records))
             kf_store32(fields + 3, piece_size)
             kf_store32(fields + 7, pieces)
             append_or_raise(&table, fields, BLOCK_TABLE_HEAD)
             for piece in range(pieces):
-                start = payload.size
-                append_piece(&payload, bodies.data + piece * piece_size,
-                             min(piece_size, bodies.size - piece * piece_size), words, max_error,
-                             compress, &work)
+                start, left = payload.size, size - piece * piece_size
+                if piece % PIECES_PER_CHOICE == 0:
+                    with nogil:
+                        choice = kf_piece_choose(bodies.end - left,
+                                                 min(PIECES_PER_CHOICE * piece_size, left),
+                                                 piece_size, words, work.data)
+                append_piece(&payload, bodies.end - left, min(piece_size, left), words, choice,
+                             compress, work.data)
                 kf_store32(fields, payload.size - start)
                 kf_store32(fields + 4, kf_crc32c(payload.data + start, payload.size - start))
                 append_or_raise(&table, fields, 8)
@@ -184,7 +214,7 @@ cdef class NewBlock:
             return [section_bytes(BLOCK_SECTION, bytes_of(&table), payload.size),
                     bytes_of(&payload)]
         finally:
-            release(&bodies)
+            release(&joined)
             release(&table)
             release(&payload)
             release(&work)

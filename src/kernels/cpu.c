@@ -1,14 +1,22 @@
 #include "cpu.h"
 
-int kf_vector = 0;
+int kf_vector = KF_PORTABLE;
 
-int kf_use_vector(int wanted)
+static int best_level(void)
 {
 #if KF_X86
-    kf_vector = wanted && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("pclmul");
-#else
-    (void)wanted;
+#define HAS __builtin_cpu_supports
+    if (HAS("avx2") && HAS("fma") && HAS("sse4.2") && HAS("pclmul"))
+        return HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") &&
+                       HAS("avx512vbmi") && HAS("gfni") && HAS("vpclmulqdq")
+                   ? KF_WITH_AVX512
+                   : KF_WITH_AVX2;
 #endif
-    return kf_vector;
+    return KF_PORTABLE;
+}
+
+int kf_use_vector(int level)
+{
+    const int best = best_level();
+    return kf_vector = level < best ? level : best;
 }

@@ -1,4 +1,4 @@
-/* Run-time choice between the portable and the vector form of each kernel. */
+/* Run-time choice between the portable and the vector forms of each kernel. */
 #ifndef KF_CPU_H
 #define KF_CPU_H
 
@@ -10,10 +10,12 @@
 #error "kaldiio_fast needs a little-endian machine"
 #endif
 
+/* Each level includes those before it. AVX-512 means that of Ice Lake, Zen 4 and later. */
+enum { KF_PORTABLE, KF_WITH_AVX2, KF_WITH_AVX512 };
 extern int kf_vector;
 
-/* Turns the vector forms on, if the processor has them, or off. Returns the new state. */
-int kf_use_vector(int wanted);
+/* Uses the forms up to `level`, as far as the processor has them. Returns the level now in use. */
+int kf_use_vector(int level);
 
 #define KF_INLINE static inline __attribute__((always_inline))
 
@@ -21,6 +23,9 @@ int kf_use_vector(int wanted);
 #include <immintrin.h>
 #define KF_X86 1
 #define KF_AVX2 __attribute__((target("avx2,fma,sse4.2,pclmul")))
+#define KF_AVX512                                                                      \
+    __attribute__((target("avx2,fma,sse4.2,pclmul,avx512f,avx512bw,avx512dq,avx512vl," \
+                          "avx512vbmi,gfni,vpclmulqdq")))
 #else
 #define KF_X86 0
 #define KF_AVX2

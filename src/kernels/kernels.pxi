@@ -1,8 +1,12 @@
 # The plain C beside this file.
 
 cdef extern from "kernels/cpu.h" nogil:
+    enum:
+        KF_PORTABLE
+        KF_WITH_AVX2
+        KF_WITH_AVX512
     int kf_vector
-    int kf_use_vector(int wanted)
+    int kf_use_vector(int level)
     uint16_t kf_load16(const void*)
     uint32_t kf_load32(const void*)
     uint64_t kf_load64(const void*)
@@ -63,6 +67,8 @@ cdef extern from "kernels/lz4_block.h" nogil:
         KF_LZ4_SLACK
         KF_LZ4_EXPANSION
     ptrdiff_t kf_lz4_decode(const uint8_t* block, size_t size, uint8_t* out, size_t capacity)
+    size_t kf_lz4_drop_short_matches(const uint8_t* block, size_t size, const uint8_t* plain,
+                                     size_t* allowance, uint8_t* out)
 
 cdef extern from "kernels/piece.h" nogil:
     const char* KF_ARKZ_SIGNATURE
@@ -80,11 +86,20 @@ cdef extern from "kernels/piece.h" nogil:
         size_t head_size
         size_t plane_count
         kf_plane planes[KF_MAX_PLANES]
+    ctypedef struct kf_words:
+        int width
+        size_t stride
+        bint floats
+        double max_error
+    ctypedef struct kf_choice:
+        pass
     size_t kf_piece_work(size_t size)
     const char* kf_piece_decode(const uint8_t* piece, size_t stored, int width, uint8_t* out,
                                 size_t size, uint8_t* work)
-    void kf_piece_plan_for(const uint8_t* words, size_t size, int width, size_t stride, int floats,
-                           double max_error, uint8_t* work, kf_piece_plan* plan)
+    kf_choice kf_piece_choose(const uint8_t* words, size_t size, size_t piece_size, kf_words,
+                              uint8_t* work)
+    void kf_piece_plan_for(const uint8_t* words, size_t size, kf_words, kf_choice, uint8_t* work,
+                           kf_piece_plan* plan)
     bint kf_take_varint(const uint8_t** at, const uint8_t* end, uint64_t* value)
 
 cdef extern from "kernels/windows.h" nogil:

@@ -29,10 +29,27 @@ typedef struct {
     kf_plane planes[KF_MAX_PLANES];
 } kf_piece_plan;
 
-/* Picks a predictor by trying each on a sample, and lays the planes out in `work` for the caller
- * to compress. A `max_error` above 0 lets floats be quantised. */
-void kf_piece_plan_for(const uint8_t *words, size_t size, int width, size_t stride, int floats,
-                       double max_error, uint8_t *work, kf_piece_plan *plan);
+typedef struct { /* how a block's bodies are to be taken */
+    int width;
+    size_t stride;
+    int floats;
+    double max_error; /* above 0, it lets floats be quantised */
+} kf_words;
+
+typedef struct {
+    kf_predictor predictor;
+    int split; /* a bit for each lane that goes as bit planes */
+} kf_choice;
+
+/* Tries each predictor on a sample of the words, which may span several pieces. `work` is that
+ * of one piece. */
+kf_choice kf_piece_choose(const uint8_t *words, size_t size, size_t piece_size, kf_words kind,
+                          uint8_t *work);
+
+/* Lays the planes out in `work` for the caller to compress. A plane that equals the one before it
+ * may have the same `data`. */
+void kf_piece_plan_for(const uint8_t *words, size_t size, kf_words kind, kf_choice choice,
+                       uint8_t *work, kf_piece_plan *plan);
 
 /* An unsigned LEB128 number below 2^56. Returns 0 if it is cut short or longer. */
 KF_INLINE int kf_take_varint(const uint8_t **at, const uint8_t *end, uint64_t *value)

@@ -5,8 +5,11 @@
 #include "lz4_block.h"
 #include "planes.h"
 #include "predict.h"
+#include "restore.h"
 
-enum { CHUNK = 2048 }; /* words that go through every stage while they are in the first cache */
+/* A run of words goes through every stage while it is in the first cache. Wherever it starts, its
+ * bit planes make no more than a chunk of a lane. */
+enum { CHUNK = 2048, RUN = CHUNK - 64 };
 
 typedef struct {
     const uint8_t *data;
@@ -28,19 +31,21 @@ KF_INLINE const uint8_t *plane_bytes(plane p, size_t first, size_t count, uint8_
 }
 
 KF_INLINE const uint8_t *lane_from_bits(const plane *planes, size_t first, size_t count,
-                                        uint8_t *lane)
+                                        int is_last, uint8_t *lane)
 {
+    const size_t needed = (first % 8 + count + 7) / 8;
+    const size_t size = is_last ? needed : (needed + 63) / 64 * 64; /* whole vectors are faster */
     uint8_t spare[8][CHUNK / 8];
     const uint8_t *bits[8];
     int any = 0;
     for (int b = 0; b < 8; b++) {
-        bits[b] = plane_bytes(planes[b], first / 8, (count + 7) / 8, spare[b]);
+        bits[b] = plane_bytes(planes[b], first / 8, size, spare[b]);
         any |= bits[b] != ZEROS;
     }
     if (!any)
         return ZEROS;
-    kf_join_bits(bits, (count + 7) / 8, lane);
-    return lane;
+    kf_join_bits(bits, size, lane);
+    return lane + first % 8;
 }
 
 static const char *take_plane(const uint8_t **at, const uint8_t *end, size_t full, uint8_t **work,
@@ -61,52 +66,68 @@ static const char *take_plane(const uint8_t **at, const uint8_t *end, size_t ful
     return out->size > full ? "a plane is too long" : NULL;
 }
 
-#if KF_X86
-KF_AVX2 KF_INLINE __m256i rank(__m256i x, int floats)
+/* The high bits' planes are often equal, and then are decoded once. */
+static const char *take_bit_planes(const uint8_t **at, const uint8_t *end, size_t full,
+                                   uint8_t **work, plane out[8])
 {
-    return floats ? _mm256_xor_si256(x, _mm256_srli_epi32(_mm256_srai_epi32(x, 31), 1)) : x;
-}
-
-/* Joins four lanes and adds the row above in one pass, so that each word is stored once. */
-KF_AVX2 KF_INLINE void join_and_sum(const uint8_t *const *lanes, size_t count, size_t stride,
-                                    int floats, uint8_t *out)
-{
-    const uint8_t *a = lanes[0], *b = lanes[1], *c = lanes[2], *d = lanes[3];
-    for (size_t i = 0; i < count; i += 32) {
-        __m256i v[4] = {KF_LOAD(a + i), KF_LOAD(b + i), KF_LOAD(c + i), KF_LOAD(d + i)};
-        kf_interleave(v, 4);
-        for (int n = 0; n < 4; n++, out += 32) {
-            __m256i odd = _mm256_srai_epi32(_mm256_slli_epi32(v[n], 31), 31);
-            __m256i sum = _mm256_add_epi32(rank(KF_LOAD(out - 4 * stride), floats),
-                                           _mm256_srli_epi32(v[n], 1) ^ odd);
-            _mm256_storeu_si256((__m256i *)out, rank(sum, floats));
+    const char *wrong = NULL;
+    for (size_t b = 0, stored = 0; b < 8 && !wrong; b++) {
+        const uint8_t *start = *at;
+        if (b && stored <= (size_t)(end - start) && !memcmp(start, start - stored, stored)) {
+            out[b] = out[b - 1];
+            *at += stored;
+        } else {
+            wrong = take_plane(at, end, full, work, out + b);
+            stored = (size_t)(*at - start);
         }
     }
+    return wrong;
 }
 
-KF_AVX2 static void join_and_sum_avx2(const uint8_t *const *lanes, size_t count, size_t stride,
-                                      int floats, uint8_t *out)
+typedef struct {
+    kf_predictor predictor;
+    int width;
+    size_t stride;
+    const uint8_t *bases;
+    const uint8_t *repeated_bases; /* a byte each, for a row and a chunk more; or NULL */
+} prediction;
+
+static const uint8_t *repeat_bases(const prediction *p, uint8_t repeated[2 * CHUNK])
 {
-    if (floats)
-        join_and_sum(lanes, count, stride, 1, out);
-    else
-        join_and_sum(lanes, count, stride, 0, out);
+    const size_t size = p->stride + CHUNK;
+    if (p->stride == 1)
+        return memset(repeated, p->bases[0], size);
+    for (size_t i = 0; i < p->stride; i++)
+        repeated[i] = p->bases[2 * i];
+    for (size_t done = p->stride; done < size; done *= 2)
+        memcpy(repeated + done, repeated, kf_min(done, size - done));
+    return repeated;
 }
-#endif
 
-KF_INLINE void restore_words(kf_predictor predictor, const uint8_t *const *lanes, int width,
-                             size_t stride, const uint8_t *bases, uint8_t *out, size_t first,
+KF_INLINE void restore_words(const prediction *p, const uint8_t **lanes, uint8_t *out, size_t first,
                              size_t count)
 {
-#if KF_X86
-    if (kf_vector && width == 4 && predictor != KF_AS_IS && predictor != KF_EXPONENT_BASE &&
-        stride >= 8 && first >= stride && count % 32 == 0) {
-        join_and_sum_avx2(lanes, count, stride, predictor == KF_FLOAT_DIFFERENCE, out + 4 * first);
+    size_t done = 0;
+    if (p->repeated_bases)
+        done = kf_restore_exponents(lanes, count, p->repeated_bases + first % p->stride,
+                                    out + 4 * first);
+    else if (p->width == 4 && p->predictor != KF_AS_IS && p->predictor != KF_EXPONENT_BASE &&
+             first >= p->stride)
+        done = kf_restore_sums(lanes, count, p->stride, p->predictor == KF_FLOAT_DIFFERENCE,
+                               out + 4 * first);
+    if (done == count)
         return;
-    }
-#endif
-    kf_join_lanes(lanes, count, width, out + first * (size_t)width);
-    kf_unpredict(predictor, out, first, first + count, width, stride, bases);
+    for (int lane = 0; lane < p->width; lane++)
+        lanes[lane] += done;
+    kf_join_lanes(lanes, count - done, p->width, out + (first + done) * (size_t)p->width);
+    kf_unpredict(p->predictor, out, first + done, first + count, p->width, p->stride, p->bases);
+}
+
+/* The first chunk takes the first row, and ends where the rest is stored in whole cache lines. */
+KF_INLINE size_t first_chunk(const uint8_t *out, size_t count, size_t width, size_t stride)
+{
+    const size_t aligned = stride + -((uintptr_t)out + stride * width) % 64 / width;
+    return kf_min(width == 4 && count > CHUNK ? aligned : count, RUN);
 }
 
 const char *kf_planes_decode(const uint8_t *piece, size_t stored, int width, uint8_t *out,
@@ -131,22 +152,27 @@ const char *kf_planes_decode(const uint8_t *piece, size_t stored, int width, uin
 
     plane planes[8][8];
     const uint8_t *at = extra + extra_size;
-    for (int lane = 0; lane < width; lane++)
-        for (int bitwise = split >> lane & 1, b = 0; b < (bitwise ? 8 : 1); b++) {
-            const char *wrong =
-                take_plane(&at, end, bitwise ? (count + 7) / 8 : count, &work, &planes[lane][b]);
-            if (wrong)
-                return wrong;
-        }
+    for (int lane = 0; lane < width; lane++) {
+        const char *wrong = split >> lane & 1
+                                ? take_bit_planes(&at, end, (count + 7) / 8, &work, planes[lane])
+                                : take_plane(&at, end, count, &work, planes[lane]);
+        if (wrong)
+            return wrong;
+    }
 
-    uint8_t spare[8][CHUNK];
-    for (size_t first = 0, scaled = 0; first < count; first += CHUNK) {
-        const size_t run = kf_min(CHUNK, count - first);
+    _Alignas(64) uint8_t spare[8][CHUNK], repeated[2 * CHUNK];
+    prediction p = {predictor, width, stride, extra, NULL};
+    if (predictor == KF_EXPONENT_BASE && width == 4 && stride <= CHUNK)
+        p.repeated_bases = repeat_bases(&p, repeated);
+    for (size_t first = 0, scaled = 0, run; first < count; first += run) {
+        run = first ? kf_min(RUN, count - first) : first_chunk(out, count, (size_t)width, stride);
         const uint8_t *lanes[8];
         for (int lane = 0; lane < width; lane++)
-            lanes[lane] = split >> lane & 1 ? lane_from_bits(planes[lane], first, run, spare[lane])
-                                            : plane_bytes(planes[lane][0], first, run, spare[lane]);
-        restore_words(predictor, lanes, width, stride, extra, out, first, run);
+            lanes[lane] =
+                split >> lane & 1
+                    ? lane_from_bits(planes[lane], first, run, first + run == count, spare[lane])
+                    : plane_bytes(planes[lane][0], first, run, spare[lane]);
+        restore_words(&p, lanes, out, first, run);
         /* Levels become floats once no later row is summed from them. */
         size_t settled = first + run - (first + run < count ? kf_min(stride, first + run) : 0);
         if (predictor == KF_QUANTISED) {

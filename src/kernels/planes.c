@@ -1,17 +1,44 @@
 #include "planes.h"
 
-KF_INLINE void kf_split_lane_loop(const uint8_t *restrict words, size_t count, int width, int lane,
-                                  uint8_t *restrict out)
+KF_INLINE void split_lanes(const uint8_t *restrict words, size_t count, size_t width,
+                           size_t lane_step, uint8_t *restrict lanes)
 {
-    if (width == 4)
-        for (size_t i = 0; i < count; i++)
-            out[i] = (uint8_t)(kf_load32(words + 4 * i) >> 8 * lane);
-    else
-        for (size_t i = 0; i < count; i++)
-            out[i] = words[i * (size_t)width + (size_t)lane];
+    for (size_t i = 0; i < count; i++)
+        for (size_t lane = 0; lane < width; lane++)
+            lanes[lane * lane_step + i] = words[i * width + lane];
 }
-KF_TWO_FORMS(kf_split_lane, (const uint8_t *words, size_t count, int width, int lane, uint8_t *out),
-             (words, count, width, lane, out))
+
+KF_INLINE void kf_split_lanes_loop(const uint8_t *words, size_t count, int width, size_t lane_step,
+                                   uint8_t *lanes)
+{
+    if (width == 1)
+        memcpy(lanes, words, count);
+    else if (width == 2)
+        split_lanes(words, count, 2, lane_step, lanes);
+    else if (width == 4)
+        split_lanes(words, count, 4, lane_step, lanes);
+    else
+        split_lanes(words, count, 8, lane_step, lanes);
+}
+KF_TWO_FORMS(kf_split_lanes,
+             (const uint8_t *words, size_t count, int width, size_t lane_step, uint8_t *lanes),
+             (words, count, width, lane_step, lanes))
+
+KF_INLINE void kf_count_repeats_loop(const uint8_t *plane, size_t size, size_t stride,
+                                     size_t *repeats)
+{
+    size_t total = 0;
+    for (const uint8_t *at = plane + stride; plane + size - at >= 128; at += 128) {
+        const uint8_t *before = at - 1, *above = at - stride;
+        uint8_t equal = 0;
+        for (size_t i = 0; i < 128; i++)
+            equal += (at[i] == before[i]) | (at[i] == above[i]);
+        total += equal;
+    }
+    *repeats = total;
+}
+KF_TWO_FORMS(kf_count_repeats, (const uint8_t *plane, size_t size, size_t stride, size_t *repeats),
+             (plane, size, stride, repeats))
 
 KF_INLINE void join_lanes(const uint8_t *const *lanes, size_t first, size_t count, size_t width,
                           uint8_t *restrict words)
@@ -31,15 +58,6 @@ KF_INLINE uint64_t transpose_bits(uint64_t x)
     x ^= t ^ t << 14;
     t = (x ^ x >> 28) & 0x00000000F0F0F0F0;
     return x ^ t ^ t << 28;
-}
-
-void kf_split_bits(const uint8_t *lane, size_t size, uint8_t *planes)
-{
-    for (size_t n = 0; n < size; n++) {
-        uint64_t bits = transpose_bits(kf_load64(lane + 8 * n));
-        for (size_t b = 0; b < 8; b++)
-            planes[b * size + n] = (uint8_t)(bits >> 8 * b);
-    }
 }
 
 #if KF_X86
@@ -73,10 +91,10 @@ KF_AVX2 KF_INLINE void swap_bits(__m256i *v, int step, char mask)
         }
 }
 
-KF_AVX2 static size_t join_bits_avx2(const uint8_t *const planes[8], size_t size, uint8_t *lane)
+KF_AVX2 static void join_bits_avx2(const uint8_t *const planes[8], size_t size, uint8_t *lane)
 {
-    size_t n = 0;
-    for (; n + 32 <= size; n += 32) {
+    for (size_t next = 0; next < size; next += 32) {
+        const size_t n = kf_min(next, size - 32); /* the last step overlaps the one before */
         __m256i v[8];
         for (int b = 0; b < 8; b++)
             v[b] = KF_LOAD(planes[b] + n);
@@ -84,6 +102,41 @@ KF_AVX2 static size_t join_bits_avx2(const uint8_t *const planes[8], size_t size
         swap_bits(v, 2, 0x33);
         swap_bits(v, 4, 0x0F);
         store_interleaved(v, 8, lane + 8 * n);
+    }
+}
+
+/* GFNI multiplies by a matrix of 8 x 8 bits, last row first. Given the identity, it transposes. */
+KF_AVX512 static void join_bits_avx512(const uint8_t *const planes[8], size_t size, uint8_t *lane)
+{
+    const __m512i identity = _mm512_set1_epi64((long long)0x8040201008040201);
+    for (size_t next = 0; next < size; next += 64) {
+        const size_t n = kf_min(next, size - 64);
+        __m512i v[8];
+        for (int b = 0; b < 8; b++)
+            v[7 - b] = kf_load512(planes[b] + n);
+        kf_interleave_avx512(v, 8);
+        for (int i = 0; i < 8; i++)
+            _mm512_storeu_si512(lane + 8 * n + 64 * i,
+                                _mm512_gf2p8affine_epi64_epi8(identity, v[i], 0));
+    }
+}
+
+/* The steps of join_bits_avx2, backwards. Four rounds of interleaving undo its three. */
+KF_AVX2 static size_t split_bits_avx2(const uint8_t *lane, size_t size, uint8_t *planes)
+{
+    size_t n = 0;
+    for (; n + 32 <= size; n += 32) {
+        __m256i v[8];
+        for (int i = 0; i < 8; i++)
+            v[i] = _mm256_loadu2_m128i((const __m128i *)(lane + 8 * n) + 8 + i,
+                                       (const __m128i *)(lane + 8 * n) + i);
+        for (int round = 0; round < 4; round++)
+            kf_interleave_once(v, 8);
+        swap_bits(v, 1, 0x55);
+        swap_bits(v, 2, 0x33);
+        swap_bits(v, 4, 0x0F);
+        for (size_t b = 0; b < 8; b++)
+            _mm256_storeu_si256((__m256i *)(planes + b * size + n), v[b]);
     }
     return n;
 }
@@ -106,14 +159,33 @@ void kf_join_lanes(const uint8_t *const *lanes, size_t count, int width, uint8_t
         join_lanes(lanes, 0, count, 8, words);
 }
 
-void kf_join_bits(const uint8_t *const planes[8], size_t size, uint8_t *lane)
+void kf_split_bits(const uint8_t *lane, size_t size, uint8_t *planes)
 {
     size_t n = 0;
 #if KF_X86
     if (kf_vector)
-        n = join_bits_avx2(planes, size, lane);
+        n = split_bits_avx2(lane, size, planes);
 #endif
     for (; n < size; n++) {
+        uint64_t bits = transpose_bits(kf_load64(lane + 8 * n));
+        for (size_t b = 0; b < 8; b++)
+            planes[b * size + n] = (uint8_t)(bits >> 8 * b);
+    }
+}
+
+void kf_join_bits(const uint8_t *const planes[8], size_t size, uint8_t *lane)
+{
+#if KF_X86
+    if (kf_vector == KF_WITH_AVX512 && size >= 64) {
+        join_bits_avx512(planes, size, lane);
+        return;
+    }
+    if (kf_vector && size >= 32) {
+        join_bits_avx2(planes, size, lane);
+        return;
+    }
+#endif
+    for (size_t n = 0; n < size; n++) {
         uint64_t bits = 0;
         for (size_t b = 0; b < 8; b++)
             bits |= (uint64_t)planes[b][n] << 8 * b;

@@ -29,6 +29,7 @@ from .sealing import as_block, as_tfrecord, seal_arkz
 KINDS = _core.KIND_NAMES[: _core.KIND_NAMES.index("NPY")]
 _MOST_VALUES = 1 << 20  # a sparse matrix may be far larger, and would only be slow
 _MOST_LOOKUPS = 3
+_VECTOR_LEVELS = (False, False), (True, False), (True, True)  # portable, AVX2, AVX-512
 _PLAIN = ReadOptions()
 hurried = False
 
@@ -209,12 +210,12 @@ def arkz_piece(data):
     """Three bytes choose the width and the size. The rest is the one piece of a sound block."""
     width, floats = 1 << sum(data[:1]) % 4, 2 + int.from_bytes(data[1:3], "little") % 8192 * 2
     archive, outcomes = as_block(data[3:], width, floats), []
-    for vector in (False, True):
-        _core.use_vector_code(vector)
+    for level in _VECTOR_LEVELS:
+        _core.use_vector_code(*level)
         reader = StreamReader(ByteStream(_exact(archive), "memory"), _PLAIN, in_blocks=True)
         with _refusals():
             outcomes.append(reader.read(0).tobytes())
-    assert outcomes[:1] == outcomes[1:]
+    assert outcomes == outcomes[:1] * len(_VECTOR_LEVELS)
 
 
 def lz4_block(data):
@@ -270,7 +271,7 @@ TARGETS = {
 def run(name, data):
     """The caller must forbid commands, and give a standard input that is empty."""
     assert os.environ["KALDIIO_FAST_ALLOW_COMMANDS"] == "0"
-    _core.use_vector_code(len(data) % 2)
+    _core.use_vector_code(*_VECTOR_LEVELS[len(data) % 3])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         TARGETS[name](data)

@@ -19,8 +19,14 @@ def digests(compiler, flags, *runs):
 
 
 def test_vector_and_portable_forms_agree():
-    portable, vector = digests("cc", FLAGS, ["./check"], ["./check", "vector"])
-    assert portable == vector and len(portable) > 100
+    portable, avx2, avx512 = digests("cc", FLAGS, *(["./check", level] for level in "012"))
+    assert portable == avx2 == avx512 and len(portable) > 100
+
+
+def test_no_form_leaves_its_buffers():
+    flags = [*FLAGS, "-O1", "-fsanitize=address"]
+    portable, avx2, avx512 = digests("cc", flags, *(["./check", level] for level in "012"))
+    assert portable == avx2 == avx512
 
 
 def test_aarch64_gives_the_same_bits():
