@@ -52,7 +52,10 @@ __attribute__((constructor)) static void build_modulo(void)
 KF_AVX2 static inline void copy_match_avx2(uint8_t *to, size_t distance, size_t length)
 {
     const uint8_t *from = to - distance;
-    if (distance >= 16) { copy_match(to, distance, length); return; }
+    if (distance >= 16) {
+        copy_match(to, distance, length);
+        return;
+    }
     const __m256i pattern =
         _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)from)),
                             _mm256_load_si256((const __m256i *)modulo[distance]));
@@ -80,18 +83,23 @@ KF_AVX512 static inline void copy_match_avx512(uint8_t *to, size_t distance, siz
 }
 #endif
 
-KF_INLINE ptrdiff_t decode(const uint8_t *at, const uint8_t *end, uint8_t *out, size_t capacity,
-                           match_copier *copy)
+KF_INLINE ptrdiff_t decode(const uint8_t *at, size_t size, size_t readable, uint8_t *out,
+                           size_t capacity, match_copier *copy)
 {
+    /* Literals that stop by `roomy` are followed by a match, and may be copied 64 at a time. */
+    const uint8_t *end = at + size;
+    const uint8_t *roomy = size < 5 || readable < 72 ? at : at + kf_min(size - 5, readable - 72);
     size_t done = 0;
     while (at < end) {
         const size_t token = *at++;
         size_t length = token >> 4, distance, match = token & 15;
-        /* Most sequences are short and far from the end. Their lengths cannot be predicted, so
-         * they are taken without a branch. */
-        if (end - at >= 72 && (length += *at & -(size_t)(token >= 0xF0)) <= 64) {
+        /* Whether a length takes a second byte cannot be predicted, so that is no branch. */
+        if (at <= roomy && (length += *at & -(size_t)(token >= 0xF0)) < 15 + 255 &&
+            length <= (size_t)(roomy - at) && length <= capacity - done) {
             at += token >= 0xF0;
             memcpy(out + done, at, 64);
+            for (size_t i = 64; i < length; i += 64)
+                memcpy(out + done + i, at + i, 64);
             distance = kf_load16(at + length);
             at += length + 2;
             const size_t longer = match == 15, more = *at & -longer;
@@ -127,28 +135,34 @@ KF_INLINE ptrdiff_t decode(const uint8_t *at, const uint8_t *end, uint8_t *out, 
 }
 
 #if KF_X86
-KF_AVX2 static ptrdiff_t decode_avx2(const uint8_t *block, size_t size, uint8_t *out,
-                                     size_t capacity)
+KF_AVX2 static ptrdiff_t decode_avx2(const uint8_t *block, size_t size, size_t readable,
+                                     uint8_t *out, size_t capacity)
 {
-    return decode(block, block + size, out, capacity, copy_match_avx2);
+    return decode(block, size, readable, out, capacity, copy_match_avx2);
 }
 
-KF_AVX512 static ptrdiff_t decode_avx512(const uint8_t *block, size_t size, uint8_t *out,
-                                         size_t capacity)
+KF_AVX512 static ptrdiff_t decode_avx512(const uint8_t *block, size_t size, size_t readable,
+                                         uint8_t *out, size_t capacity)
 {
-    return decode(block, block + size, out, capacity, copy_match_avx512);
+    return decode(block, size, readable, out, capacity, copy_match_avx512);
 }
 #endif
 
-ptrdiff_t kf_lz4_decode(const uint8_t *block, size_t size, uint8_t *out, size_t capacity)
+ptrdiff_t kf_lz4_decode_within(const uint8_t *block, size_t size, size_t readable, uint8_t *out,
+                               size_t capacity)
 {
 #if KF_X86
     if (kf_vector == KF_WITH_AVX512)
-        return decode_avx512(block, size, out, capacity);
+        return decode_avx512(block, size, readable, out, capacity);
     if (kf_vector)
-        return decode_avx2(block, size, out, capacity);
+        return decode_avx2(block, size, readable, out, capacity);
 #endif
-    return decode(block, block + size, out, capacity, copy_match);
+    return decode(block, size, readable, out, capacity, copy_match);
+}
+
+ptrdiff_t kf_lz4_decode(const uint8_t *block, size_t size, uint8_t *out, size_t capacity)
+{
+    return kf_lz4_decode_within(block, size, size, out, capacity);
 }
 
 size_t kf_lz4_saving(const uint8_t *data, size_t size, size_t enough, int hurry)

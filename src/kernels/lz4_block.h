@@ -11,6 +11,10 @@ enum { KF_LZ4_SLACK = 64, KF_LZ4_EXPANSION = 255 /* at most */ };
  * It may scribble on KF_LZ4_SLACK bytes past `capacity`. */
 ptrdiff_t kf_lz4_decode(const uint8_t *block, size_t size, uint8_t *out, size_t capacity);
 
+/* The same, and faster on a short block that more memory follows: `readable` bytes in all. */
+ptrdiff_t kf_lz4_decode_within(const uint8_t *block, size_t size, size_t readable, uint8_t *out,
+                               size_t capacity);
+
 /* Roughly the bytes that LZ4 would save on `data`, at a fraction of the cost. It stops once they
  * exceed `enough`. With `hurry`, it looks only for long repeats. */
 size_t kf_lz4_saving(const uint8_t *data, size_t size, size_t enough, int hurry);

@@ -57,7 +57,8 @@ static const char *take_plane(const uint8_t **at, const uint8_t *end, size_t ful
     *out = (plane){*at, tag >> 1};
     *at += out->size;
     if (tag & 1) {
-        ptrdiff_t size = kf_lz4_decode(out->data, out->size, *work, full);
+        ptrdiff_t size =
+            kf_lz4_decode_within(out->data, out->size, (size_t)(end - out->data), *work, full);
         if (size < 0)
             return "a plane is not valid LZ4";
         *out = (plane){*work, (size_t)size};
