@@ -41,9 +41,10 @@ def main() -> None:
         parser.error(f"{arguments.baseline} holds no kaldiio_fast package")
     arguments.suites = arguments.suites or SUITES
 
+    level = "AVX-512" if _core.vector_code_in_use(avx512=True) else "vector"
     print(
         f"{platform.machine()}, {os.cpu_count()} CPUs, Python {platform.python_version()}, "
-        f"NumPy {np.__version__}, {'vector' if _core.vector_code_in_use() else 'portable'} code"
+        f"NumPy {np.__version__}, {level if _core.vector_code_in_use() else 'portable'} code"
     )
     if arguments.baseline:
         baseline.compare(arguments)

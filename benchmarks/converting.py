@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import filecmp
 import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -18,7 +19,8 @@ _KALDI = "copy-vector"
 
 
 def _run(*command: str) -> None:
-    subprocess.run(command, check=True, cwd=BUILD, stderr=subprocess.DEVNULL)
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # an installed package has it
+    subprocess.run(command, check=True, cwd=BUILD, env=environment, stderr=subprocess.DEVNULL)
 
 
 def _short_vectors(bench: Bench, matrices: list[Any]) -> None:

@@ -126,7 +126,7 @@ class _Sources:
             return reader is None
 
     def records(self, in_runs: bool = False) -> Generator[Record, None, None]:
-        """With `in_runs`, a value may be a StoredRun of short records, which has no key."""
+        """With `in_runs`, a value may be a StoredRun of short records, under its first key."""
         self._prefetching.in_runs = in_runs
         if self.indexed:
             run = self._prefetching.table(self.indexed, self._positions)
@@ -134,8 +134,7 @@ class _Sources:
             run = self._prefetching.sources(self.named)
         with run:
             total = len(self._positions) if self.indexed else None
-            for record in common.with_progress(run, total, _count_in):
-                key, value = ("", record) if isinstance(record, StoredRun) else record
+            for key, value in common.with_progress(run, total, _count_in):
                 self._said.clear()
                 if isinstance(value, Described):
                     self._said.update(value.options)
@@ -148,8 +147,8 @@ class _Sources:
         return common.inherited_error(self.named, self.options, self.root)
 
 
-def _count_in(item: object) -> int:
-    return item.count if isinstance(item, StoredRun) else 1
+def _count_in(record: Record) -> int:
+    return record[1].count if isinstance(record[1], StoredRun) else 1
 
 
 def _bytes_in(value: Any) -> int:

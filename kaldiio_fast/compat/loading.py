@@ -19,6 +19,8 @@ from ..table.locations import locations_for
 from ..table.sequential import read_archive, read_scp
 from ..values.options import ReadOptions
 
+_PLAIN = locations_for(None, "<", None, False)
+
 
 def load_ark(
     fname: Target,
@@ -45,11 +47,12 @@ def load_mat(
 
     `fd_dict` maps paths to open files. Missing ones are added, and the caller closes them.
     """
-    locations = locations_for(kind, endian, dtype, allow_pickle)
+    plain = kind is None and dtype is None and endian == "<" and not allow_pickle
+    locations = _PLAIN if plain else locations_for(kind, endian, dtype, allow_pickle)
     if not (fd_dict is None or type(fd_dict) is dict or isinstance(fd_dict, Mapping)):
         raise RuntimeError(f"fd_dict must be a mapping or None, not {type(fd_dict).__name__}")
     if isinstance(ark_name, str):
-        return locations.read(str(ark_name), fd_dict)
+        return locations.read(ark_name, fd_dict)
     return locations.read_any(ark_name)
 
 

@@ -82,8 +82,9 @@ class ArkWriter(RecordWriter):
             parts, self._surplus = [first[:21]], bytes(4)
         self.output.resync()
         address = self.output.position + len(key) + 1
+        whole = len(parts) == 1 and len(first) < 1 << 14  # so copying it costs less than a write
         try:
-            self.output.write([key + b" ", *parts])
+            self.output.write([key + b" " + parts[0]] if whole else [key + b" ", *parts])
             self.listed(key, address)
         except BaseException:
             self.output.failed = True  # the scp may lack a record that the archive has

@@ -64,7 +64,7 @@ class Locations(LocationReader):
     def read_any(self, location: Target) -> Any:
         """Only a string can have an offset or a range, or be a command."""
         if isinstance(location, str):
-            return self.read(str(location))
+            return self.read(location)
         return read_once(open_input(binary_side(location)), WHOLE_FILE, Part(), self.options)
 
 

@@ -16,16 +16,17 @@ cdef class LocationReader(Archives):
 
     cdef inline void keep_scratch(self, Scratch scratch) noexcept:
         cdef ArchiveReader* a = &scratch.state
-        if a.cursor.window.capacity + a.reader.values.capacity + a.reader.staging.capacity < 1 << 22:
+        if a.cursor.window.capacity + a.reader.values.capacity + a.reader.staging.capacity < 4e6:
             self.spare = scratch
 
-    def read(self, str text not None, files=None):
+    def read(self, location, files=None):
         """Return the value at a location. `files` maps paths to open files, and gains new ones."""
         cdef Place place
         cdef Request request
         cdef Header h
         cdef Source source
         cdef int status
+        cdef str text = str(location)
         data = encoded(text)
         cdef Line line = line_of(data)
         trim(&line)

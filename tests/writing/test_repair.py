@@ -1,12 +1,14 @@
 """`repair` keeps every intact record, and invents none."""
 
 import io
+from pathlib import Path
 
 import arkz_reference
 import numpy as np
 import pytest
 from helpers import ark_bytes, assert_same, matrices, write_table
 
+import kaldiio_fast as kf
 from kaldiio_fast._core import ByteStream
 from kaldiio_fast.formats.base import Loss
 from kaldiio_fast.formats.detect import open_reader
