@@ -1,6 +1,7 @@
 #ifndef KF_MEMORY_H
 #define KF_MEMORY_H
 
+#include <stdlib.h>
 #include <sys/mman.h>
 
 /* Spares a large block most of its page faults and address translations. Whole pages around the
@@ -12,6 +13,14 @@ static inline void kf_prefer_huge_pages(void *start, size_t size)
     if (size >= (size_t)4 << 20)
         madvise((char *)start - lead, lead + size, MADV_HUGEPAGE);
 #endif
+}
+
+/* glibc gives the top of its heap back once that is twice the largest block ever freed. A loop over
+ * records of about that size would then fault their pages in again and again, at half the speed. */
+static inline void kf_keep_heap_for_records(void)
+{
+    void *volatile untouched = malloc((size_t)8 << 20);
+    free(untouched);
 }
 
 #endif

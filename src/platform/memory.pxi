@@ -2,6 +2,7 @@
 
 cdef extern from "platform/memory.h" nogil:
     void prefer_huge_pages "kf_prefer_huge_pages"(void* start, size_t size)
+    void keep_heap_for_records "kf_keep_heap_for_records"()
     int trailing_zeros "__builtin_ctzll"(unsigned long long)
     void prefetch_memory "__builtin_prefetch"(const void* address)
 
@@ -10,3 +11,5 @@ cdef extern from "<string.h>" nogil:
 
 cdef extern from "<strings.h>" nogil:
     int strncasecmp(const char* one, const char* other, size_t size)
+
+keep_heap_for_records()
