@@ -44,6 +44,13 @@ cdef int key_before(ArchiveReader* a, const Index* index, const Place* place) no
     return SAME_KEY if same else UNLISTED_KEY
 
 
+cdef inline bint is_split_and_short(ArchiveReader* a, const Header* h) noexcept nogil:
+    """Reading such a record again with its key costs less than its rest and a look at the file."""
+    cdef Cursor* c = &a.cursor
+    return (not (a.in_blocks or h.text) and c.source.quick and h.end - h.address <= FIRST_READ
+            and (c.reads != a.reads_vouched or h.end > tell(c) + <i64>buffered(c)))
+
+
 cdef inline Evidence key_in_block(const ArchiveReader* a, const Index* index,
                                   const Place* place) noexcept nogil:
     cdef Line stored = Line(a.block.slot.key, a.block.slot.key + a.block.slot.key_size)

@@ -62,6 +62,11 @@ cdef class TableReader:
         if archive != NULL and not a.in_blocks:
             evidence = key_before(a, &self.index.index, place)
         status = -1 if evidence < 0 else describe_at(a, h, place.location.offset)
+        if archive != NULL and evidence == SAME_KEY and status == 0 and is_split_and_short(a, h):
+            drop_window(&a.cursor, h.address)
+            a.cursor.ahead = max(a.cursor.ahead, <size_t>(h.end - h.address + 32))
+            evidence = key_before(a, &self.index.index, place)
+            status = -1 if evidence < 0 else describe_at(a, h, place.location.offset)
         if archive != NULL and a.in_blocks:
             evidence = UNLISTED_KEY if status < 0 else key_in_block(a, &self.index.index, place)
         if evidence != SAME_KEY and (status == 0 or is_bad_data(a.reader.failure.fault)):

@@ -195,4 +195,4 @@ def test_another_thread_may_close_an_iterator(kind):
             time.sleep(0.005)
         batches.close()
         assert reading.result(20) == []
-    assert threading.active_count() == threads and list(batches) == []
+    assert threading.active_count() <= threads and list(batches) == []

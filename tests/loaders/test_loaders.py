@@ -1,5 +1,6 @@
 import itertools
 import json
+import os
 import threading
 from pathlib import Path
 
@@ -185,11 +186,11 @@ def test_mismatches_are_named_or_counted(corpus, loader):
 
 
 def test_damage_is_raised_at_its_batch_and_stops_the_threads(corpus):
-    Path("ali.ark").write_bytes(Path("ali.ark").read_bytes()[:-5] + bytes(5))  # its last size byte
     loader, threads = kf.BatchLoader(STREAMS, 10), threading.active_count()
+    os.truncate("feats.ark", os.path.getsize("feats.ark") - 1)
     good, error = read_until_error(loader)
     assert (len(good), error.key) == (5, "utt0052")
-    next(iter(kf.FrameLoader({"feats": "feats.ark"}, 8, buffer_frames=16)))
+    next(iter(kf.FrameLoader({"labels": "ali.ark"}, 8, buffer_frames=16)))
     assert threading.active_count() == threads
 
 
