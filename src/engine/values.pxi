@@ -144,6 +144,7 @@ cdef inline object take_value(ArchiveReader* a, Header* h, const Request* reques
         raise exception_of(&a.reader.failure, name, key)
     cdef cnp.npy_intp sizes[2]
     sizes[0], sizes[1] = plan.shape.rows, plan.shape.cols
+    keep_heap_for_records(bytes_in(&plan.shape))
     cdef cnp.ndarray array = cnp.PyArray_SimpleNew(plan.shape.ndim, sizes, plan.shape.type)
     if produce(a, h, &pipeline.native, &plan, <uint8_t*>cnp.PyArray_DATA(array)) < 0:
         raise exception_of(&a.reader.failure, name, key)

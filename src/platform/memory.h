@@ -17,10 +17,14 @@ static inline void kf_prefer_huge_pages(void *start, size_t size)
 
 /* glibc gives the top of its heap back once that is twice the largest block ever freed. A loop over
  * records of about that size would then fault their pages in again and again, at half the speed. */
-static inline void kf_keep_heap_for_records(void)
+static inline void kf_keep_heap_for_records(size_t size) /* with the GIL */
 {
-    void *volatile untouched = malloc((size_t)8 << 20);
-    free(untouched);
+    static int done;
+    if (size >= (size_t)128 << 10 && !done) {
+        void *volatile untouched = malloc((size_t)8 << 20);
+        free(untouched);
+        done = 1;
+    }
 }
 
 #endif

@@ -2,7 +2,7 @@
 
 cdef extern from "platform/memory.h" nogil:
     void prefer_huge_pages "kf_prefer_huge_pages"(void* start, size_t size)
-    void keep_heap_for_records "kf_keep_heap_for_records"()
+    void keep_heap_for_records "kf_keep_heap_for_records"(size_t size)
     int trailing_zeros "__builtin_ctzll"(unsigned long long)
     void prefetch_memory "__builtin_prefetch"(const void* address)
 
@@ -11,5 +11,3 @@ cdef extern from "<string.h>" nogil:
 
 cdef extern from "<strings.h>" nogil:
     int strncasecmp(const char* one, const char* other, size_t size)
-
-keep_heap_for_records()
