@@ -193,6 +193,7 @@ def refer_to_local_file(str path not None, identity, DescriptorLimit limit not N
     cdef FileFacts facts
     cdef Failure ignored
     cdef int fd
+    facts.size = 0
     if identity is not None:
         file.identity = identity
     else:
@@ -201,5 +202,6 @@ def refer_to_local_file(str path not None, identity, DescriptorLimit limit not N
                 fd = reopen(file, &ignored)
                 if fd >= 0:
                     close_descriptor(fd)
-    file.end = source.native.size = max(file.identity.size, 0)
+    file.end = max(file.identity.size, 0)
+    source.native.size = facts.size if file.identity.size < 0 else file.end  # it would not open
     return source

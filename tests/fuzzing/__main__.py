@@ -9,7 +9,7 @@ from pathlib import Path
 import atheris
 
 # The native parsers report their own coverage. These are the ones written in Python.
-PARSERS = ["formats", "_decompress", "_npy", "_segments", "_specifiers"]
+PARSERS = ["formats", "values", "storage.compression", "storage.specifiers", "table.segments"]
 with atheris.instrument_imports(include=[f"kaldiio_fast.{module}" for module in PARSERS]):
     from . import targets
     from .seeds import seeds_for
