@@ -187,7 +187,7 @@ def test_copies_and_earlier_passes_leave_the_place_alone(kind):
 def test_another_thread_may_close_an_iterator(kind):
     kf.save_mat("a.mat", FEATS["u0"])
     Path("a.scp").write_text("u test -e slow && touch waits && sleep 60; cat a.mat |\n")
-    threads, batches = threading.active_count(), iter(kind({"x": "a.scp"}, 2))
+    threads, batches = set(threading.enumerate()), iter(kind({"x": "a.scp"}, 2))
     Path("slow").touch()
     with ThreadPoolExecutor(1) as pool:
         reading = pool.submit(list, batches)
@@ -195,4 +195,4 @@ def test_another_thread_may_close_an_iterator(kind):
             time.sleep(0.005)
         batches.close()
         assert reading.result(20) == []
-    assert threading.active_count() <= threads and list(batches) == []
+    assert set(threading.enumerate()) <= threads and list(batches) == []
