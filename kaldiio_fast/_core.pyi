@@ -10,6 +10,7 @@ _Compress = Callable[[bytes], bytes]
 _Value = TypeVar("_Value")
 
 KIND_NAMES: tuple[str | None, ...]
+TICK_NANOSECONDS: int
 PUBLIC_KINDS: tuple[str, ...]
 ARKZ_SIGNATURE: bytes
 ARKZ_SLOT_BITS: int

@@ -24,13 +24,10 @@ from .store import EDGE, StagedFile, name_file, naming_file
 
 _NO_ROOM = errno.ENOSPC, errno.EFBIG, errno.EDQUOT
 _owned_streams: weakref.WeakSet[Any] = weakref.WeakSet()
-_forks = 0  # between the first process and this one; quicker to ask than the process id
 
 
 def _disown_after_fork() -> None:
     """A child would flush our buffers a second time, and keep a command from seeing its end."""
-    global _forks
-    _forks += 1
     for stream in _owned_streams:
         with contextlib.suppress(ValueError):  # it is closed, or has no descriptor
             point_at_nothing(stream.fileno())
@@ -52,7 +49,7 @@ class Output:
     def __init__(self, stream: Any, name: str, *, owned: bool, path: str | None = None) -> None:
         self.stream, self.name, self.path = stream, name, path
         self._base = stream
-        self._forks = _forks
+        self._process = os.getpid()
         if owned:
             _owned_streams.add(stream)
         self._owned = [stream] if owned else []
@@ -102,7 +99,7 @@ class Output:
             self.stream.seek(end)
 
     def check_process(self) -> None:
-        if self._forks != _forks:
+        if self._process != os.getpid():
             raise RuntimeError(f"{self.name} is being written by the parent process")
 
     def resync(self) -> None:

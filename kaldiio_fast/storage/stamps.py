@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-_TICK = 20_000_000  # nanoseconds, within which a second write may leave the times as they were
+from .._core import TICK_NANOSECONDS
 
 
 def stamp_of(path: str) -> object:
@@ -14,6 +14,6 @@ def stamp_of(path: str) -> object:
         found = os.stat(path)
     except OSError:
         return None
-    if 0 <= time.time_ns() - found.st_ctime_ns < _TICK:
+    if 0 <= time.time_ns() - found.st_ctime_ns < TICK_NANOSECONDS:
         return object()
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

@@ -5,6 +5,8 @@ cdef enum:
     SAMPLE_SPAN = 2 << 10
     TIMESTAMP_TICK = 20_000_000  # nanoseconds, within which a second write may leave no trace
 
+TICK_NANOSECONDS = TIMESTAMP_TICK
+
 
 cdef struct Identity:
     i64 size  # of the part that was sampled; -1 until the file has been seen
