@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,6 +20,7 @@ from . import speech
 from .harness import OURS, Bench, best_of_turn, check, each, exhaust
 
 _TURN_SECONDS = 0.03
+_SHIFTS = itertools.cycle(range(300_000, 304_096, 592))
 _HEADLINES = {  # these also get a row of their own, with the times
     ("load_mat", "vector"),
     ("load_mat", "matrix"),
@@ -200,6 +202,8 @@ def _turn(run: Callable[[], object], seconds: float) -> float:
         if isinstance(values := run(), Iterator):
             exhaust(values)
 
+    # The kernel's copy can be slow at a few addresses, so each turn's arrays get other ones.
+    _shift = np.empty(next(_SHIFTS), np.uint8)
     return best_of_turn(whole, min(seconds, _TURN_SECONDS))
 
 

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
@@ -82,8 +83,29 @@ static inline int kf_open(const char *path)
     return (int)kf_result(open(path, O_RDONLY | O_CLOEXEC));
 }
 
+enum { KF_SLOW_LEAD = 32, KF_WORTH_MOVING = 4096 };
+
+/* Reads the first part's bytes KF_SLOW_LEAD too low in it, and then moves them up. */
+static long long kf_read_low(int fd, long long offset, const struct iovec *parts, int count)
+{
+    char first[KF_SLOW_LEAD], *out = parts->iov_base;
+    const struct iovec low[] = {
+        {first, sizeof first}, {out, parts->iov_len - sizeof first}, parts[count - 1]};
+    const long long got = kf_result(preadv(fd, low, count + 1, offset));
+    const size_t size = got < 0 ? 0 : (size_t)got < parts->iov_len ? (size_t)got : parts->iov_len;
+    if (size > sizeof first)
+        memmove(out + sizeof first, out, size - sizeof first);
+    memcpy(out, first, size < sizeof first ? size : sizeof first);
+    return got;
+}
+
+/* Reads into one or two parts. On AMD's Zen 3, the kernel's copy takes eight times as long if its
+ * target lies 1 to 31 bytes further into a page than its source does. */
 static inline long long kf_read_at(int fd, long long offset, const struct iovec *parts, int count)
 {
+    const size_t lead = ((size_t)parts->iov_base - (size_t)offset) % 4096;
+    if (lead && lead < KF_SLOW_LEAD && parts->iov_len >= KF_WORTH_MOVING)
+        return kf_read_low(fd, offset, parts, count);
     return kf_result(count == 1 ? pread(fd, parts->iov_base, parts->iov_len, offset)
                                 : preadv(fd, parts, count, offset));
 }

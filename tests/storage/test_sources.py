@@ -23,6 +23,7 @@ from helpers import (
 )
 
 import kaldiio_fast as kf
+from kaldiio_fast import _core
 
 RECORDS = [
     ark_bytes({"m": np.ones((300, 80), np.float32)}),
@@ -218,3 +219,34 @@ def test_an_unclear_setting_refuses_commands(monkeypatch, setting):
     monkeypatch.setenv("KALDIIO_FAST_ALLOW_COMMANDS", setting)
     with pytest.raises(kf.CommandError, match="not running"):
         kf.load_mat("true |")
+
+
+def placed(size, lead):
+    """Return memory that is all 255, and a part of it that starts `lead` bytes into a page."""
+    memory = np.full(size + 3 * 4096, 255, np.uint8)
+    start = 4096 + (lead - memory.ctypes.data) % 4096
+    return memory, memory[start : start + size]
+
+
+@pytest.mark.parametrize("left", [1, 31, 32, 33, 4095, 9000])
+def test_a_read_is_right_wherever_in_a_page_it_lands(rng, left):
+    """Some leads take another way through the system call. The file is cut after it is opened."""
+    data = rng.integers(255, size=20000, dtype=np.uint8)
+    data.tofile("bytes")
+    source = _core.open_local_file("bytes")
+    os.truncate("bytes", 100 + left)
+    for lead in range(-1, 34):
+        memory, out = placed(9000, 100 + lead)
+        assert source.read_at(100, out, 9000) == left
+        assert_same(out[:left], data[100 : 100 + left])
+        assert (memory != 255).sum() == left
+
+
+def test_a_record_is_right_wherever_in_a_page_it_lands(rng):
+    values = {key: rng.random((900, 80), np.float32) for key in "ab"}
+    kf.save_ark("a.ark", values)
+    table = kf.open("a.ark")
+    for lead in range(0, 4096, 16):
+        for key, value in values.items():
+            out = placed(value.nbytes, lead)[1].view(np.float32).reshape(value.shape)
+            assert_same(table.read(key, out=out), value)
