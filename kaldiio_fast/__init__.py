@@ -5,7 +5,7 @@ import typing as _typing
 
 from .errors import CommandError, FormatError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that a program pays only for the parts it calls.
 _MODULES = {

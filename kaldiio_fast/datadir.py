@@ -21,8 +21,8 @@ from .storage.forks import Guard
 from .storage.paths import FoundPath, facts_of, join, resolve
 from .storage.urls import is_remote
 from .table.lengths import trust_lengths
-from .table.opening import open as open_table
-from .table.table import Table, reader_of
+from .table.opening import open as open_any
+from .table.table import Table, reader_behind
 from .table.words import Speakers, Symbols, Transcripts
 
 _Member = TypeVar("_Member")
@@ -42,12 +42,6 @@ class _OpenedOnce(Generic[_Member]):
                 with using(data._access):
                     vars(data)[self._name] = self._make(data)
             return vars(data)[self._name]  # type: ignore[no-any-return]
-
-
-def _index_of(table: Table) -> KeyIndex:
-    reader = reader_of(table)
-    assert reader
-    return reader.index
 
 
 def _require_keys(index: KeyIndex, path: str, wanted: KeyIndex, source: str, what: str) -> None:
@@ -107,7 +101,7 @@ class DataDir:
     def feats(self) -> Table:
         """The features of feats.scp, with the lengths of utt2num_frames if there is one."""
         table = self._open_scp("feats.scp")
-        self._agree(_index_of(table), "feats.scp")
+        self._agree(reader_behind(table).index, "feats.scp")
         if facts_of(lengths := join(self._path, "utt2num_frames")):
             trust_lengths(table, lengths)
         return table
@@ -117,7 +111,7 @@ class DataDir:
         """Each utterance's `(rate, samples)`, from wav.scp and, if there is one, `segments`."""
         segments = FoundPath(path) if facts_of(path := join(self._path, "segments")) else None
         table = self._open_scp("wav.scp", segments=segments, audio=self._audio, rate=self._rate)
-        self._agree(_index_of(table), "segments" if segments else "wav.scp")
+        self._agree(reader_behind(table).index, "segments" if segments else "wav.scp")
         return table
 
     @property
@@ -140,7 +134,7 @@ class DataDir:
         with using(self._access):
             stats, speakers = self._open_scp("cmvn.scp"), self._speakers
             files = self._file("cmvn.scp"), self._file("utt2spk")
-            _require_keys(_index_of(stats), files[0], speakers.names, files[1], "speaker")
+            _require_keys(reader_behind(stats).index, files[0], speakers.names, files[1], "speaker")
             return stages.Cmvn(stats, utt2spk=speakers, norm_vars=norm_vars)
 
     def tokens(self, symbols: Symbols, unk: str | int | None = None) -> Table:
@@ -169,8 +163,8 @@ class DataDir:
         return path
 
     def _open_scp(self, name: str, **options: Any) -> Table:
-        table = open_table(FoundPath(self._file(name)), root=self._root, **options)
-        index = _index_of(table)
+        table = open_any(FoundPath(self._file(name)), root=self._root, **options)
+        index = reader_behind(table).index
         for path in itertools.islice(itertools.chain(index.archives(), index.whole_files()), 1):
             self._check_root(path, name)
         return table

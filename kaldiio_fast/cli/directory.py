@@ -14,7 +14,7 @@ from ..datadir import DataDir
 from ..errors import FormatError, without_secrets
 from ..storage.paths import facts_of, is_file, is_path, join
 from ..storage.urls import is_remote
-from ..table.table import reader_of
+from ..table.table import reader_behind
 from .common import reason_of
 from .contents import contents_of
 
@@ -28,8 +28,7 @@ def is_directory(name: str) -> bool:
 
 def _features(data: Any) -> dict[str, Any]:
     with data.feats as table:
-        reader = reader_of(table)
-        assert reader
+        reader = reader_behind(table)
         reader.archives.trusted = None  # utt2num_frames may be out of date
         return contents_of(reader)
 
@@ -37,8 +36,7 @@ def _features(data: Any) -> dict[str, Any]:
 def _audio(data: Any) -> dict[str, Any]:
     """Commands are not run, since that would decode the whole corpus."""
     with data.audio as table:
-        reader = reader_of(table)
-        assert reader
+        reader = reader_behind(table)
         is_cut = reader.index.recordings is not None
         recordings = reader.index if reader.index.recordings is None else reader.index.recordings
         facts = {"records": len(table), "recordings": len(recordings)}

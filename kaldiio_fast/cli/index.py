@@ -16,7 +16,7 @@ from ..storage.paths import FoundPath
 from ..storage.urls import check_nameable
 from ..table.opening import list_records
 from ..table.sources import TableSource, sources_of
-from ..table.table import Table, reader_of
+from ..table.table import Table, reader_behind
 from ..values.options import ReadOptions
 from ..writing.scpx import ScpxCompiler
 from ..writing.scpx_lines import names_scpx
@@ -48,8 +48,7 @@ def _list_archive(reader: RecordReader, scp: LineOutput) -> None:
 
 
 def _copy_lines(table: Table, scp: LineOutput) -> None:
-    reader = reader_of(table)
-    assert reader
+    reader = reader_behind(table)
     for path in (*reader.index.archives(), *reader.index.whole_files()):
         check_nameable(scp.name, path)
     scp.stream.writelines(f"{key} {reader.index.location_at(n)}\n" for n, key in enumerate(table))

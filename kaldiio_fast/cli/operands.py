@@ -20,7 +20,7 @@ from ..table.locations import open_place, read_once
 from ..table.opening import list_records, open_table
 from ..table.prefetch import MAX_BYTES, Prefetching, PrefetchIterator
 from ..table.sources import TableSource, sources_of
-from ..table.table import Table, reader_of
+from ..table.table import Table, reader_behind
 from ..values.options import ReadOptions
 from ..writing.overwriting import files_in, input_files
 from .common import is_location
@@ -80,8 +80,7 @@ class Operand(contextlib.ExitStack):
         return self._keep(open_table(self._names, self._options, self._root))
 
     def _keep(self, table: Table) -> TableReader:
-        self._indexed = reader_of(self.enter_context(table))
-        assert self._indexed
+        self._indexed = reader_behind(self.enter_context(table))
         return self._indexed
 
     def records(self, positions: Numbers | None = None) -> PrefetchIterator:

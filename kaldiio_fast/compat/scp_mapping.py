@@ -12,7 +12,7 @@ from .._core import TableReader
 from ..errors import naming_key
 from ..storage.forks import Guard
 from ..table.locations import read_location
-from ..table.table import Table, reader_of
+from ..table.table import Table, reader_behind, reader_of
 from ..values.options import ReadOptions
 from .utils import LazyLoader
 
@@ -35,8 +35,7 @@ class Locations(MutableMapping[str, str]):
     def __getitem__(self, key: str) -> str:
         if not self._indexed(key):
             return self.added[key]
-        replacement, reader = self.replaced.get(key), reader_of(self.table)
-        assert reader
+        replacement, reader = self.replaced.get(key), reader_behind(self.table)
         if replacement is None:
             return reader.index.location_at(reader.index.find(key))
         return replacement

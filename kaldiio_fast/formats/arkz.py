@@ -87,6 +87,15 @@ class ArkzReader(ArkReader):
         return Loss(f"bytes {start} to {end}{held}")
 
 
+def is_unfinished_arkz(reader: object) -> bool:
+    if isinstance(reader, ArkzReader):
+        try:
+            reader.check_finished()
+        except FormatError:
+            return True
+    return False
+
+
 FORMAT = FileFormat(
     "arkz",
     ArkzReader,

@@ -9,9 +9,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from typing import Any, Generic, TypeVar
 
 from .._core import FillPool, TableReader
-from ..stages.settings import at_least
 from ..storage.workers import Workers
 from ..table.iterators import SharedIterator
+from ..values.arguments import at_least
 from .place import Place
 from .sharding import History
 from .states import state_of, worlds_of

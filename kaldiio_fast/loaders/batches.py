@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._core import FillPool, is_float
-from ..stages.settings import at_least
 from ..stages.spec_augment import SpecAugment
 from ..storage.workers import thread_count
+from ..values.arguments import at_least
 from .base import Loader, work_ahead
 from .blocks import Runs, plan_blocks
 from .draws import Chance, Crops

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from .._core import FillPool
-from ..stages.settings import at_least
 from ..storage.workers import thread_count
+from ..values.arguments import at_least
 from .base import Loader, work_ahead
 from .blocks import Runs, order_frames
 from .draws import Chance

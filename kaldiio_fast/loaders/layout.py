@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._core import is_float, pooled_array
 from ..errors import FormatError
-from ..stages.settings import filler
+from ..values.arguments import filler
 from .filling import Padding
 from .rows import as_rows, is_text, row_shape_of
 from .sharding import Numbers

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..stages.settings import at_least
 from ..storage.forks import Guard
+from ..values.arguments import at_least
 from .sharding import History, Sharding, Shuffle, World
 from .states import up_to
 

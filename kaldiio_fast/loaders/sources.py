@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import FormatError, Problem, located, problem_of
-from ..table.opening import open as open_table
-from ..table.table import reader_of
+from ..table.opening import open as open_any
+from ..table.table import reader_behind
 
 
 def open_stream_source(source: Any, run_commands: bool = False) -> Mapping[str, Any]:
@@ -16,9 +16,8 @@ def open_stream_source(source: Any, run_commands: bool = False) -> Mapping[str, 
     if isinstance(source, Mapping):
         return source
     try:
-        table = open_table(source)
-        reader = reader_of(table)
-        assert reader
+        table = open_any(source)
+        reader = reader_behind(table)
         for position in range(min(len(table), 8) if reader.index.example() < 0 else 0):
             if run_commands or not reader.index.is_command(position):
                 table.shape(position)
@@ -26,12 +25,12 @@ def open_stream_source(source: Any, run_commands: bool = False) -> Mapping[str, 
         if problem_of(error) is not Problem.KIND_NEEDED:
             raise
         try:
-            table = open_table(source, kind="posterior")
+            table = open_any(source, kind="posterior")
             table.shape(0)
         except (FormatError, IndexError):
             with (
                 contextlib.suppress(ValueError, IndexError),
-                open_table(source, format="comma-labels") as lines,
+                open_any(source, format="comma-labels") as lines,
             ):
                 lines.shape(0)
                 error.reason += '; open "key,id id" lines with format="comma-labels"'

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..stages.settings import at_least
+from ..values.arguments import at_least
 from .sharding import History, Sharding, World
 
 _LARGEST_WORLD = 1 << 15  # that a state is looked for under, other than the loader's own

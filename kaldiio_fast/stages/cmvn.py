@@ -8,8 +8,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from .._core import CmvnStage, SlidingCmnStage
+from ..values.arguments import switch, whole_number
 from .lookups import Source, is_global, open_speakers, open_statistics
-from .settings import Settings, switch, whole_number
+from .settings import Settings
 
 _MIN_WINDOW = 100
 

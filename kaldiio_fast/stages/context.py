@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core import DeltasStage, SpliceStage
-from .settings import Settings, whole_number
+from ..values.arguments import whole_number
+from .settings import Settings
 
 
 def _delta_weights(order: int, window: int) -> NDArray[np.float32]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from .._core import SelectFramesStage, SubsampleStage
+from ..values.arguments import LARGEST, whole_number
 from .lookups import Source, open_voice_activity
-from .settings import LARGEST, Settings, whole_number
+from .settings import Settings
 
 
 class Subsample(Settings, SubsampleStage):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core import Masks, is_float
-from .settings import filler
+from ..values.arguments import filler
 
 
 class SpecAugment:

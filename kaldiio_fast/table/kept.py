@@ -9,7 +9,7 @@ from typing import Any
 from .._core import KeyIndexBuilder, TableReader, split_location
 from ..errors import FormatError, Problem, problem_of
 from ..formats.ark import ArkReader
-from ..formats.arkz import ArkzReader
+from ..formats.arkz import is_unfinished_arkz
 from ..formats.detect import open_reader
 from ..storage.paths import is_file, is_path, join, resolve
 from ..storage.stamps import stamp_of
@@ -17,18 +17,9 @@ from ..values.options import ReadOptions
 from .files import TableFiles
 from .opening import open_table
 from .sources import sources_of
-from .table import Table, reader_of
+from .table import Table, reader_behind
 
 MOST_KEPT = 512
-
-
-def is_unfinished_arkz(reader: object) -> bool:
-    if isinstance(reader, ArkzReader):
-        try:
-            reader.check_finished()
-        except FormatError:
-            return True
-    return False
 
 
 def _open_unfinished(path: str, root: str, error: FormatError) -> Table | None:
@@ -65,8 +56,7 @@ class _Opened:
             if table is None:
                 raise
             self.table, self.unfinished = table, error.with_traceback(None)
-        reader = reader_of(self.table)
-        assert reader
+        reader = reader_behind(self.table)
         self._index, self._root = reader.index, root
         paths = {join(root, path) for path in self._index.archives()}
         self._listed = {path: stamp_of(path) for path in paths if resolve(path) not in self._files}

@@ -8,14 +8,13 @@ import numpy as np
 
 from .._core import TrustedLengths
 from ..errors import FormatError
-from .table import Table, reader_of
+from .table import Table, reader_behind
 from .word_lines import read_numbers
 
 
 def trust_lengths(table: Table, path: str) -> bool:
     """Return whether the table's records have rows for the file to count."""
-    reader = reader_of(table)
-    assert reader
+    reader = reader_behind(table)
     listed = read_numbers(path, reader.index, "a key and its length")
     rows = listed.numbers
     assert rows is not None

@@ -7,7 +7,7 @@ from ..errors import FormatError, SegmentsError
 from ..storage.inputs import lines_of, open_input
 from ..storage.paths import Target
 from .sequential import warn_skipped
-from .table import Table, reader_of
+from .table import Table, reader_behind
 
 
 def open_segments(
@@ -17,8 +17,7 @@ def open_segments(
 
     With `permissive`, the segments of a recording that the table lacks are left out.
     """
-    reader, lines = reader_of(recordings), lines_of(open_input(target), separator)
-    assert reader
+    reader, lines = reader_behind(recordings), lines_of(open_input(target), separator)
     try:
         index = index_segments(lines, reader.index, warn_skipped if permissive else None)
     except FormatError as error:

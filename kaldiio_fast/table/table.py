@@ -173,3 +173,7 @@ class Table(Lookups, Mapping[str, Any]):
 def reader_of(mapping: Mapping[str, Any]) -> TableReader | None:
     """Return the reader that serves a mapping's lookups, if workers may use it in its place."""
     return mapping._reader if isinstance(mapping, Table) else None
+
+
+def reader_behind(table: Table) -> TableReader:
+    return table._reader

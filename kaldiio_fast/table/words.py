@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .._core import ByteStream, KeyIndex, int_vector_ark
 from .columns import Column
-from .opening import open as open_table
+from .opening import open as open_any
 from .table import Table
 from .word_lines import MOST_NUMBER, WordLines, error_at, read_numbers, read_words
 
@@ -93,7 +93,7 @@ class Transcripts(Column[str]):
             unk = _checked_number("unk", unk)
         numbers = self._numbers_of_words(symbols, unk, name)[self._found.words]
         ark = ByteStream(int_vector_ark(self.index, numbers, self._found.bounds), self._path)
-        return open_table([ark], kind="int-vector", format="ark")
+        return open_any([ark], kind="int-vector", format="ark")
 
     def _numbers_of_words(
         self, symbols: Mapping[str, int], unk: int | None, name: str

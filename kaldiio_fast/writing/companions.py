@@ -14,7 +14,7 @@ from ..errors import FormatError
 from ..formats.base import Bundle, FileFormat
 from ..loaders.rows import as_rows
 from ..loaders.sources import open_stream_source
-from ..table.opening import open as open_table
+from ..table.opening import open as open_any
 from ..table.sources import TableSource, sources_of
 from ..values.encoder import Encoder
 from .convert_options import ConvertOptions
@@ -48,7 +48,7 @@ _SORTS = {
     ),
     "transcripts": _Sort(
         "token-vector",
-        lambda source: open_table(source, kind="token-vector"),
+        lambda source: open_any(source, kind="token-vector"),
         lambda words, key: " ".join(words),
         str.split,
     ),

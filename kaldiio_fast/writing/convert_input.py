@@ -14,7 +14,7 @@ from ..storage.paths import is_file, resolve
 from ..table.opening import expect_root, list_records, open_table
 from ..table.prefetch import Prefetching, PrefetchIterator
 from ..table.sources import Sources, TableSource, sources_of
-from ..table.table import reader_of
+from ..table.table import reader_behind
 from ..values.options import ReadOptions
 from .convert_keys import WantedKeys
 from .convert_options import ConvertOptions
@@ -115,8 +115,7 @@ class NamedSources:
             table = list_records(self.found, self.reading, self.root)
         else:
             table = open_table(self._given, self.reading, self.root, segments)
-        self._indexed = reader_of(table)
-        assert self._indexed
+        self._indexed = reader_behind(table)
         return self._wanted.part_of(self._indexed) if self._wanted else self._indexed
 
     def as_input(self, overwriting: bool) -> Input:

@@ -40,7 +40,7 @@ class NewTable:
         inspect: Callable[[str], None] | None = None,
         durable: bool = True,
     ) -> None:
-        check_writable(chosen, path, scp, options.encoder)
+        check_format_takes(chosen, path, scp, options.encoder)
         self._inspect, self._process = inspect, os.getpid()
         self._draft = Draft(path, scp, append, durable, inspected=inspect is not None)
         try:
@@ -140,7 +140,9 @@ def options_for(chosen: FileFormat, keywords: dict[str, Any]) -> FormatOptions:
     return FormatOptions(**given)
 
 
-def check_writable(chosen: FileFormat, path: Target, scp: Target | None, encoder: Encoder) -> None:
+def check_format_takes(
+    chosen: FileFormat, path: Target, scp: Target | None, encoder: Encoder
+) -> None:
     if not chosen.reader.native and encoder.needs_kaldis_bytes:
         refused = "text, compression_method or write_function"
         raise ValueError(f"the {chosen.name} format does not take {refused}")

@@ -12,12 +12,12 @@ import numpy as np
 
 from .._core import Part
 from ..errors import FormatError
+from ..formats.arkz import is_unfinished_arkz
 from ..formats.base import FileFormat, Loss, WriteOptions
 from ..formats.detect import open_reader
 from ..storage.inputs import open_file
 from ..storage.outputs import Output, open_lines, open_output, staged_output
 from ..storage.paths import FoundPath, is_file, size_of, store_for
-from ..table.kept import is_unfinished_arkz
 from ..table.locations import read_once
 from ..values.encoder import Encoder
 from ..values.options import ReadOptions

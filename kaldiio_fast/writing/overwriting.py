@@ -30,9 +30,6 @@ class Outputs(NamedTuple):
     def files(self) -> list[str]:
         return [name for name in (self.ark, self.scp) if name is not None]
 
-    def renamed(self, rename: Callable[[str], str]) -> Outputs:
-        return Outputs(self.ark and rename(self.ark), self.scp and rename(self.scp), self.text)
-
 
 def outputs_of(target: str, suffix: str = "ark") -> Outputs:
     """NAME.scp means NAME.ark too."""

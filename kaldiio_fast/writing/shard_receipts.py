@@ -37,7 +37,7 @@ class Stamp(NamedTuple):
     head: str  # its first bytes, in hexadecimal
 
 
-def stamp_of(path: str) -> Stamp | None:
+def portable_stamp(path: str) -> Stamp | None:
     """Return None unless it is an ordinary file."""
     if not is_file(FoundPath(path)):
         return None
@@ -62,7 +62,7 @@ class Receipt(NamedTuple):
         """Whether converting these sources wrote the file, even if it has been damaged since."""
         if self.origin != origin or self.stamps is None:
             return self.origin == origin
-        then, now = self.stamps.get(path), stamp_of(path)
+        then, now = self.stamps.get(path), portable_stamp(path)
         return bool(
             then
             and now
@@ -72,10 +72,12 @@ class Receipt(NamedTuple):
     def vouches_for(self, work: str) -> bool:
         if self.work != work or self.stamps is None:
             return False
-        return all(stamp_of(path) == stamp for path, stamp in self.stamps.items())
+        return all(portable_stamp(path) == stamp for path, stamp in self.stamps.items())
 
     def stamped(self, files: Iterable[str]) -> Receipt:
-        return self._replace(stamps={path: stamp_of(path) or Stamp(0, "", "") for path in files})
+        return self._replace(
+            stamps={path: portable_stamp(path) or Stamp(0, "", "") for path in files}
+        )
 
 
 def _path_of(file: str) -> str:

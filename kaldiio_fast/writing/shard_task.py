@@ -28,7 +28,7 @@ from .conversion import Conversion
 from .convert_input import IndexedInput
 from .convert_options import ConvertOptions
 from .overwriting import Outputs, files_in
-from .shard_receipts import Receipt, digest_of, read_receipt, stamp_of, write_receipt
+from .shard_receipts import Receipt, digest_of, portable_stamp, read_receipt, write_receipt
 from .shard_warnings import collected_warnings, this_process
 
 _LOOK_SECONDS = 1.0  # between a worker's looks at whether the run is still going
@@ -66,12 +66,14 @@ class TablePart:
             index = index.recordings
         yield "\n".join(map(index.location_at, range(len(index))))
         for file in map(str, files_in(index, self.root)):
-            yield file, stamp_of(file) or uuid.uuid4()  # a pipe may give anything
+            yield file, portable_stamp(file) or uuid.uuid4()  # a pipe may give anything
         if index.has_commands():
             yield self.root
             commands = map(index.location_at, filter(index.is_command, range(len(index))))
             words = {word for text in commands for word in re.findall(r"[^\s'\"|<>=;]+", text)}
-            yield [stamp_of(join(self.root, word)) for word in sorted(words) if "://" not in word]
+            yield [
+                portable_stamp(join(self.root, word)) for word in sorted(words) if "://" not in word
+            ]
 
 
 def _identity_of(files: TableFiles, path: str) -> object:
@@ -141,7 +143,7 @@ class ShardTask:
                     options,
                     self._outputs,
                     self._run.listing,
-                    key_list and stamp_of(key_list),
+                    key_list and portable_stamp(key_list),
                 ),
                 list(self._companions),
                 self._conversion().files(),

@@ -21,11 +21,11 @@ from ..storage.outputs import staged_output
 from ..storage.paths import LOCAL, facts_of, is_file, is_path, is_regular, resolve, store_for
 from ..storage.specifiers import is_specifier
 from ..table.sources import Sources
-from ..table.table import reader_of
+from ..table.table import reader_behind
 from .conversion import Conversion, Converted, Tally
 from .convert_input import NamedSources
 from .convert_options import ConvertOptions
-from .create import check_writable
+from .create import check_format_takes
 from .overwriting import Outputs, check_targets
 from .shard_list import write_list
 from .shard_receipts import (
@@ -95,7 +95,7 @@ class ShardedConversion:
         if (format := self._whole.format).one_record:
             raise UsageError(f"a {format.name} file holds one record, so it cannot be a shard")
         with as_usage_errors():
-            check_writable(format, ark or "", scp, self._whole.write_options().encoder)
+            check_format_takes(format, ark or "", scp, self._whole.write_options().encoder)
             if scp:
                 check_pair(ark or "", scp)
 
@@ -196,7 +196,6 @@ class ShardedConversion:
 
 
 def _part_for(table: Any, records: TablePart) -> TablePart:
-    reader = reader_of(table)
-    assert reader
+    reader = reader_behind(table)
     found = reader.index.find_keys_of(records.index)
     return TablePart(reader, np.unique(found[found >= 0]))
