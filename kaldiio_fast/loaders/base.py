@@ -32,7 +32,7 @@ class Pass(SharedIterator[Item]):
         with place.guard.lock:
             if not place.resume_at:  # a loaded place serves one pass
                 place.worlds = ()
-            self._place, self._move = place, place.moves
+            self._place, self._move, self._worlds = place, place.moves, place.worlds
             self._reached, self._step = place.resume_at, workers
             items = self._begin(controls, pool, place.resume_at + worker)
             place.delivered, place.resume_at = place.resume_at, 0
@@ -61,7 +61,7 @@ class Pass(SharedIterator[Item]):
         self._reached += self._step
         with self._place.guard.lock:
             if self._move == self._place.moves:
-                self._place.delivered = self._reached
+                self._place.delivered, self._place.worlds = self._reached, self._worlds
 
 
 class Loader(Generic[Item]):

@@ -78,6 +78,8 @@ class FrameLoader(Loader[Frames]):
         if text := [name for name, stream in joined.streams.items() if stream.text]:
             raise ValueError(f"the stream {text[0]!r} is text, which has no frames")
         joined.align(list(joined.streams.values()))
+        for stream in joined.streams.values():
+            stream.confirm_empty()
         self._counts = joined.first.measure()  # of each utterance's frames that are not ignored
         for stream in joined.named(self._columns, "columns") if len(joined) else ():
             self._columns[stream.name] = checked_columns(stream, self._columns[stream.name])

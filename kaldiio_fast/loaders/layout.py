@@ -46,6 +46,8 @@ class Layout(NamedTuple):
     def fillings(self, dtype: np.dtype[Any]) -> list[NDArray[Any] | None]:
         """The pad value, or None to wrap; and the begin and end tokens, or None."""
         wraps = isinstance(self.pad, str) and self.pad == WRAP
+        if self.pad is None:
+            raise TypeError(f'pad for {self.name!r} is None; give a number, or pad="wrap"')
         if wraps and self.tokens:
             raise ValueError(f'{self.name!r} has bos or eos, so it cannot have pad="wrap"')
         values = {"pad": None if wraps else self.pad, "bos": self.bos, "eos": self.eos}

@@ -132,7 +132,7 @@ class BatchMaker:
         name, (utterances, draws, keys, cut, fetched) = stream.name, members
         layout = self._recipe.layout_of(name)
         is_cut = cut is not None and stream in self._recipe.aligned
-        if stream.is_labels and not (layout.tokens or is_cut):
+        if stream.is_labels and not (layout.tokens or is_cut or name in self._masked):
             labels = Laid(stream.labels(utterances, keys), np.ones(len(keys), np.int64))
             return lambda: ({name: labels}, {})
         firsts, counts = np.zeros_like(utterances), stream.lengths_of(utterances)

@@ -198,7 +198,12 @@ class Stream:
         # With the keys hashed first, one tight loop lets the lookups' cache misses overlap.
         hash(tuple(keys))
         found = operator.itemgetter(*keys)(self._mapping)
-        return np.fromiter(found if len(keys) > 1 else [found], self.dtype, len(keys))
+        given = np.array(found if len(keys) > 1 else [found])
+        labels = given.astype(self.dtype, copy=False)
+        if labels is not given and self.dtype.kind != "f" and (wrong := labels != given).any():
+            reason = f"its label has become {given[wrong][0]}, which {self.dtype} cannot hold"
+            raise FormatError(reason, f"stream {self.name!r}", keys[wrong.argmax()])
+        return labels
 
     def _survey(self) -> Numbers:
         if self.text:
@@ -241,6 +246,12 @@ class Stream:
             if self.array(position, slice(rows - 1, rows)).shape != (1, *self.row_shape):
                 raise self.error("its shape has changed since the loader was made", position)
             self._confirmed_rows = rows
+
+    def confirm_empty(self) -> None:
+        """Read the records that `lengths=` calls empty, for a loader that would pass them over."""
+        if self.reader and self.reader.archives.trusted:
+            for position in self.positions[self.lengths == 0].tolist():
+                self.value(position)
 
     def allocate(self, utterances: Numbers, shape: tuple[int, ...]) -> NDArray[Any]:
         self.confirm(utterances, math.prod(shape) * self.dtype.itemsize)

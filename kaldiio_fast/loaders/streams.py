@@ -32,6 +32,9 @@ class Joined:
             self.streams[name] = Stream(name, source, self.first.index if self.streams else None)
         self._skip = skip
         self.skipped = 0
+        if isinstance(keys, (set, frozenset)):
+            reason = "keys= is a set, whose order differs between processes, so ranks would overlap"
+            warnings.warn(f"{reason} and states not resume; pass sorted(keys)", stacklevel=3)
         wanted = self.first.index if keys is None else index_of(keys)
         self.asked = len(wanted)
         self.ordinals = np.arange(len(wanted))  # each utterance's place among those asked for

@@ -230,3 +230,46 @@ def test_options_that_cannot_act_say_why():
         kf.FrameLoader({"x": {"u": np.ones((4, 3, 2))}}, columns={"x": [0]})
     with pytest.warns(UserWarning, match="flatten= has no effect"):
         kf.FrameLoader({"x": FEATS}, flatten=True)
+
+
+def test_a_second_pass_leaves_the_first_ones_state_whole():
+    def loader(**ranks):
+        return kf.BatchLoader({"x": dict.fromkeys("abcdefghijkl", 1)}, 1, shuffle=True, **ranks)
+
+    ranks = [loader(rank=rank, world_size=2) for rank in range(2)]
+    seen = [key for rank in ranks for key in next(iter(rank)).keys]
+    (alone := loader()).load_state_dict(ranks[0].state_dict())
+    first = iter(alone)
+    seen += next(first).keys
+    next(iter(alone))
+    seen += next(first).keys
+    (last := loader()).load_state_dict(alone.state_dict())
+    assert sorted(seen + [key for batch in last for key in batch.keys]) == list("abcdefghijkl")
+
+
+@pytest.mark.parametrize("shuffle", [False, "blocks"])
+def test_a_record_that_is_wrongly_listed_as_empty_is_not_passed_over(shuffle):
+    kf.save_ark("f.ark", FEATS)
+    Path("lengths").write_text("u0 30\nu1 0\nu2 32\nu3 33\n")
+    with pytest.raises(kf.FormatError, match="u1"):
+        list(kf.FrameLoader({"x": kf.open("f.ark", lengths="lengths")}, shuffle=shuffle))
+
+
+def test_a_label_that_changes_its_type_is_not_cut_down():
+    loader = kf.BatchLoader({"x": FEATS, "y": (labels := dict.fromkeys(FEATS, 0))}, 4)
+    labels["u1"] = 2.0
+    assert_same(next(iter(loader)).data["y"], np.int64([0, 2, 0, 0]))
+    labels["u2"] = 0.9
+    with pytest.raises(kf.FormatError, match=r"u2.*0\.9"):
+        next(iter(loader))
+
+
+def test_settings_that_cannot_work_are_told():
+    with pytest.warns(UserWarning, match=r"pass sorted\(keys\)"):
+        kf.BatchLoader({"x": FEATS}, 4, keys=set(FEATS))
+    with pytest.raises(TypeError, match="pad for 'x' is None"):
+        list(kf.BatchLoader({"x": FEATS}, 4, pad=None))
+    kf.save_ark("y.ark", dict.fromkeys(FEATS, 1.5), kind="float")
+    streams = {"y": kf.open("y.ark", kind="float")}
+    with pytest.raises(ValueError, match="stream 'y'"):
+        list(kf.BatchLoader(streams, 4, augment={"y": SpecAugment()}))
