@@ -15,15 +15,16 @@ from numpy.typing import DTypeLike
 from . import stages
 from ._core import KeyIndex
 from .errors import FormatError, without_secrets
-from .formats.registry import gather_options
 from .storage.access import access_for, using
 from .storage.forks import Guard
-from .storage.paths import FoundPath, facts_of, join, resolve
+from .storage.paths import FoundPath, facts_of, is_present, join, resolve
 from .storage.urls import is_remote
 from .table.lengths import trust_lengths
-from .table.opening import open as open_any
+from .table.opening import expect_root, open_table
+from .table.sources import sources_of
 from .table.table import Table, reader_behind
 from .table.words import Speakers, Symbols, Transcripts
+from .values.options import ReadOptions
 
 _Member = TypeVar("_Member")
 
@@ -80,7 +81,7 @@ class DataDir:
             raise NotADirectoryError(errno.ENOTDIR, "A data directory is a folder", self._path)
         if facts is None and "://" not in self._path:  # other stores need have no folders
             raise FileNotFoundError(errno.ENOENT, "No such data directory", self._path)
-        gather_options(None, None, False, {}, audio, rate)  # refuses bad ones now
+        ReadOptions(audio=audio, rate=rate)  # refuses bad ones now
         self._first: KeyIndex | None = None  # the keys of the first file that was opened
         self._first_path = ""
         self._guard = Guard()
@@ -100,17 +101,17 @@ class DataDir:
     @_OpenedOnce
     def feats(self) -> Table:
         """The features of feats.scp, with the lengths of utt2num_frames if there is one."""
-        table = self._open_scp("feats.scp")
+        table = self._open_scp("feats.scp", ReadOptions())
         self._agree(reader_behind(table).index, "feats.scp")
-        if facts_of(lengths := join(self._path, "utt2num_frames")):
+        if is_present(lengths := join(self._path, "utt2num_frames")):
             trust_lengths(table, lengths)
         return table
 
     @_OpenedOnce
     def audio(self) -> Table:
         """Each utterance's `(rate, samples)`, from wav.scp and, if there is one, `segments`."""
-        segments = FoundPath(path) if facts_of(path := join(self._path, "segments")) else None
-        table = self._open_scp("wav.scp", segments=segments, audio=self._audio, rate=self._rate)
+        segments = FoundPath(path) if is_present(path := join(self._path, "segments")) else None
+        table = self._open_scp("wav.scp", ReadOptions(audio=self._audio, rate=self._rate), segments)
         self._agree(reader_behind(table).index, "segments" if segments else "wav.scp")
         return table
 
@@ -132,7 +133,8 @@ class DataDir:
     def cmvn(self, norm_vars: bool = False) -> stages.Cmvn:
         """Return the stage that normalises each utterance by its speaker's entry in cmvn.scp."""
         with using(self._access):
-            stats, speakers = self._open_scp("cmvn.scp"), self._speakers
+            stats = self._open_scp("cmvn.scp", ReadOptions(wide_text=True))  # sums need doubles
+            speakers = self._speakers
             files = self._file("cmvn.scp"), self._file("utt2spk")
             _require_keys(reader_behind(stats).index, files[0], speakers.names, files[1], "speaker")
             return stages.Cmvn(stats, utt2spk=speakers, norm_vars=norm_vars)
@@ -158,12 +160,15 @@ class DataDir:
         return speakers
 
     def _file(self, name: str) -> str:
-        if not facts_of(path := join(self._path, name)):
+        if not is_present(path := join(self._path, name)):
             raise FileNotFoundError(errno.ENOENT, f"The data directory has no {name}", path)
         return path
 
-    def _open_scp(self, name: str, **options: Any) -> Table:
-        table = open_any(FoundPath(self._file(name)), root=self._root, **options)
+    def _open_scp(
+        self, name: str, options: ReadOptions, segments: FoundPath | None = None
+    ) -> Table:
+        expect_root(options, self._root, sources_of(scp := FoundPath(self._file(name))))
+        table = open_table(scp, options, self._root, segments)
         index = reader_behind(table).index
         for path in itertools.islice(itertools.chain(index.archives(), index.whole_files()), 1):
             self._check_root(path, name)

@@ -315,3 +315,23 @@ def test_a_recipe_loads_in_ten_lines(name):
     nodes = ast.parse((ROOT / "examples" / f"{name}.py").read_text()).body
     load = next(node for node in nodes if getattr(node, "name", None) == "load")
     assert load.end_lineno - load.lineno <= 10
+
+
+def test_text_statistics_keep_their_precision(small):
+    write("one.stats", " [\n 3000.3 3000.3 3\n 3000600.05 3000600.05 0 ]\n")
+    write("cmvn.scp", lines(dict.fromkeys(SPEAKERS.values(), "d/one.stats")))
+    deviation = (3000600.05 / 3 - 1000.1**2) ** 0.5
+    found = small.feats.apply(small.cmvn(norm_vars=True))["a-1"]
+    np.testing.assert_allclose(found, -1000.1 / deviation, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "member"), [("segments", "audio"), ("utt2num_frames", "feats"), ("text", "text")]
+)
+def test_a_broken_link_is_not_an_absent_file(small, cli, name, member):
+    kf.save_ark("wav.ark", dict.fromkeys(TEXT, (8000, np.ones(9, np.int16))), scp="d/wav.scp")
+    Path("d", name).unlink(missing_ok=True)
+    Path("d", name).symlink_to("gone")
+    with pytest.raises(FileNotFoundError, match=f"d/{name}"):
+        getattr(small, member)
+    assert f"d/{name}: No such file" in cli("info", "d", status=1)[0]

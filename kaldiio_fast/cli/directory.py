@@ -12,7 +12,7 @@ import numpy as np
 from .._core import segment_fields
 from ..datadir import DataDir
 from ..errors import FormatError, without_secrets
-from ..storage.paths import facts_of, is_file, is_path, join
+from ..storage.paths import facts_of, is_path, is_present, join
 from ..storage.urls import is_remote
 from ..table.table import reader_behind
 from .common import reason_of
@@ -77,7 +77,7 @@ def _facts_of_file(name: str, data: DataDir, alone: DataDir) -> dict[str, Any]:
 
 def directory_facts(path: str, root: str | None) -> dict[str, dict[str, Any]]:
     """A file that cannot be read has an "error", and does not hide the others."""
-    if not (present := [name for name in _FILES if is_file(join(path, name))]):
+    if not (present := [name for name in _FILES if is_present(join(path, name))]):
         reason = f"This is no data directory, since it has none of {', '.join(_FILES)}"
         raise FileNotFoundError(errno.ENOENT, reason, without_secrets(path))
     if root is not None and not any(name.endswith(".scp") for name in present):

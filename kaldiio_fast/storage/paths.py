@@ -65,6 +65,11 @@ def facts_of(target: object) -> FileFacts | None:
     return store_for(path := os.fsdecode(target)).facts(path)
 
 
+def is_present(path: str) -> bool:
+    """A broken link is, so that opening it fails where passing it over would give other data."""
+    return facts_of(path) is not None or (store_for(path) is LOCAL and os.path.lexists(path))
+
+
 def is_file(target: object) -> bool:
     """Whether it is an ordinary file, and so can be opened more than once."""
     return (facts := facts_of(target)) is not None and facts.regular
