@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Sequence
 
 from .. import __version__
-from ..storage.local import point_at_nothing
+from ..storage.local import mend_standard_streams, point_at_nothing
 from ..writing.usage import UsageError
 from .common import Parser, reason_of, say
 
@@ -51,12 +51,21 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(words)
 
 
+def _flush() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        point_at_nothing(sys.stdout.fileno())  # or Python would try again as it exits
+        raise
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     if words and words[0] == "run":  # its arguments and signals are another program's
         from . import run
 
         return run.main(words[1:])
+    mend_standard_streams()
     for stream in sys.stdout, sys.stderr:  # keys leave as the bytes that they are, in any locale
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="surrogateescape")
@@ -69,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             try:
                 status: int = arguments.run(arguments) or 0
             finally:
-                sys.stdout.flush()  # so that an error comes after what was printed
+                _flush()  # so that an error comes after what was printed
     except KeyboardInterrupt:
         say("interrupted")
         return 128 + signal.SIGINT

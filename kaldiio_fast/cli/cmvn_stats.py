@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import FormatError
+from ..formats.base import names_list
 from ..formats.registry import ARK, format_named_by
 from ..storage.outputs import staged_output
 from ..storage.specifiers import is_specifier
@@ -144,7 +145,7 @@ def _write_table(
 
 def _write_global(features: Operand, target: str, text: bool) -> int:
     sums, chosen = CmvnSums(features.name), format_named_by(target)
-    if target.endswith((".scp", ".scpx")) or not (chosen is ARK or chosen.name == "npy"):
+    if names_list(target) or not (chosen is ARK or chosen.name == "npy"):
         raise UsageError(
             f"global statistics are one matrix, but {target} names a table; "
             "--spk2utt FILE gives one for each speaker, and -o ark:FILE for each utterance"
@@ -176,6 +177,7 @@ def run(arguments: argparse.Namespace) -> None:
         speakers = _BySpeaker(features, lists[0]) if listed else None
         inputs = itertools.chain(features.files(), (source.target for source in lists))
         check_targets(outputs.files(), inputs, arguments.force)
+        features.watch_for(outputs.files())
         if speakers or is_specifier(target):
             statistics = speakers or _by_utterance(features)
             count, frames = _write_table(statistics, features, target, outputs)

@@ -22,7 +22,7 @@ from ..values.options import FormatOptions, ReadOptions
 from ..values.unused import Unused
 from ..writing import progress
 from ..writing.convert_options import FORMAT_OPTIONS
-from ..writing.overwriting import check_targets, input_files
+from ..writing.overwriting import check_targets, input_files, watch_pipes
 from ..writing.usage import UsageError
 
 T = TypeVar("T")
@@ -116,9 +116,10 @@ def archive_reader(source: TableSource, options: ReadOptions) -> Iterator[Record
 
 
 def check_outputs(
-    targets: Iterable[str | None], sources: list[TableSource], arguments: argparse.Namespace
+    targets: list[Any], sources: list[TableSource], options: ReadOptions, root: str, force: bool
 ) -> None:
-    check_targets(targets, input_files(sources, *reading(arguments)), arguments.force)
+    check_targets(targets, input_files(sources, options, root), force)
+    watch_pipes(targets, sources, options, root)
 
 
 def with_progress(

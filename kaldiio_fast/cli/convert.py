@@ -16,6 +16,7 @@ import argparse
 import dataclasses
 import sys
 import time
+from typing import Any
 
 from ..formats.registry import FORMATS
 from ..values.options import AUDIO_TYPES
@@ -41,6 +42,13 @@ def _bound(text: str) -> float:
     return bound
 
 
+class _Once(argparse.Action):
+    def __call__(self, parser: Any, found: Any, value: Any, flag: str | None = None) -> None:
+        if getattr(found, self.dest) is not None:
+            parser.error(f"{flag} takes one file; join the lists first")
+        setattr(found, self.dest, value)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", nargs="+", metavar="SRC", help=common.ANY_SOURCE)
@@ -63,7 +71,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--labels", metavar="TABLE", help=labels)
     transcripts = "a Kaldi text file: read if DST holds transcripts (TFRecord), else written"
     add("--transcripts", metavar="TABLE", help=transcripts)
-    add("--keys", metavar="FILE", help="copy only the keys that start this file's lines")
+    add(
+        "--keys",
+        action=_Once,
+        metavar="FILE",
+        help="copy only the keys that start this file's lines",
+    )
     add("--shard", type=_shard, metavar="I/N", help="copy only the Ith of N equal runs, from 1")
     add("--threads", type=positive, metavar="N", help="default: the usable CPUs, up to 4")
     add("--verify", action="store_true", help="compare DST with the sources before keeping it")

@@ -118,6 +118,14 @@ class _Report:
         return f"{verdict}: {', '.join(facts)}{largest}"
 
 
+def _lone_values(*operands: Operand) -> list[list[Any]]:
+    """A file such as an .npy has its name for a key, which counts only beside a table."""
+    values = [(operand.lone_value(), operand) for operand in operands]
+    if all(lone or operand.is_one_record for lone, operand in values):
+        return [lone or [value for _, value in operand.records()] for lone, operand in values]
+    return [lone for lone, _ in values]
+
+
 def run(arguments: argparse.Namespace) -> int:
     with as_usage_errors():
         how = common.reading(arguments, bundled=True, dtype=arguments.dtype, audio=arguments.audio)
@@ -128,7 +136,7 @@ def run(arguments: argparse.Namespace) -> int:
         if first.is_stdin and second.is_stdin:
             raise UsageError("only one of A and B can be standard input")
         report = _Report((first.name, second.name), arguments.atol)
-        match first.lone_value(), second.lone_value():
+        match _lone_values(first, second):
             case [one], [other]:
                 report.add_pair(Entry(0, 0, "the value", one), Entry(1, 0, "the value", other))
             case [], []:

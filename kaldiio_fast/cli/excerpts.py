@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .._core import is_audio, is_float
 from ..formats.base import Bundle
+from ..table.word_lines import words_of
 from ..writing.usage import count_text
 from .common import shape_text
 
@@ -51,7 +52,7 @@ def portrait(record: Any) -> list[str]:
     else:
         lines += [_list_line(value) if isinstance(value, list) else _item(value)] * (value != [])
     for name, companion in companions.items():
-        first, *rest = portrait(companion.split() if isinstance(companion, str) else companion)
+        first, *rest = portrait(words_of(companion) if isinstance(companion, str) else companion)
         lines += [f"{name}: {first}", *(f"  {line}" for line in rest)]
     return lines
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from .._core import encode_key
@@ -15,6 +16,7 @@ from ..storage.outputs import LineOutput, staged_output
 from ..storage.paths import FoundPath
 from ..storage.urls import check_nameable
 from ..table.opening import list_records
+from ..table.sequential import ending_archive
 from ..table.sources import TableSource, sources_of
 from ..table.table import Table, reader_behind
 from ..values.options import ReadOptions
@@ -34,13 +36,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_reading_arguments(parser)
 
 
-def _list_archive(reader: RecordReader, scp: LineOutput) -> None:
+def _entries(reader: RecordReader, permissive: bool) -> Iterator[tuple[str, int]]:
+    with ending_archive(reader.stream.name, permissive):
+        yield from reader.entries()
+
+
+def _list_archive(reader: RecordReader, scp: LineOutput, permissive: bool) -> None:
     stream = reader.stream
     if stream.path is None or stream.live:
         raise UsageError(f"an scp cannot point into {stream.name}")
     check_listable(FoundPath(stream.path))
     check_nameable(scp.name, stream.path)
-    for key, address in common.with_progress(reader.entries()):
+    for key, address in common.with_progress(_entries(reader, permissive)):
         try:
             list_record(scp, stream.path, encode_key(key), address)
         except FormatError as error:
@@ -59,32 +66,34 @@ def _count_frames(table: Table, counts: LineOutput) -> None:
     counts.stream.writelines(f"{key} {n}\n" for key, n in zip(table, lengths, strict=True))
 
 
-def _compile(sources: list[TableSource], target: str, options: ReadOptions, root: str) -> None:
-    with staged_output(target) as output, ScpxCompiler(output, options, root) as compiler:
-        for source in sources:
-            compiler.add_source(source)
-        compiler.finish()
+def _compile(
+    sources: list[TableSource], target: str, counts: str | None, options: ReadOptions, root: str
+) -> None:
+    with contextlib.ExitStack() as stack:
+        lines = stack.enter_context(common.staged_lines(counts)) if counts else None
+        with staged_output(target) as output, ScpxCompiler(output, options, root) as compiler:
+            for source in sources:
+                compiler.add_source(source)
+            compiler.finish()
+        if lines:
+            with list_records([TableSource(FoundPath(target), True)], options, root) as table:
+                _count_frames(table, lines)
 
 
 def run(arguments: argparse.Namespace) -> None:
     options, root = common.reading(arguments)
     sources = sources_of(arguments.sources)
     targets = ["-" if arguments.scp is None else arguments.scp, arguments.utt2num_frames]
-    common.check_outputs(targets, sources, arguments)
+    common.check_outputs(targets, sources, options, root, arguments.force)
     if names_scpx(arguments.scp):
-        _compile(sources, arguments.scp, options, root)
-        if arguments.utt2num_frames:
-            table = list_records([TableSource(FoundPath(arguments.scp), True)], options, root)
-            with table, common.staged_lines(arguments.utt2num_frames) as lines:
-                _count_frames(table, lines)
-        return
+        return _compile(sources, arguments.scp, arguments.utt2num_frames, options, root)
     with contextlib.ExitStack() as stack:
         scp: Any
         scp, counts = (t and stack.enter_context(common.staged_lines(t)) for t in targets)
         for source in sources:
             with source.open() as stream:
                 if not source.holds_scp(stream, options):
-                    _list_archive(open_reader(stream, options), scp)
+                    _list_archive(open_reader(stream, options), scp, source.permissive)
                 elif counts or is_compiled(stream):
                     opened = source._replace(target=stream)  # a pipe cannot be opened again
                     with list_records([opened], options, root) as table:

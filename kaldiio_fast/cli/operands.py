@@ -3,34 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from .._core import Part, TableReader, split_location
+from .._core import TableReader, split_location
 from ..errors import FormatError, without_secrets
-from ..formats.base import WHOLE_FILE, Record
-from ..formats.detect import format_of
-from ..formats.registry import ARK
+from ..formats.base import Record
+from ..formats.detect import format_of, is_keyless
 from ..storage.paths import is_file
 from ..table.ahead import Numbers
-from ..table.locations import open_place, read_once
+from ..table.locations import open_place, read_keyless, read_once
 from ..table.opening import list_records, open_table
 from ..table.prefetch import MAX_BYTES, Prefetching, PrefetchIterator
 from ..table.sources import TableSource, sources_of
 from ..table.table import Table, reader_behind
 from ..values.options import ReadOptions
-from ..writing.overwriting import files_in, input_files
+from ..writing.overwriting import files_in, input_files, watch_pipes
 from .common import is_location
-
-# How a Kaldi object or a sound file starts, where an archive has a key.
-_KEYLESS = re.compile(
-    rb"\0B|(\xef\xbb\xbf)?\s*\[[\s\]\d.+-]|RI?F(F|X|64)....WAVE|fLaC[\0\x80]|OggS\0|NIST_1A\s"
-    rb"|FORM....AIF|ID3[\2-\4]",
-    re.DOTALL,
-)
 
 
 class Operand(contextlib.ExitStack):
@@ -44,6 +35,7 @@ class Operand(contextlib.ExitStack):
         self._named = [TableSource(names[0], None)] if self._is_location else sources_of(names)
         self._sources = self._named  # with a pipe that is open already in place of its name
         self._indexed: TableReader | None = None
+        self.is_one_record = False  # as an .npy file is. `lone_value` finds that out
 
     def lone_value(self) -> list[Any]:
         """Return the value of a location or a keyless file, or nothing for a table. Ask once."""
@@ -55,9 +47,10 @@ class Operand(contextlib.ExitStack):
         if len(self._sources) != 1 or (source := self._sources[0]).is_scp is not None:
             return []
         stream = self.enter_context(source.open())
-        if _KEYLESS.match(stream.peek(16)) and format_of(stream, self._options) is ARK:
+        if is_keyless(stream, self._options):
             self._options.unused.note_source(source.target, stream.name, False)
-            return [read_once(stream, WHOLE_FILE, Part(), self._options)]
+            return [read_keyless(stream, self._options)]
+        self.is_one_record = format_of(stream, self._options).one_record
         if not is_file(source.target):  # it cannot be opened again
             source.holds_scp(stream, self._options)
             self._sources = [source._replace(target=stream)]
@@ -107,9 +100,10 @@ class Operand(contextlib.ExitStack):
                 raise FormatError("there is no such key", self.name, key)
 
     def files(self) -> Iterator[Any]:
-        """Yield every file that is read. A piped scp is indexed for this."""
+        """Yield every file that is read, as far as that is known by now."""
         yield from input_files(self._named, self._options, self._root)
-        if not self._indexed and any(s.is_scp and not is_file(s.target) for s in self._named):
-            self.by_position()
         if self._indexed:
             yield from files_in(self._indexed.index, self._root)
+
+    def watch_for(self, targets: list[str]) -> None:
+        watch_pipes(targets, self._named, self._options, self._root)

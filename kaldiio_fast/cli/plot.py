@@ -27,9 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    common.check_outputs([arguments.output], sources_of(arguments.source), arguments)
+    how = common.reading(arguments)
+    common.check_outputs([arguments.output], sources_of(arguments.source), *how, arguments.force)
     figure = import_extra("matplotlib.figure", "Plotting").Figure((10, 3.6), layout="constrained")
-    with Operand([arguments.source], *common.reading(arguments)) as table:
+    with Operand([arguments.source], *how) as table:
         [(_, value)] = table.chosen([arguments.key])
     rate, array = value if is_audio(value) else (None, value)
     if not isinstance(array, np.ndarray) or array.ndim not in (1, 2) or not array.size:

@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     if ark is None or (scp and arguments.scp):
         raise UsageError("DST must name an archive, and its scp may be named only once")
     scp = scp or arguments.scp
-    common.check_outputs([ark, scp], sources, arguments)
+    common.check_outputs([ark, scp], sources, *common.reading(arguments), arguments.force)
     options, root = common.reading(arguments, copying=True, bundled=True)
     count = losses = 0
     with contextlib.ExitStack() as stack:

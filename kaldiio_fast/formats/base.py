@@ -28,6 +28,10 @@ def bare_name(path: str) -> str:
     return re.sub(r"(\.gz|\.bz2|\.zlib|-\d+-of-\d+)+$", "", name)
 
 
+def names_list(path: str) -> bool:
+    return bare_name(path).endswith((".scp", ".scpx"))
+
+
 def bytes_at(stream: ByteStream, offset: int, count: int) -> bytes:
     stream.seek(offset)
     return stream.peek(count)

@@ -5,6 +5,7 @@ The rules are set here and run in the core, so that workers and Python come to t
 
 from __future__ import annotations
 
+import codecs
 import functools
 import re
 
@@ -16,6 +17,13 @@ from .ark import OBJECT_START, looks_like_kaldis
 from .base import FileFormat, RecordReader, bare_name
 from .registry import ARK, FORMATS, format_named_by
 from .scpx import is_compiled
+
+# How a Kaldi object or a sound file starts, where an archive has a key.
+_KEYLESS = re.compile(
+    rb"\0B|(\xef\xbb\xbf)?\s*\[[\s\]\d.+-]|RI?F(F|X|64)....WAVE|fLaC[\0\x80]|OggS\0|NIST_1A\s"
+    rb"|FORM....AIF|ID3[\2-\4]",
+    re.DOTALL,
+)
 
 
 def _is_named(candidate: FileFormat, head: bytes, path: str) -> bool:
@@ -44,6 +52,11 @@ def format_of(stream: ByteStream, options: ReadOptions) -> FileFormat:
     return FORMATS[format_name_of(stream, options.formats.format)]
 
 
+def is_keyless(stream: ByteStream, options: ReadOptions) -> bool:
+    """Whether an unpacked stream is one Kaldi object or sound, and no table."""
+    return bool(_KEYLESS.match(stream.peek(64))) and format_of(stream, options) is ARK
+
+
 def is_scp(stream: ByteStream, options: ReadOptions) -> bool:
     """Whether an unpacked stream is a list of locations, where no specifier has said."""
     if is_compiled(stream):
@@ -58,15 +71,15 @@ def is_scp(stream: ByteStream, options: ReadOptions) -> bool:
 
 
 def _starts_with_location(stream: ByteStream, kind: str) -> bool:
-    head = b""
-    while len(head) < 1 << 16 and b"\0" not in head and b"\n" not in head.lstrip():
+    head = text = b""
+    while len(head) < 1 << 16 and b"\0" not in text and b"\n" not in text:
         longer = stream.peek(len(head) + (1 if stream.live else 1 << 12))
         if longer == head:
             break
-        head = longer
-    if kind.startswith("token") or b"\0" in head.lstrip().partition(b"\n")[0]:
+        head, text = longer, longer.removeprefix(codecs.BOM_UTF8).lstrip()
+    if kind.startswith("token") or b"\0" in text.partition(b"\n")[0]:
         return False
-    return bool(re.match(rb"\s*\S+[ \t]+(?!%s)\S" % OBJECT_START, head))
+    return bool(re.match(rb"\S+[ \t]+(?!%s)\S" % OBJECT_START, text))
 
 
 def open_reader(stream: ByteStream, options: ReadOptions) -> RecordReader:

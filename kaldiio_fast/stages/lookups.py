@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
@@ -12,17 +11,16 @@ from numpy.typing import DTypeLike
 
 from .._core import (
     HeldArrays,
-    Part,
     SideTable,
     StoredArrays,
     side_array,
     split_location,
 )
-from ..formats.base import WHOLE_FILE
+from ..formats.detect import format_of, is_keyless
 from ..storage.compression import unpacked
 from ..storage.paths import facts_of, is_path, resolve
 from ..table.columns import Column, index_of
-from ..table.locations import read_location, read_once
+from ..table.locations import read_keyless, read_location
 from ..table.opening import open_table
 from ..table.sources import Sources, sources_of
 from ..table.table import reader_of
@@ -31,7 +29,6 @@ from ..values.options import ReadOptions
 
 Source: TypeAlias = "Sources | Mapping[str, Any]"
 _EVERYONE = ""  # which no table has as a key
-_KEYLESS_STARTS = (b"\0B", b"[", b"\x93NUMPY")
 
 
 def _held(arrays: Mapping[str, Any], name: str, dtype: DTypeLike) -> SideTable:
@@ -87,8 +84,8 @@ def open_statistics(source: Any) -> SideTable:
     found = sources_of(source)
     if len(found) == 1 and found[0].is_scp is None:
         with unpacked(found[0].open_packed()) as stream:
-            if stream.peek(64).removeprefix(codecs.BOM_UTF8).lstrip().startswith(_KEYLESS_STARTS):
-                return for_everyone(read_once(stream, WHOLE_FILE, Part(), options))
+            if is_keyless(stream, options) or format_of(stream, options).name == "npy":
+                return for_everyone(read_keyless(stream, options))
             if stream.live or not is_path(found[0].target):  # it cannot be opened again
                 return _by_key(stream, name, np.float64)
     return _by_key(source, name, np.float64)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import math
 import os
 import stat
+import sys
 from typing import IO
 
 from .._core import (
@@ -70,6 +72,19 @@ class LocalStore(Store):
 
     def remove_unfinished(self, paths: list[str]) -> None:
         remove_partial_files(paths)
+
+
+def mend_standard_streams() -> None:
+    """A closed stream's number must not go to a file. Only standard error may be closed quietly."""
+    if sys.stdin is None:
+        sys.stdin = os.fdopen(os.open(os.devnull, os.O_WRONLY))
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+    # Unbuffered text, as with PYTHONUNBUFFERED, drops whatever one write does not take.
+    if sys.stdout is sys.__stdout__ and isinstance(getattr(sys.stdout, "buffer", None), io.FileIO):
+        sys.stdout = os.fdopen(1, "w", buffering=1, closefd=False)
 
 
 def point_at_nothing(fd: int) -> None:

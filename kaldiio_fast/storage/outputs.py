@@ -19,7 +19,7 @@ from .compression import Compressing, compression_of, unpacked
 from .inputs import binary_side, open_file
 from .local import point_at_nothing
 from .marking import MarkedStream
-from .paths import Target, is_file, is_regular, store_for
+from .paths import Target, is_file, is_regular, resolve, store_for
 from .store import EDGE, StagedFile, name_file, naming_file
 from .urls import is_remote
 
@@ -46,6 +46,7 @@ class Output:
     """A binary stream that knows its position, even where it cannot seek."""
 
     staged = StagedFile()  # which does nothing, for a target that is written directly
+    final_path: str | None = None  # where a staged file will be, whichever folder is current then
 
     def __init__(self, stream: Any, name: str, *, owned: bool, path: str | None = None) -> None:
         self.stream, self.name, self.path = stream, name, path
@@ -213,7 +214,7 @@ def stage_output(
         if read_back:
             staged.keep_readable()
         output = Output(staged.stream, path, owned=True, path=staged.written)
-        output.staged = staged
+        output.staged, output.final_path = staged, resolve(path)
         output.compress()
         return output
     except BaseException:

@@ -16,6 +16,12 @@ from .compiled import open_compiled
 from .files import TableFiles
 
 
+def reader_over(index: KeyIndex, files: TableFiles) -> TableReader:
+    if files.options.on_index:
+        files.options.on_index(index)
+    return TableReader(index, files)
+
+
 class ScpReader:
     """Without `may_run`, a line that is a command is an error. It closes the stream."""
 
@@ -62,7 +68,7 @@ class ScpReader:
     def parts(self, most: int) -> Iterator[tuple[TableReader, Exception | None]]:
         """Yield a reader for each run of lines. The last may come with a bad line's error."""
         if (index := self.compiled()) is not None:
-            yield TableReader(index, self._files), None
+            yield reader_over(index, self._files), None
             return
         more = True
         while more:
@@ -73,4 +79,4 @@ class ScpReader:
                 # The traceback would hold this frame. Once Dask is imported, a copy has one too.
                 more, bad_line = False, copy.copy(error).with_traceback(None)
             self._note(builder.archives(0))
-            yield TableReader(builder.build(), self._files), bad_line
+            yield reader_over(builder.build(), self._files), bad_line

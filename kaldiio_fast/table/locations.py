@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import warnings
 import weakref
 from collections.abc import MutableMapping
 from typing import Any
@@ -26,6 +27,8 @@ from ..storage.inputs import (
 )
 from ..storage.paths import Target, as_file_name, join
 from ..values.options import ReadOptions
+
+_BLANK = b"\0 \t\r\n\xef\xbb\xbf"  # with a byte-order mark, and the zeros after an empty CM
 
 # Threads may share an `fd_dict`. Formats that are read in Python move its files' positions.
 _opening = Guard()
@@ -59,6 +62,18 @@ def read_once(
     with reader.stream:
         value = read_with(reader, address, part, info)
         reader.stream.source.drain()
+    return value
+
+
+def read_keyless(stream: ByteStream, options: ReadOptions) -> Any:
+    """Read a file of one value, and close it. Files that were joined hold more, which is told."""
+    with stream:
+        is_kaldis = stream.peek(64).lstrip(_BLANK).startswith((b"B", b"["))  # a sound may have tags
+        value = read_with(open_reader(stream, options), WHOLE_FILE, Part(), False)
+        if is_kaldis and stream.peek(64).strip(_BLANK):
+            reason = "more follows the file's value, and is left out"
+            warnings.warn(str(FormatError(reason, stream.name, offset=stream.tell())), stacklevel=2)
+        stream.source.drain()
     return value
 
 

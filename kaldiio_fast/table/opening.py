@@ -21,7 +21,7 @@ from ..values.options import ReadOptions
 from .caching import warn_of_idle_cache
 from .files import TableFiles
 from .lengths import trust_lengths
-from .lists import ScpReader
+from .lists import ScpReader, reader_over
 from .segments import open_segments
 from .sequential import UNREADABLE, ending_archive, warn_skipped
 from .sources import Sources, TableSource, opened_in_turn, sources_of
@@ -89,7 +89,7 @@ def _add_source(
 
 
 def _table(builder: KeyIndexBuilder, compiled: KeyIndex | None, files: TableFiles) -> Table:
-    return Table(TableReader(builder.build() if compiled is None else compiled, files))
+    return Table(reader_over(builder.build() if compiled is None else compiled, files))
 
 
 def _hash_keys(builder: KeyIndexBuilder, name: str) -> int:

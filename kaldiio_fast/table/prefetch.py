@@ -105,28 +105,30 @@ class Prefetching:
         first = self.source(sources[0]) if sources else self.pairs(iter(()))
         if len(sources) <= 1:
             return first
-        relay = _Relay(first.stop)
+        relay, later = _Relay(first.stop), self._one_by_one(sources[1:], resolve(None))
 
         def in_turn() -> Generator[Record, None, None]:
-            for each in itertools.chain([first], self._one_by_one(sources[1:])):
+            for each in itertools.chain([first], later):
                 with relay.hand_to(each):
                     yield from each.generator
 
         return PrefetchIterator(in_turn(), relay.stop)
 
-    def _one_by_one(self, sources: Sequence[TableSource]) -> Iterator[PrefetchIterator]:
+    def _one_by_one(
+        self, sources: Sequence[TableSource], folder: str
+    ) -> Iterator[PrefetchIterator]:
         """Each must be read to its end before the next is asked for."""
         done = 0
         while done < len(sources):
             if paths := self._plain_archives(sources[done : done + _FILES_AT_ONCE]):
                 nothing = ByteStream(b"", "")
                 scan = self._scan(StreamReader(nothing, self._options))
-                scan.follow_with(paths)
+                scan.follow_with(paths, folder)
                 yield _serially(scan, self._threads, nothing, scan.release_stream)
                 done += scan.followed
                 if scan.followed == len(paths):
                     continue
-            yield self.source(sources[done])
+            yield self.source(sources[done].seen_from(folder))
             done += 1
 
     def _scan(self, records: StreamReader) -> ScanPrefetcher:

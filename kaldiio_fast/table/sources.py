@@ -17,7 +17,7 @@ from ..formats.scpx import is_compiled
 from ..storage.access import Access, current_access, using
 from ..storage.compression import unpacked
 from ..storage.inputs import open_archive, open_input
-from ..storage.paths import FoundPath, Target, facts_of, store_for
+from ..storage.paths import FoundPath, Target, facts_of, file_of, is_path, join, store_for
 from ..storage.specifiers import is_specifier, parse_rspecifier
 from ..storage.urls import WEB, is_remote, same_origin
 from ..storage.waiting import Task
@@ -33,6 +33,15 @@ class TableSource(NamedTuple):
     target: Target | ByteStream
     is_scp: bool | None  # None where only the contents can tell
     permissive: bool = False
+
+    def seen_from(self, folder: str) -> TableSource:
+        """For a source that is opened later, when another folder may be current."""
+        if not is_path(self.target):
+            return self
+        path = join(folder, name := str(self.target))
+        if path == name or file_of(path) == file_of(name):
+            return self
+        return self._replace(target=path if isinstance(self.target, str) else FoundPath(path))
 
     def open_packed(self) -> ByteStream:
         """Open it without waiting for a pipe's first bytes."""

@@ -54,3 +54,8 @@ def read_numbers(path: str, like: KeyIndex | None, what: str) -> Column[int]:
             raise error_at(found, int((found.words == word).argmax()), reason, path)
         numbers[word] = int(text)
     return Column(found.keys, numbers[found.words])
+
+
+def words_of(text: str) -> list[str]:
+    """As in Kaldi, only ASCII white space parts words."""
+    return re.findall(r"\S+", text, re.ASCII)

@@ -87,6 +87,7 @@ class ReadOptions(Options):
 
     described = False
     on_reader: Callable[[Any], None] | None = None
+    on_index: Callable[[Any], None] | None = None  # gets each KeyIndex before its records are read
 
     def __init__(
         self,

@@ -16,6 +16,7 @@ from ..loaders.rows import as_rows
 from ..loaders.sources import open_stream_source
 from ..table.opening import open as open_any
 from ..table.sources import TableSource, sources_of
+from ..table.word_lines import words_of
 from ..values.encoder import Encoder
 from .convert_options import ConvertOptions
 from .create import create
@@ -50,7 +51,7 @@ _SORTS = {
         "token-vector",
         lambda source: open_any(source, kind="token-vector"),
         lambda words, key: " ".join(words),
-        str.split,
+        words_of,
     ),
 }
 

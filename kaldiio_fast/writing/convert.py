@@ -18,7 +18,7 @@ from ..table.sources import Sources
 from .conversion import Conversion, Converted
 from .convert_input import NamedSources
 from .convert_options import FORMAT_OPTIONS, ConvertOptions
-from .overwriting import Outputs, check_targets, existing, outputs_of
+from .overwriting import Outputs, check_targets, existing, outputs_of, watch_pipes
 from .usage import UsageError
 
 if TYPE_CHECKING:
@@ -77,6 +77,8 @@ def convert(
         raise UsageError(f"shard must be (I, N) with I from 1 to N, not {shard!r}")
     if source_format is not None:
         format_called(source_format)
+    if isinstance(key_list := format_options.get("key_list"), Iterable):
+        format_options["key_list"] = key_list if isinstance(key_list, str) else tuple(key_list)
     options = ConvertOptions(
         format=format,
         text=text,
@@ -135,6 +137,7 @@ def convert_with(
     source = given.as_input(overwriting=bool(existing(files)))
     inputs = given.files(conversion.companions.sources())
     check_targets(files, inputs, options.force, flags=options.flags)
+    watch_pipes(files, given.found, given.reading, given.root)
     tally = conversion.run(source)
     conversion.warn_of_result(tally)
     size = size_of(outputs.ark) if is_regular(outputs.ark) else None

@@ -51,16 +51,22 @@ class Input:
 
 
 class IndexedInput(Input):
+    """With `skipping`, a record that cannot be read is left out, with a warning."""
+
     def __init__(
-        self, reader: TableReader, threads: int | None, positions: NDArray[np.int64] | None = None
+        self,
+        reader: TableReader,
+        threads: int | None,
+        skipping: bool,
+        positions: NDArray[np.int64] | None = None,
     ) -> None:
         files: Any = reader.archives
         super().__init__(files.options, files.root, threads)
-        self.reader, self._positions = reader, positions
+        self.reader, self._positions, self._skipping = reader, positions, skipping
         self.count = len(reader.index if positions is None else positions)
 
     def _start(self) -> PrefetchIterator:
-        return self._prefetching.table(self.reader, self._positions)
+        return self._prefetching.table(self.reader, self._positions, skipping=self._skipping)
 
     def inherited_error(self) -> float:
         return error_behind(self.reader)
@@ -102,6 +108,7 @@ class NamedSources:
         self._given, self._options, self._target = sources, options, target
         self.reading, self.root = options.for_reading(target), resolve(options.root)
         self.found = sources_of(sources)
+        self.skipping = all(source.permissive for source in self.found)
         if options.root is not None:
             with as_usage_errors():
                 expect_root(self.reading, options.root, self.found)
@@ -125,7 +132,7 @@ class NamedSources:
             return StreamedInput(self.found, self.reading, self.root, options.threads, self._wanted)
         reader, (number, total) = self.index(), options.shard or (1, 1)
         first, end = (len(reader.index) * n // total for n in (number - 1, number))
-        return IndexedInput(reader, options.threads, np.arange(first, end))
+        return IndexedInput(reader, options.threads, self.skipping, np.arange(first, end))
 
     def _needs_index(self, overwriting: bool) -> bool:
         options = self._options
@@ -135,7 +142,7 @@ class NamedSources:
             return True
         if self._wanted and (in_files or lists == self.found):  # the others need not be read
             return True
-        if overwriting and lists:  # a piped list may name the target
+        if overwriting and lists:  # a target that they list is refused before any is written
             return True
         # An scp costs little to index, which gives the progress bar its total and finds max_error.
         only_lists = lists == self.found and not any(source.permissive for source in lists)

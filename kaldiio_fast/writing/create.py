@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..errors import without_secrets
-from ..formats.base import FileFormat, WriteOptions, bare_name
+from ..formats.base import FileFormat, WriteOptions, names_list
 from ..formats.registry import ARK, format_named_by
 from ..formats.write_effects import warn_of_creation
 from ..storage.access import access_for, context_with
@@ -118,7 +118,7 @@ def create(
         if ark is None or (listing and scp):
             raise ValueError(f"{path!r} must name an archive, and its scp may be named only once")
         path, scp, text = ark, listing or scp, text or as_text
-    elif is_path(path) and bare_name(str(path)).endswith((".scp", ".scpx")):
+    elif is_path(path) and names_list(str(path)):
         advice = "name the archive first, and the scp as scp="
         raise ValueError(f"{without_secrets(str(path))} would not be an scp; {advice}")
     encoder = Encoder(

@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .._core import KeyIndex, KeyIndexBuilder, split_location
 from ..errors import FormatError
-from ..formats.base import bare_name
+from ..formats.base import bare_name, names_list
 from ..formats.scpx import is_compiled
 from ..storage.inputs import lines_of
-from ..storage.paths import FoundPath, as_file_name, facts_of, file_of, is_file, is_regular, join
+from ..storage.paths import (
+    FoundPath,
+    as_file_name,
+    facts_of,
+    file_of,
+    is_file,
+    is_path,
+    is_regular,
+    join,
+)
 from ..storage.specifiers import is_specifier, writing_targets
 from ..storage.urls import fence_for
 from ..table.compiled import open_compiled
@@ -33,8 +42,8 @@ class Outputs(NamedTuple):
 
 def outputs_of(target: str, suffix: str = "ark") -> Outputs:
     """NAME.scp means NAME.ark too."""
-    if target.endswith((".scp", ".scpx")) and not is_specifier(target):
-        return Outputs(target[: target.rindex("scp")] + suffix, target, False)
+    if is_path(target) and names_list(target) and not is_specifier(target):
+        return Outputs(target[: target.rindex(".scp")] + f".{suffix}", target, False)
     ark, scp, text = writing_targets(target)
     return Outputs(ark, scp, text or (ark == target and bare_name(target).endswith(".txt")))
 
@@ -69,6 +78,21 @@ def existing(targets: Iterable[str | None]) -> list[str]:
     return [t for t in targets if t and is_regular(t) and facts_of(t)]
 
 
+def _refuse_inputs(present: dict[Hashable, str], inputs: Iterable[Any]) -> None:
+    for source in inputs if present else ():
+        if source is not None and (target := present.get(file_of(source))):
+            raise FileExistsError(f"{target} is also an input, so it is never overwritten")
+
+
+def watch_pipes(
+    targets: Iterable[str | None], sources: Iterable[TableSource], options: ReadOptions, root: str
+) -> None:
+    """A pipe may turn out to be an scp that lists a target, so its lines are checked later."""
+    present = {file_of(target): target for target in existing(targets)}
+    if present and not all(is_file(source.target) for source in sources):
+        options.on_index = lambda index: _refuse_inputs(present, files_in(index, root))
+
+
 def check_targets(
     targets: Iterable[str | None],
     inputs: Iterable[Any],
@@ -82,9 +106,7 @@ def check_targets(
     if len({file_of(file) for file in files}) < len(files):
         raise UsageError("two outputs have the same name")
     present = {file_of(target): target for target in existing(files)}
-    for source in inputs if present else ():
-        if source is not None and (target := present.get(file_of(source))):
-            raise FileExistsError(f"{target} is also an input, so it is never overwritten")
+    _refuse_inputs(present, inputs)
     for target in () if force else present.values():
         if not is_ours(target):
             advice = spelled("force", True, flags=flags)

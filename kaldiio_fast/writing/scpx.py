@@ -47,7 +47,7 @@ class ScpxCompiler:
         self, output: Output, options: ReadOptions, root: str, strict: bool = True
     ) -> None:
         self._output, self._options, self._root, self._strict = output, options, root, strict
-        self._relative = RelativePaths(output.name)
+        self._relative = RelativePaths(output.final_path or output.name)
         self._rows = RowSpool(output.path)
         self._archives: list[ListedFile] = []
         self._numbers: dict[str, int] = {}  # by the path that is stored

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 
 from .._core import KeyIndex
 from ..storage.outputs import LineOutput, Output
@@ -17,8 +18,11 @@ from .scpx_lines import names_scpx
 def write_list(
     output: Output, shards: list[tuple[str, KeyIndex, Numbers]], kind: str | None
 ) -> None:
-    """Each shard is its name, its keys and their addresses."""
-    entries = ((name, zip(keys, at.tolist(), strict=True)) for name, keys, at in shards)
+    """Each shard is its name, its keys and their addresses, with -1 for one that was skipped."""
+    entries = (
+        (name, itertools.compress(zip(keys, at.tolist(), strict=True), (at >= 0).tolist()))
+        for name, keys, at in shards
+    )
     if names_scpx(output.name):
         with ScpxCompiler(output, ReadOptions(kind), resolve(None), strict=False) as compiler:
             compiler.add_archives(((name, name, pairs) for name, pairs in entries), output.name)

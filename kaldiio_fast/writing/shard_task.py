@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import __version__
-from .._core import TableReader, index_part, segment_fields
+from .._core import KeyIndex, TableReader, index_part, segment_fields
 from ..storage.access import Access, using
 from ..storage.local import usable_cpus
 from ..storage.paths import FoundPath, facts_of, is_file, join, store_for
@@ -83,6 +83,18 @@ def _identity_of(files: TableFiles, path: str) -> object:
         return None
 
 
+def _addresses(keys: KeyIndex, scp: bytes) -> Numbers:
+    """Return each key's address from the shard's own lines, or -1 where it was skipped."""
+    listed = re.findall(rb":(\d+)\n", scp)
+    addresses, written = np.full(len(keys), -1, "<i8"), np.arange(len(keys))
+    if len(listed) < len(keys):
+        ahead = enumerate(keys.spaced_keys(written).split())
+        names = (line.partition(b" ")[0] for line in scp.split(b"\n")[:-1])
+        written = np.fromiter((next(n for n, k in ahead if k == name) for name in names), np.int64)
+    addresses[written] = np.fromiter(map(int, listed), np.int64, len(listed))
+    return addresses
+
+
 class Run(NamedTuple):
     """What all the shards of one call share."""
 
@@ -90,6 +102,7 @@ class Run(NamedTuple):
     note: str  # a file that exists for as long as the call wants its shards
     old_list: str | None  # which must not outlast the shards that it points into
     listing: bool
+    skipping: bool  # Kaldi's "p"
     shards: int
     process: tuple[str, int]
     access: Access
@@ -143,7 +156,8 @@ class ShardTask:
                     options,
                     self._outputs,
                     self._run.listing,
-                    key_list and portable_stamp(key_list),
+                    self._run.skipping,
+                    isinstance(key_list, str) and portable_stamp(key_list),
                 ),
                 list(self._companions),
                 self._conversion().files(),
@@ -192,12 +206,11 @@ class ShardTask:
             stack.callback(reader.archives.close)
             for name, part in self._companions.items():
                 conversion.companions.tables[name] = stack.enter_context(Table(part.open()))
-            source = IndexedInput(reader, conversion.write_options().threads)
+            source = IndexedInput(reader, conversion.write_options().threads, self._run.skipping)
             tally = conversion.run(
                 source, lines=lines, on_record=self._look, on_complete=before_appearing
             )
-        listed = re.findall(rb":(\d+)\n", lines.getvalue()) if lines else []
-        addresses = np.fromiter(map(int, listed), "<i8", len(listed)).tobytes()
+        addresses = _addresses(self.records.index, lines.getvalue()).tobytes() if lines else b""
         done = receipt._replace(tally=tally, addresses=addresses).stamped(conversion.files())
         write_receipt(self._ark, done)
         return done

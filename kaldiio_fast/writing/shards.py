@@ -105,9 +105,8 @@ class ShardedConversion:
         note = new_note(first)
         old_list = self._list if is_file(self._list) else None
         listing = bool(self._scp) or self._whole.format.reader.native
-        run = Run(
-            origin, note, old_list, listing, len(self._numbers), this_process(), current_access()
-        )
+        here = this_process(), current_access()
+        run = Run(origin, note, old_list, listing, given.skipping, len(self._numbers), *here)
         reader = given.index()
         with contextlib.closing(reader.archives):
             self._check_files(given, reader, origin)
@@ -126,11 +125,7 @@ class ShardedConversion:
         return Converted(tally.records, tally.record_bytes, size, sum(r.skipped for r in results))
 
     def _check_files(self, given: NamedSources, reader: TableReader, origin: str) -> None:
-        files: Any = reader.archives
-        if files.held.files:
-            raise UsageError(
-                "workers cannot share an archive that comes through a pipe; give a file"
-            )
+        _refuse_pipes(reader)
         speakers, receipt_of = dict(self._files), functools.lru_cache(1)(read_receipt)
 
         def is_ours(file: str) -> bool:
@@ -165,7 +160,7 @@ class ShardedConversion:
 
     def _options_for(self, number: int) -> ConvertOptions:
         options, formats = self._options, dict(self._options.format_options)
-        if "key_list" in formats:
+        if isinstance(formats.get("key_list"), (str, os.PathLike)):
             formats["key_list"] = resolve(formats["key_list"])
         written: dict[str, Any] = {
             name: _absolute(getattr(options, name), number)
@@ -195,7 +190,13 @@ class ShardedConversion:
             warnings.warn(message, stacklevel=5)
 
 
+def _refuse_pipes(reader: TableReader) -> None:
+    files: Any = reader.archives
+    if files.held.files:
+        raise UsageError("workers cannot share an archive that comes through a pipe; give a file")
+
+
 def _part_for(table: Any, records: TablePart) -> TablePart:
-    reader = reader_behind(table)
+    _refuse_pipes(reader := reader_behind(table))
     found = reader.index.find_keys_of(records.index)
     return TablePart(reader, np.unique(found[found >= 0]))

@@ -58,14 +58,14 @@ cdef class ScanPrefetcher(SerialPrefetcher):
     def __dealloc__(self):
         release(&self.pointers)
 
-    def follow_with(self, list paths not None):
+    def follow_with(self, list paths not None, str folder not None):
         """Go on through these local files, and end before the first that is not native."""
         cdef Archive archive
         cdef void* pointer
         for path in paths:
             archive = Archive.__new__(Archive, path)
-            archive.source, pointer = unopened_file(path, self.limit), <void*>archive
-            archive.native = &archive.source.native
+            archive.source = unopened_file(os.path.join(folder, path), self.limit)
+            archive.native, pointer = &archive.source.native, <void*>archive
             self.following.append(archive)
             append_or_raise(&self.pointers, &pointer, sizeof(pointer))
 
@@ -75,7 +75,7 @@ cdef class ScanPrefetcher(SerialPrefetcher):
         if self.followed * sizeof(void*) == self.pointers.size:
             return False
         cdef void* archive = (<void**>self.pointers.data)[self.followed]
-        if facts_of(-1, (<Archive>archive).c_path, &facts) < 0 or not facts.regular:
+        if facts_of(-1, (<File*>source_of(archive).owner).path, &facts) < 0 or not facts.regular:
             return False
         scan.reader.input, scan.reader.after_empty_cm = &scan.cursor, False
         scan.block.segment_start, scan.block.count = -1, 0

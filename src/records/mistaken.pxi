@@ -25,7 +25,8 @@ cdef int fail_keyless(Reader* r, i64 offset, bint first) noexcept nogil:
     r.key.size = 0
     fail(&r.failure, MALFORMED, offset, "an object stands where a key should")
     if first:
-        add_to_message(&r.failure, "; read a file that holds one object and no key with load_mat")
+        add_to_message(&r.failure, "; read a file that holds one object and no key with load_mat, "
+                       "or see it with kaldiio-fast show")
     return -1
 
 

@@ -229,3 +229,13 @@ def test_a_named_format_reaches_through_an_scp(cli, speech):
     Path("upper.scp").write_text("SA1 SA1.MFC")
     for source in ("SA1.MFC", "upper.scp"):
         assert_same(dict(kf.open(source)), {"SA1": speech["austen-0880"]})
+
+
+def test_index_heeds_p_and_keeps_the_old_list_if_it_cannot_start(cli):
+    kf.save_ark("two.ark", {key: np.ones(3, np.float32) for key in "ab"})
+    Path("short.ark").write_bytes(Path("two.ark").read_bytes()[:-1])
+    out, error = cli("index", "ark,p:short.ark")
+    assert out == "a short.ark:2\n" and "ending the table early" in error
+    Path("x.scpx").write_text("old")
+    cli("index", "two.ark", "-o", "x.scpx", "--utt2num-frames", "no/n", "--force", status=1)
+    assert Path("x.scpx").read_text() == "old"

@@ -7,6 +7,7 @@ import pytest
 from helpers import ark_bytes, need, write_table
 
 import kaldiio_fast as kf
+from kaldiio_fast.stages import Cmvn
 
 NAN, INF = np.nan, np.inf
 FORMS = list(itertools.product(["{}", "cat {} |"], repeat=2))
@@ -153,3 +154,24 @@ def test_pipes_are_not_held_in_memory(cli, forms, monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < Path("a.ark").stat().st_size / 2
     finally:
         tracemalloc.stop()
+
+
+def test_files_of_one_array_are_compared_whatever_their_names(cli):
+    for name, value in {"a.npy": 1, "b.npy": 1, "c.npy": 3}.items():
+        np.save(name, np.full((2, 2), value, np.float32))
+    kf.save_mat("a.mat", np.ones((2, 2), np.float32))
+    write("a.ark", ("a", np.ones((2, 2))))
+    for other in ("b.npy", "a.mat", "a.ark"):
+        assert cli("diff", "a.npy", other) == ("same: 1 record in both\n", "")
+    assert "differs by 2" in cli("diff", "a.mat", "c.npy", status=1)[0]
+
+
+@pytest.mark.parametrize("value", [b" [ 1 2\r\n 3 4 ]\r\n\r\n", ark_bytes({"k": np.eye(2)})[2:]])
+@pytest.mark.parametrize("form", ["{}", "cat {} |"])
+def test_keyless_files_that_were_joined_are_warned_of(cli, value, form):
+    Path("one").write_bytes(value)
+    Path("two").write_bytes(2 * value)
+    assert cli("diff", form.format("one"), "one")[1] == ""
+    assert "more follows the file's value" in cli("diff", form.format("two"), "one")[1]
+    with pytest.warns(UserWarning, match="two.*offset .*more follows"):
+        Cmvn(form.format("two"))

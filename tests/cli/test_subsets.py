@@ -71,3 +71,8 @@ def test_mistakes(cli, chosen):
     assert not Path("out.ark").read_bytes()
     with pytest.raises(TypeError, match="keys are strings"):
         kf.convert("a.scp", "b.ark", keys=[1])
+
+
+def test_a_second_list_of_keys_is_not_dropped(cli, chosen):
+    error = cli("convert", "a.ark", "o.ark", "--keys", "list", "--keys", "a.scp", status=2)[1]
+    assert "--keys takes one file" in error

@@ -199,3 +199,13 @@ def test_bad_arguments(records):
     for options in ({"keys": "utt0001"}, {"thread": 2}):
         with pytest.raises(TypeError):
             kf.prefetch("a.scp", **options)
+
+
+@pytest.mark.parametrize("sources", ["?.ark", ["a.ark", "ark:b.ark"], ["a.ark", Path("b.scp")]])
+def test_later_sources_are_those_of_the_folder_at_the_call(sources, monkeypatch):
+    Path("sub").mkdir()
+    for name, value in {"a": 1, "b": 2, "sub/b": 3}.items():
+        kf.save_ark(f"{name}.ark", {name[-1]: np.float32([value])}, scp=f"{name}.scp")
+    records = kf.prefetch(sources)
+    monkeypatch.chdir("sub")
+    assert [value[0] for _, value in records] == [1, 2]

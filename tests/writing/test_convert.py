@@ -1,6 +1,7 @@
 """The converter as a function. tests/cli has each option through the command."""
 
 import dataclasses
+import gzip
 import inspect
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -101,3 +102,18 @@ def test_a_mistaken_target_or_bound_is_named():
         kf.convert("a.ark", "out/b.arkz")
     with pytest.raises(ValueError, match="max_error must be a positive number"):
         kf.convert("a.ark", "b.arkz", max_error="1/64")
+
+
+def test_a_compressed_list_as_the_target_is_a_list():
+    kf.save_ark("one.ark", made := {"a": np.ones((2, 3), np.float32)})
+    kf.convert("one.ark", "new.scp.gz")
+    assert gzip.decompress(Path("new.scp.gz").read_bytes()) == b"a new.ark:2\n"
+    assert_same(dict(kf.open("new.scp.gz")), made)
+
+
+def test_transcripts_are_parted_at_ascii_spaces_only():
+    kf.save_ark("one.ark", {"a": np.ones((2, 3), np.float32)})
+    Path("words").write_bytes("a 今\u3000日 10\xa0km\n".encode())
+    kf.convert("one.ark", "one.tfrecord", scp="one.scp", transcripts="words")
+    kf.convert("one.scp", "back.ark", transcripts="back.txt", dim=3)
+    assert kf.open("back.txt", kind="token-vector")["a"] == ["今\u3000日", "10\xa0km"]

@@ -137,3 +137,12 @@ def test_bad_options_leave_no_file(name, options):
     with pytest.raises(ValueError):
         kf.create(name, **options)
     assert not os.listdir()
+
+
+@pytest.mark.parametrize("listing", ["o.scp", "o.scpx"])
+def test_the_folder_may_change_while_a_table_is_written(listing, monkeypatch):
+    Path("sub").mkdir()
+    with monkeypatch.context() as patch, kf.create("o.ark", scp=listing) as out:
+        out["a"] = np.float32([1, 2])
+        patch.chdir("sub")
+    assert kf.open(listing)["a"].tolist() == [1, 2]

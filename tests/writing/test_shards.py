@@ -268,3 +268,37 @@ def test_a_stopped_command_goes_on_where_it_was(records, number):
     assert convert().skipped_shards >= 1
     assert_same(dict(kf.open(LIST)), records)
     assert not leftovers()
+
+
+@pytest.mark.parametrize("listing", ["out/all.scp", "out/all.scpx"])
+@pytest.mark.parametrize(
+    "how", [{"shards": 3}, {"shard": (1, 1)}, {"verify": True}, {"force": True}], ids=str
+)
+def test_p_skips_a_record_whose_damage_shows_only_in_its_values(how, listing):
+    rng = np.random.default_rng(0)
+    made = {f"u{n}": rng.random((2000, 40), np.float32) for n in range(6)}
+    with kf.create("in.arkz", scp="in.scp") as out:
+        for key, value in made.items():
+            out[key] = value
+    data = bytearray(Path("in.arkz").read_bytes())
+    data[len(data) * 5 // 12] ^= 1
+    Path("in.arkz").write_bytes(data)
+    del made["u2"]
+    Path("out").mkdir()
+    if "force" in how:
+        Path("out/f.JOB.arkz").touch()
+    with pytest.warns(UserWarning, match="skipping an unreadable entry.*u2"):
+        assert kf.convert("scp,p:in.scp", TARGET, scp=listing, **how).records == 5
+    assert_same(dict(kf.open(listing)), made)
+    with pytest.raises(kf.FormatError, match="u2"):  # no shard that skipped counts as finished
+        kf.convert("in.scp", TARGET, scp=listing, **how | {"force": True})
+
+
+def test_a_pfiles_keys_and_labels_in_any_form(records):
+    labels = {key: np.zeros(len(value), np.int32) for key, value in records.items()}
+    kf.save_ark("ali.ark", labels)
+    with pytest.raises(ValueError, match="comes through a pipe"):
+        convert(target="out/f.JOB.pfile", labels="ark:cat ali.ark |")
+    kf.convert("in.scp", "a.pfile", scp="a.scp", labels="ali.ark")
+    convert("a.pfile", key_list=iter(records), labels="out/ali.JOB.ark")
+    assert_same(dict(kf.open(LIST)), records)
