@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -43,6 +44,10 @@ class KaldiDataset(CachedDataset2):
                     raise ValueError(f"num_classes must say how many classes {name!r} has")
                 size = (num_classes or {})[name]
             self.num_outputs[name] = (size, len(stream.row_shape) + (not stream.scalar))
+        sparse = filter(self.is_data_sparse, self._joined.streams)
+        if idle := sorted(set(num_classes or ()).difference(sparse)):
+            what = f"{idle[0]!r}, which is no stream of int32 or int64 labels"
+            warnings.warn(f"num_classes= has no effect on {what}", stacklevel=2)
         self.num_inputs = self.num_outputs.get("data", (0, 0))[0]
 
     def init_seq_order(

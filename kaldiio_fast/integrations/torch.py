@@ -15,7 +15,6 @@ from ..loaders.batches import Batch
 from ..loaders.rows import as_rows, is_text
 from ..loaders.sounds import MixWarner, Sounds, note_sound
 from ..loaders.streams import Joined
-from ..table.table import Table
 from .torch_place import SharedPlace
 
 __all__ = ["LoaderDataset", "TableDataset"]
@@ -73,14 +72,12 @@ class TableDataset(torch.utils.data.Dataset):
     def __getitems__(self, indices: list[int]) -> list[dict[str, Any]]:
         items: list[dict[str, Any]] = [{"key": key} for key in self._joined.keys(indices)]
         for name, stream in self._joined.streams.items():
-            positions = stream.positions[indices].tolist()
-            values: Iterable[Any] = map(stream.value, positions)
-            if stream.reader and len(positions) > 1:
-                values = Table(stream.reader).read_many(positions, threads=1)
+            values = stream.values(stream.positions[np.asarray(indices, np.int64)].tolist())
             for item, value in zip(items, values, strict=True):
                 note_sound(self._sounds[name], value, item["key"])
                 if not (stream.text or is_text(value)):
-                    value = _tensor(np.require(as_rows(value, name, item["key"]), None, ["C", "W"]))
+                    array = as_rows(value, name, item["key"])
+                    value = _tensor(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
                 item[name] = value
         self._warner.check({name: sounds.copy() for name, sounds in self._sounds.items()})
         return items
@@ -104,6 +101,7 @@ class _TensorPass(Pass[Any]):
 
         def once_all_are_loaded() -> Generator[Any, None, None]:
             shared.agree_on_worlds(controls.place, workers)
+            self._worlds = controls.place.worlds
             yield from controls.begin(pool, first, workers)
 
         if self._is_loaded_here:

@@ -100,6 +100,11 @@ class Stream:
             return value[0], Part(rows).cut(value[1], name, -1)
         return Part(rows).cut(value, name, -1)
 
+    def values(self, positions: list[int]) -> list[Any]:
+        if self.reader and len(positions) > 1:
+            return list(self._ask(lambda reader: Table(reader).read_many(positions, threads=1)))
+        return list(map(self.value, positions))
+
     def array(self, position: int, rows: slice | None = None) -> NDArray[Any]:
         return as_rows(self.value(position, rows), self.name, self.index.key_at(position))
 

@@ -223,3 +223,11 @@ def test_examples(name):
         assert losses[-1] < 0.8 * losses[0]
     else:
         assert [line.split()[-1] for line in lines] == ["500", "1000", "1500", "2000"]
+
+
+def test_returnn_tells_of_classes_that_no_stream_has():
+    need("returnn")
+    from kaldiio_fast.integrations.returnn import KaldiDataset
+
+    with pytest.warns(UserWarning, match="num_classes= has no effect on 'feats'"):
+        KaldiDataset(STREAMS, {"labels": 2, "feats": 4})

@@ -4,6 +4,7 @@ import copy
 import itertools
 import pickle
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,6 +116,31 @@ def test_torchdata_restores_the_seed_and_the_epoch(workers):
     assert [keys_of(batches), keys_of(batches)] == [order(3)[1:], order(3)]
     other.set_epoch(0)
     assert keys_of(batches) == order(0)
+
+
+@pytest.mark.parametrize("workers", [{}, FORKED], ids=["none", "forked"])
+def test_torchdata_resumes_twice_after_the_world_has_changed(workers):
+    data, found, state = {f"u{n:02}": n for n in range(48)}, [], None
+    for world, steps in (2, 3), (3, 4), (3, None):
+        for rank in range(world):
+            batches = stateful(kf.BatchLoader({"x": data}, 1, rank=rank, world_size=world), workers)
+            if state:
+                batches.load_state_dict(state)
+            found += keys_of(itertools.islice(batches, steps))
+        state = batches.state_dict()
+    assert sorted(found) == [[key] for key in data]
+
+
+def test_a_map_style_batch_is_read_as_its_items_are():
+    need("torch")
+    from kaldiio_fast.integrations.torch import TableDataset
+
+    kf.save_mat("p.post", [[(3, 1.0)], [(4, 1.0)]], kind="posterior")
+    Path("p.scp").write_text("a cat p.post |\nb cat p.post |\n")
+    streams = {"p": "p.scp", "x": dict.fromkeys("ab", np.array([1, 2], ">f4"))}
+    items = TableDataset(streams).__getitems__((1, 0))
+    assert [(item["key"], item["x"].tolist()) for item in items] == [("b", [1, 2]), ("a", [1, 2])]
+    assert items[0]["p"].tolist() == TableDataset(streams)[1]["p"].tolist()
 
 
 def test_a_map_style_dataset_warns_of_mixed_audio():
