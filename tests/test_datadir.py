@@ -1,6 +1,7 @@
 """Data directories, and the examples that read one."""
 
 import ast
+import collections
 import importlib
 import pickle
 import subprocess
@@ -335,3 +336,9 @@ def test_a_broken_link_is_not_an_absent_file(small, cli, name, member):
     with pytest.raises(FileNotFoundError, match=f"d/{name}"):
         getattr(small, member)
     assert f"d/{name}: No such file" in cli("info", "d", status=1)[0]
+
+
+def test_unk_goes_before_a_mappings_own_default(small):
+    symbols = collections.defaultdict(int, go=3)
+    assert small.tokens(symbols, unk=9)["a-1"].tolist() == [3, 9]
+    assert small.tokens(symbols)["a-1"].tolist() == [3, 0]

@@ -7,6 +7,7 @@ import functools
 import io
 import re
 import sys
+import warnings
 from collections.abc import Generator
 from typing import IO, Any
 
@@ -294,8 +295,11 @@ def _write(target: Target, value: Any, key: str, kind: str) -> int:
         stored_key = key.encode("latin-1").decode("utf-8", "surrogateescape")
     except UnicodeEncodeError:
         raise _Refused("kaldi_io's keys are Latin-1", key=key) from None
+    path = _without_prefix(target)
+    if path is not target and re.match(r"(\w+,)*(t|ark,scp)[,:]", str(target)):
+        warnings.warn(f"{target}: kaldi_io's calls write one binary file only", stacklevel=3)
     try:
-        return write_object(_without_prefix(target), value, _encoder(kind), stored_key or None)
+        return write_object(path, value, _encoder(kind), stored_key or None)
     except FormatError as error:
         raise _as_for("writing", error) from None
 

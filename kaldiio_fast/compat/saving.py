@@ -50,15 +50,14 @@ def save_ark(
         if not (declined := add_one(ark, scp, key, value, encoder)):
             return
         encoder = declined
-    records = ((key, array_dict[key]) for key in array_dict)
     if is_regular(ark) or is_regular(scp):
-        write_in_place(ark, scp, records, encoder, append)
+        write_in_place(ark, scp, array_dict, encoder, append)
         return
     writer = open_writer(ark, scp, encoder, append)
     complete = append  # a stream cannot be taken back, so what it held must stay readable
     try:
-        for key, value in records:
-            writer.write(key, value)
+        for key in array_dict:
+            writer.write(key, array_dict[key])
         complete = True
     finally:
         writer.close(complete=complete)
@@ -128,8 +127,11 @@ class WriteHelper:
         if self.closed:
             raise RuntimeError("this writer is closed")
         encoder = self._writer.encoder  # callers may change these attributes between records
-        encoder.text, encoder.compression_method = self.text, self.compression_method
-        encoder.write_function = self.write_function
+        method, function = self.compression_method, self.write_function
+        if method != encoder.compression_method or function != encoder.write_function:
+            Encoder(compression_method=method, write_function=function)  # refuses bad ones
+            encoder.compression_method, encoder.write_function = method, function
+        encoder.text = self.text
         self._writer.write(key, array)
         if self.flush:
             self._writer.flush()

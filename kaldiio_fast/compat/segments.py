@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Mapping
 
 from .._core import TableReader, split_location
-from ..errors import NoSuchChannel
+from ..errors import CommandError
 from ..table.sequential import UNREADABLE, warn_skipped
 from ..table.table import Table, reader_of
 from ..values.audio import Audio
@@ -52,7 +52,7 @@ class Segments(Mapping[str, Audio]):
                 if not permissive:
                     raise
                 warn_skipped(error)
-                if not isinstance(error, NoSuchChannel):
+                if isinstance(error, CommandError):  # a file's other parts may be sound
                     failures[location] = copy.copy(error).with_traceback(None)
             remaining[location] -= 1
             if not remaining[location]:

@@ -15,6 +15,7 @@ from .._core import (
     StreamReader,
     may_end_in_text,
 )
+from ..errors import FormatError
 from ..storage.compression import unpacked
 from ..storage.inputs import open_file
 from ..values.options import ReadOptions
@@ -73,6 +74,9 @@ class ArkWriter(RecordWriter):
         # tell, so it is sought, but only if the archive's end looks like text at all.
         tail = self.output.earlier_tail(64)
         if tail and may_end_in_text(self.output.earlier_head(), tail) and self._ends_in_text():
+            if tail.endswith(b"\r") and b"\n" not in tail:
+                reason = "its lines end in CR alone, and a new line's LF would join them into one"
+                raise FormatError(f"{reason}; convert it first", self.output.name)
             self.output.write([b"\n"])
 
     def _ends_in_text(self) -> bool:

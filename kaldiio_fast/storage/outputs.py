@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._core import ByteStream, stream_name
-from ..errors import OnError
+from ..errors import FormatError, OnError
 from .commands import command_in, write_to_command
 from .compression import Compressing, compression_of, unpacked
 from .inputs import binary_side, open_file
@@ -239,6 +239,9 @@ class LineOutput:
     """A list of lines, such as an scp, written to any target."""
 
     def __init__(self, output: Output) -> None:
+        tail = output.earlier_tail(EDGE)
+        if b"\0" in tail or b" \0B" in output.earlier_head():
+            raise FormatError("lines cannot be added to binary data or UTF-16 text", output.name)
         self._output, self.name = output, output.name
         self._wrapped = not isinstance(output.stream, io.TextIOBase)
         self.stream: Any = output.stream
@@ -246,7 +249,7 @@ class LineOutput:
             self.stream = io.TextIOWrapper(
                 output.stream, "utf-8", "surrogateescape", "\n", write_through=True
             )
-        if output.earlier_tail(1) not in (b"", b"\n"):
+        if tail[-1:] not in (b"", b"\n"):
             self.stream.write("\n")
 
     def flush(self) -> None:

@@ -101,12 +101,13 @@ class Transcripts(Column[str]):
         found = self._found
         numbers = np.empty(len(found.vocabulary), np.int32)
         for number, word in enumerate(found.vocabulary):
+            if unk is not None and word not in symbols:  # though a defaultdict would answer
+                numbers[number] = unk
+                continue
             try:
                 numbers[number] = _checked_number(word, symbols[word])
             except KeyError:
-                if unk is None:
-                    at = np.searchsorted(found.bounds, (found.words == number).argmax(), "right")
-                    reason = f"the word {word!r} is not in {name}; unk= names a stand-in for such"
-                    raise error_at(found, int(at) - 1, f"{reason} words", self._path) from None
-                numbers[number] = unk
+                at = np.searchsorted(found.bounds, (found.words == number).argmax(), "right")
+                reason = f"the word {word!r} is not in {name}; unk= names a stand-in for such"
+                raise error_at(found, int(at) - 1, f"{reason} words", self._path) from None
         return numbers

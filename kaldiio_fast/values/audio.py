@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import numbers
 import struct
+import warnings
 from typing import Any
 
 import numpy as np
@@ -114,4 +115,11 @@ def encode_sound_file(value: Any, settings: dict[str, Any]) -> list[Any]:
         soundfile.write(data, samples, rate, **settings)
     except (soundfile.SoundFileError, ValueError) as error:
         raise FormatError(f"the audio cannot be encoded: {error}") from None
+    if not data.getvalue():  # an empty FLAC has no bytes at all, which nothing can read
+        return encode_sound_file(value, {"format": "WAV"})
+    if samples.dtype.kind == "f" and not (np.abs(samples) <= 1).all():
+        subtype = settings.get("subtype") or soundfile.default_subtype(settings["format"])
+        if subtype.upper().startswith("PCM"):
+            advice = 'scale them, or give write_kwargs={"subtype": "FLOAT"}'
+            warnings.warn(f"float samples outside -1 to 1 are clipped; {advice}", stacklevel=1)
     return [data.getvalue()]

@@ -16,6 +16,7 @@ from ..formats.write_effects import UnusedInWriting, kind_written
 from ..storage.paths import Target, is_regular
 from ..storage.specifiers import is_specifier, parse_specifier
 from ..storage.workers import do_nothing, thread_count
+from ..table.table import reader_of
 from ..values.audio import encode_float_wav
 from ..values.options import FormatOptions
 from .companions import Companions
@@ -106,6 +107,9 @@ class Conversion:
             source.reading.unused.warn(["dtype"], what)
         with contextlib.ExitStack() as stack:
             self.companions.open(stack)
+            if source.reading.on_index:
+                for reader in filter(None, map(reader_of, self.companions.tables.values())):
+                    source.reading.on_index(reader.index)
             reading = contextlib.closing(self._records(source, self._takes_runs(source), on_record))
             records: Iterator[Record] = stack.enter_context(reading)
             if scattered := self._scattered:

@@ -125,10 +125,14 @@ class NamedSources:
         self._indexed = reader_behind(table)
         return self._wanted.part_of(self._indexed) if self._wanted else self._indexed
 
-    def as_input(self, overwriting: bool) -> Input:
-        """Streams the records, or indexes them first where they must be counted or read twice."""
+    def as_input(self, overwriting: bool, one_by_one: bool) -> Input:
+        """Streams the records, or indexes them first where they must be counted or read twice.
+
+        Targets that are replaced `one_by_one` cannot wait to be found in a pipe's later lines.
+        """
         options = self._options
-        if not self._needs_index(overwriting):
+        unknown = any(s.is_scp is None and not is_file(s.target) for s in self.found)
+        if not ((overwriting and one_by_one and unknown) or self._needs_index(overwriting)):
             return StreamedInput(self.found, self.reading, self.root, options.threads, self._wanted)
         reader, (number, total) = self.index(), options.shard or (1, 1)
         first, end = (len(reader.index) * n // total for n in (number - 1, number))

@@ -8,17 +8,20 @@ from __future__ import annotations
 import contextlib
 import io
 import re
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from ..formats.base import FileFormat, Record, WriteOptions
+from ..formats.base import FileFormat, WriteOptions
 from ..formats.detect import open_reader
 from ..formats.registry import ARK
 from ..storage.inputs import open_file
 from ..storage.outputs import LineOutput, Output, stage_output, text_output
 from ..storage.paths import Target
-from ..storage.store import naming_file
+from ..storage.store import EDGE, naming_file
 from ..values.encoder import Encoder
 from ..values.options import ReadOptions
+from .overwriting import reads_from
 from .scpx_lines import WaitingLines, names_scpx
 from .table_writer import TableWriter, check_format, check_pair, format_for_writing
 
@@ -49,6 +52,7 @@ class Draft:
         how = {"append": self._append, "durable": self._durable, "read_back": self._read_back}
         self._outputs.append(stage_output(self._ark, **how))  # in one line, for Ctrl-C's sake
         archive, lines = self._outputs[0], None
+        self._was_empty = archive.path is not None and not archive.position
         if self._append:
             chosen = self._format_to_continue(archive, options.encoder) or chosen
             check_format(chosen, self._ark, append=True)
@@ -76,7 +80,19 @@ class Draft:
             else:
                 self._outputs.append(stage_output(scp, append=self._append, durable=self._durable))
                 self._outputs[1].staged.depend_on(self._outputs[0].staged)
+                if self._append and self._was_empty:
+                    self._warn_of_old_lines(self._outputs[1])
         return self._outputs[1]
+
+    def _warn_of_old_lines(self, scp: Output) -> None:
+        """Only its ends are looked at, since a program may start an archive for each record."""
+        location = f" {self._outputs[0].name}:".encode("utf-8", "surrogateescape")
+        if location in scp.earlier_head() or location in scp.earlier_tail(EDGE):
+            warnings.warn(
+                f"{scp.name} points into an earlier {self._outputs[0].name}, which is gone, so its "
+                "old keys will give other records; delete it, or write without append",
+                stacklevel=1,
+            )
 
     def _format_to_continue(self, archive: Output, encoder: Encoder) -> FileFormat | None:
         if not (head := archive.earlier_head()):
@@ -150,14 +166,15 @@ class Draft:
 
 
 def write_in_place(
-    ark: Target, scp: Target | None, records: Iterable[Record], encoder: Encoder, append: bool
+    ark: Target, scp: Target | None, table: Mapping[str, Any], encoder: Encoder, append: bool
 ) -> None:
+    """An archive that `table` itself reads from is replaced instead, once all has been read."""
     chosen = format_for_writing(ark, False, ark_encoder=encoder)
-    draft = Draft(ark, scp, append, durable=False)
+    draft = Draft(ark, scp, append, durable=not append and reads_from(table, ark))
     try:
         writer = draft.start(chosen, WriteOptions(encoder))
-        for key, value in records:
-            writer.write(key, value)
+        for key in table:
+            writer.write(key, table[key])
         draft.publish()
         draft.discard()
     except BaseException:  # a signal may have cut the clean-up short

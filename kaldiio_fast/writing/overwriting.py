@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .._core import KeyIndex, KeyIndexBuilder, split_location
@@ -25,6 +25,7 @@ from ..storage.specifiers import is_specifier, writing_targets
 from ..storage.urls import fence_for
 from ..table.compiled import open_compiled
 from ..table.sources import TableSource
+from ..table.table import reader_of
 from ..values.options import ReadOptions
 from .usage import UsageError, spelled
 
@@ -72,6 +73,14 @@ def input_files(sources: Iterable[TableSource], options: ReadOptions, root: str)
         yield from (source.target, as_file_name(split_location(str(source.target))[0]))
         if is_file(source.target):
             yield from files_in(listed_in(source, options, root), root)
+
+
+def reads_from(mapping: Mapping[str, Any], target: object) -> bool:
+    if (reader := reader_of(mapping)) is None or not is_file(target):
+        return False
+    files: Any = reader.archives
+    index = reader.index if reader.index.recordings is None else reader.index.recordings
+    return file_of(target) in map(file_of, files_in(index, files.root))
 
 
 def existing(targets: Iterable[str | None]) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import os
 import threading
@@ -19,7 +20,16 @@ from ..formats.registry import ARK, format_called, format_named_by
 from ..storage.inputs import open_file
 from ..storage.marking import MARK_SIZE, mark_in
 from ..storage.outputs import LineOutput, Output, can_seek, open_lines, open_output
-from ..storage.paths import Target, file_of, is_path, is_regular, resolve, size_of, store_for
+from ..storage.paths import (
+    Target,
+    facts_of,
+    file_of,
+    is_path,
+    is_regular,
+    resolve,
+    size_of,
+    store_for,
+)
 from ..storage.store import Hold, name_file, naming_file
 from ..storage.urls import check_nameable, check_writable, is_remote
 from ..values.encoder import Encoder
@@ -208,6 +218,8 @@ def open_writer(ark: Target, scp: Target | None, encoder: Encoder, append: bool)
     chosen = format_for_writing(ark, append, ark_encoder=encoder)
     if scp is not None:
         check_pair(ark, scp, append)
+    if is_path(ark) and not is_remote(ark) and facts_of(f"{ark}/."):  # before the scp is emptied
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(ark))
     writer: TableWriter
     holds: list[Hold] = []
     lines = None

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import matrices, write_table
 
@@ -73,3 +74,16 @@ def test_a_closed_stream_matters_only_if_it_is_needed():
         done = shell(line)
         assert done.returncode == 1
         assert done.stderr.endswith(b"Bad file descriptor\n") and done.stderr.count(b"\n") == 1
+
+
+def test_a_late_line_or_a_piped_list_of_labels_guards_its_file_too(cli, records):
+    for name, value in ("p.mat", 1), ("q.mat", 2):
+        kf.save_mat(name, np.float32([value]))
+    Path("out.scp").write_text("k1 q.mat\nk2 r.mat\n")
+    slow = "(echo k1 p.mat; sleep 0.5; echo k2 q.mat) |"
+    assert "also an input" in cli("convert", slow, "scp:out.scp", "--force", status=1)[1]
+    assert kf.load_mat("q.mat").tolist() == [2]
+    labels = {key: np.zeros(len(value), np.int32) for key, value in records.items()}
+    kf.save_ark("ali.ark", labels, scp="ali.scp")
+    flags = "--format", "pfile", "--labels", "scp:cat ali.scp |", "--force"
+    assert "also an input" in cli("convert", "f.scp", "ali.ark", *flags, status=1)[1]

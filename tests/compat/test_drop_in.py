@@ -288,3 +288,21 @@ def test_an_independent_library_with_the_same_calls_agrees(records, options):
     other.save_ark("theirs.ark", records, **options)
     assert_same({key: np.array(value) for key, value in other.load_ark("ours.ark")}, records)
     assert_same(dict(kaldiio.load_ark("theirs.ark")), records)
+
+
+def test_a_write_helpers_attributes_are_checked_when_they_change():
+    with kaldiio.WriteHelper("ark:a.ark") as writer:
+        writer.compression_method = 9
+        with pytest.raises(ValueError, match="1 to 7"):
+            writer["a"] = np.ones((2, 2), np.float32)
+
+
+def test_p_skips_only_the_segments_that_touch_a_recordings_damage(rng):
+    with kaldiio.create("a.arkz", scp="wav.scp") as out:
+        out["r"] = 16000, rng.integers(-30000, 30000, 160000, np.int16)
+    data = bytearray(Path("a.arkz").read_bytes())
+    data[len(data) // 2] ^= 1
+    Path("a.arkz").write_bytes(data)
+    Path("segments").write_text("a r 0 1\nb r 4 6\nc r 9 10\n")
+    with pytest.warns(UserWarning, match="skipping"):
+        assert [key for key, _ in kaldiio.ReadHelper("scp,p:wav.scp", "segments")] == ["a", "c"]

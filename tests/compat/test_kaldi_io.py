@@ -165,3 +165,9 @@ def test_a_range_is_clipped_to_the_matrix(real):
     kf.save_ark("a.ark", {"k": MATRIX})
     Path("a.scp").write_text("cols a.ark:2[:,1:3]\nrows a.ark:2[2:99]\n")
     assert_same(dict(kaldi_io.read_mat_scp("a.scp")), dict(real.read_mat_scp("a.scp")))
+
+
+@pytest.mark.parametrize("target", ["ark,t:a.txt", "ark,scp:a.ark,a.scp"])
+def test_a_specifiers_options_that_writing_drops_are_warned_of(target):
+    with pytest.warns(UserWarning, match="one binary file only"):
+        kf.kaldi_io.write_mat(target, np.ones((2, 2), np.float32), "k")

@@ -1,0 +1,91 @@
+"""Writing and appending to files that are not what the call takes them for."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import assert_same, matrices, need, write_table
+
+import kaldiio_fast as kf
+
+ONE = {"new": np.ones((2, 2), np.float32)}
+APPENDERS = [
+    lambda ark, scp: kf.save_ark(ark, ONE, scp, append=True),
+    lambda ark, scp: write_table(ark, ONE, scp=scp, append=True),
+]
+
+
+def contents():
+    return {name: Path(name).read_bytes() for name in os.listdir() if Path(name).is_file()}
+
+
+@pytest.mark.parametrize("source", [lambda: kf.load_scp("f.scp"), lambda: kf.open("./f.ark")])
+def test_a_table_is_saved_over_itself(rng, source):
+    kf.save_ark("f.ark", made := matrices(rng, 20, rows=(500, 501), cols=80), scp="f.scp")
+    kf.save_ark("wanted.ark", made, compression_method=2)
+    kf.save_ark("f.ark", source(), scp="f.scp", compression_method=2)
+    assert_same(dict(kf.open("f.scp")), dict(kf.load_ark("wanted.ark")))
+
+
+@pytest.mark.parametrize("append", APPENDERS)
+def test_an_scp_that_outlived_its_archive_is_warned_of(append, recwarn):
+    kf.save_ark("f.ark", {"old": ONE["new"]}, scp="f.scp")
+    append("other.ark", "f.scp")
+    assert not recwarn
+    os.remove("f.ark")
+    with pytest.warns(UserWarning, match=r"f\.scp points into an earlier f\.ark"):
+        append("f.ark", "f.scp")
+
+
+@pytest.mark.parametrize("append", APPENDERS)
+@pytest.mark.parametrize("scp", ["wide.scp", "g.ark"])
+def test_lines_are_added_only_to_utf8_text(rng, append, scp):
+    kf.save_ark("f.ark", made := matrices(rng, 3), scp="f.scp")
+    kf.save_ark("g.ark", made)
+    Path("wide.scp").write_text(Path("f.scp").read_text(), "utf-16")
+    before = contents()
+    with pytest.raises(kf.FormatError, match=f"{scp}.*lines cannot be added"):
+        append("f.ark", scp)
+    assert contents() == before
+
+
+def test_an_archive_and_its_scp_in_each_others_place(rng):
+    kf.save_ark("f.ark", matrices(rng, 3), scp="f.scp")
+    before = contents()
+    with pytest.raises(kf.FormatError):
+        kf.save_ark("f.scp", ONE, scp="f.ark", append=True)
+    assert contents() == before
+
+
+def test_lines_that_end_in_cr_are_not_joined():
+    Path("text").write_bytes(before := b"u1 a b\ru2 c\r")
+    with pytest.raises(kf.FormatError, match="end in CR alone"):
+        kf.save_ark("text", {"u3": ["e"]}, append=True, text=True, kind="token-vector")
+    assert Path("text").read_bytes() == before
+
+
+def test_a_folder_as_the_archive_leaves_the_scp():
+    os.mkdir("out")
+    Path("f.scp").write_text("old")
+    with pytest.raises(IsADirectoryError):
+        kf.WriteHelper("ark,scp:out,f.scp")
+    assert Path("f.scp").read_text() == "old"
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 2)])
+def test_an_empty_clip_as_flac_reads_back(shape):
+    need("soundfile")
+    clips = {"empty": (16000, np.zeros(shape, np.int16)), "next": (16000, np.ones(9, np.int16))}
+    kf.save_ark("a.ark", clips, write_function="soundfile_flac")
+    found = [(key, rate, samples.shape) for key, (rate, samples) in kf.load_ark("a.ark")]
+    assert found == [("empty", 16000, shape), ("next", 16000, (9,))]
+
+
+def test_clipping_is_warned_of(recwarn):
+    need("soundfile")
+    loud = {"k": (16000, np.float32([1200, -300]))}
+    kf.save_ark("a.ark", loud, write_function="soundfile", write_kwargs={"subtype": "FLOAT"})
+    assert not recwarn and kf.open("a.ark")["k"][1].tolist() == [1200, -300]
+    with pytest.warns(UserWarning, match="clipped"):
+        kf.save_ark("a.ark", loud, write_function="soundfile")
