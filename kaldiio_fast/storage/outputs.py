@@ -240,7 +240,7 @@ class LineOutput:
 
     def __init__(self, output: Output) -> None:
         tail = output.earlier_tail(EDGE)
-        if b"\0" in tail or b" \0B" in output.earlier_head():
+        if b"\0" in tail or re.match(rb"[^\0- ]+ \0B", output.earlier_head()):
             raise FormatError("lines cannot be added to binary data or UTF-16 text", output.name)
         self._output, self.name = output, output.name
         self._wrapped = not isinstance(output.stream, io.TextIOBase)
