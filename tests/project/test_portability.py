@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import os
 import re
 import shutil
 import subprocess
@@ -35,6 +36,10 @@ def test_no_form_leaves_its_buffers():
     assert portable == avx2 == avx512
 
 
+@pytest.mark.skipif(
+    not os.environ.get("KALDIIO_FAST_REQUIRE_REFERENCES"),
+    reason="a minute of emulation, which `make test-all` and CI run",
+)
 def test_aarch64_gives_the_same_bits():
     compiler, run = "aarch64-linux-gnu-gcc", ["qemu-aarch64", "./check"]
     if not (shutil.which(compiler) and shutil.which(run[0])):
