@@ -42,7 +42,7 @@ demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.built $(VENV)/.extra-test
-	$(BIN)/python -m pytest $(PARALLEL) $(ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) $(if $(KALDIIO_FAST_REQUIRE_REFERENCES),,-m 'not slow') $(ARGS)
 
 # Installs Kaldi, the peers and the frameworks, and lets no test skip for want of them.
 test-all: kaldi seaweedfs $(VENV)/.extra-references

@@ -267,6 +267,7 @@ def test_a_block_archive_past_4_gib(records):
 
 
 @measures_memory
+@pytest.mark.slow
 def test_ten_million_records_leave_nothing_behind():
     vectors = {f"utt{n}": np.full(1 + n % 9, n, np.float32) for n in range(50_000)}
     write_table("a.ark", vectors, scp="a.scp")

@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import os
 import re
 import shutil
 import subprocess
@@ -10,7 +9,8 @@ import subprocess
 import pytest
 from helpers import ROOT, missing
 
-pytestmark = [pytest.mark.outside, pytest.mark.timeout(900)]  # each compiles every kernel
+# Each compiles every kernel.
+pytestmark = [pytest.mark.outside, pytest.mark.slow, pytest.mark.timeout(900)]
 FLAGS = ast.literal_eval(re.search(r"^FLAGS = (.*)", (ROOT / "setup.py").read_text(), re.M)[1])
 SOURCES = [ROOT / "tests" / "kernel_digests.c", *sorted((ROOT / "src" / "kernels").glob("*.c"))]
 
@@ -36,10 +36,6 @@ def test_no_form_leaves_its_buffers():
     assert portable == avx2 == avx512
 
 
-@pytest.mark.skipif(
-    not os.environ.get("KALDIIO_FAST_REQUIRE_REFERENCES"),
-    reason="a minute of emulation, which `make test-all` and CI run",
-)
 def test_aarch64_gives_the_same_bits():
     compiler, run = "aarch64-linux-gnu-gcc", ["qemu-aarch64", "./check"]
     if not (shutil.which(compiler) and shutil.which(run[0])):
