@@ -12,7 +12,7 @@ import numpy as np
 from .._core import segment_fields
 from ..datadir import DataDir
 from ..errors import FormatError, without_secrets
-from ..storage.paths import facts_of, is_path, is_present, join
+from ..storage.paths import is_folder, is_present, join
 from ..storage.urls import is_remote
 from ..table.table import reader_behind
 from .common import reason_of
@@ -21,9 +21,7 @@ from .contents import contents_of
 
 def is_directory(name: str) -> bool:
     """Object storage has no folders, so there the name must end with a slash."""
-    if is_remote(name):
-        return name.endswith("/")
-    return is_path(name) and facts_of(f"{name}/.") is not None
+    return name.endswith("/") if is_remote(name) else is_folder(name)
 
 
 def _features(data: Any) -> dict[str, Any]:

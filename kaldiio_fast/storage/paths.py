@@ -75,6 +75,11 @@ def is_file(target: object) -> bool:
     return (facts := facts_of(target)) is not None and facts.regular
 
 
+def is_folder(target: object) -> bool:
+    """Object storage has none."""
+    return is_path(target) and not is_remote(target) and facts_of(f"{target}/.") is not None
+
+
 def size_of(target: object) -> int:
     return facts.size if (facts := facts_of(target)) and facts.regular else 0
 

@@ -135,9 +135,9 @@ def convert_with(
     conversion = Conversion(target, outputs, options)
     given, files = NamedSources(sources, options, conversion.format), conversion.files()
     source = given.as_input(bool(existing(files)), one_by_one=outputs.ark is None)
-    inputs = given.files(conversion.companions.sources())
-    check_targets(files, inputs, options.force, flags=options.flags)
-    watch_pipes(files, [*given.found, *conversion.companions.sources()], given.reading, given.root)
+    companions = conversion.companions.sources()
+    check_targets(files, given.files(companions), options.force, flags=options.flags)
+    watch_pipes(files, [*given.found, *companions], given.reading, given.root)
     tally = conversion.run(source)
     conversion.warn_of_result(tally)
     size = size_of(outputs.ark) if is_regular(outputs.ark) else None

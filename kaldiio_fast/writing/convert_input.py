@@ -126,19 +126,15 @@ class NamedSources:
         return self._wanted.part_of(self._indexed) if self._wanted else self._indexed
 
     def as_input(self, overwriting: bool, one_by_one: bool) -> Input:
-        """Streams the records, or indexes them first where they must be counted or read twice.
-
-        Targets that are replaced `one_by_one` cannot wait to be found in a pipe's later lines.
-        """
+        """Streams the records, or indexes them first where they must be counted or read twice."""
         options = self._options
-        unknown = any(s.is_scp is None and not is_file(s.target) for s in self.found)
-        if not ((overwriting and one_by_one and unknown) or self._needs_index(overwriting)):
+        if not self._needs_index(overwriting, one_by_one):
             return StreamedInput(self.found, self.reading, self.root, options.threads, self._wanted)
         reader, (number, total) = self.index(), options.shard or (1, 1)
         first, end = (len(reader.index) * n // total for n in (number - 1, number))
         return IndexedInput(reader, options.threads, self.skipping, np.arange(first, end))
 
-    def _needs_index(self, overwriting: bool) -> bool:
+    def _needs_index(self, overwriting: bool, one_by_one: bool) -> bool:
         options = self._options
         in_files = all(is_file(source.target) for source in self.found)
         lists = list(filter(self._is_scp, self.found))
@@ -147,6 +143,10 @@ class NamedSources:
         if self._wanted and (in_files or lists == self.found):  # the others need not be read
             return True
         if overwriting and lists:  # a target that they list is refused before any is written
+            return True
+        # Targets that are replaced one by one cannot wait to be found in a pipe's later lines.
+        may_be_list = (s.is_scp is None and not is_file(s.target) for s in self.found)
+        if overwriting and one_by_one and any(may_be_list):
             return True
         # An scp costs little to index, which gives the progress bar its total and finds max_error.
         only_lists = lists == self.found and not any(source.permissive for source in lists)

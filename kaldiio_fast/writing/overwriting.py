@@ -87,6 +87,10 @@ def existing(targets: Iterable[str | None]) -> list[str]:
     return [t for t in targets if t and is_regular(t) and facts_of(t)]
 
 
+def _existing_by_file(targets: Iterable[str | None]) -> dict[Hashable, str]:
+    return {file_of(target): target for target in existing(targets)}
+
+
 def _refuse_inputs(present: dict[Hashable, str], inputs: Iterable[Any]) -> None:
     for source in inputs if present else ():
         if source is not None and (target := present.get(file_of(source))):
@@ -97,7 +101,7 @@ def watch_pipes(
     targets: Iterable[str | None], sources: Iterable[TableSource], options: ReadOptions, root: str
 ) -> None:
     """A pipe may turn out to be an scp that lists a target, so its lines are checked later."""
-    present = {file_of(target): target for target in existing(targets)}
+    present = _existing_by_file(targets)
     if present and not all(is_file(source.target) for source in sources):
         options.on_index = lambda index: _refuse_inputs(present, files_in(index, root))
 
@@ -114,7 +118,7 @@ def check_targets(
     files = [target for target in targets if target is not None and is_regular(target)]
     if len({file_of(file) for file in files}) < len(files):
         raise UsageError("two outputs have the same name")
-    present = {file_of(target): target for target in existing(files)}
+    present = _existing_by_file(files)
     _refuse_inputs(present, inputs)
     for target in () if force else present.values():
         if not is_ours(target):

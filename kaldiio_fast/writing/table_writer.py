@@ -22,8 +22,8 @@ from ..storage.marking import MARK_SIZE, mark_in
 from ..storage.outputs import LineOutput, Output, can_seek, open_lines, open_output
 from ..storage.paths import (
     Target,
-    facts_of,
     file_of,
+    is_folder,
     is_path,
     is_regular,
     resolve,
@@ -218,7 +218,7 @@ def open_writer(ark: Target, scp: Target | None, encoder: Encoder, append: bool)
     chosen = format_for_writing(ark, append, ark_encoder=encoder)
     if scp is not None:
         check_pair(ark, scp, append)
-    if is_path(ark) and not is_remote(ark) and facts_of(f"{ark}/."):  # before the scp is emptied
+    if is_folder(ark):  # before the scp is emptied
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(ark))
     writer: TableWriter
     holds: list[Hold] = []
