@@ -1,4 +1,5 @@
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,6 +22,15 @@ ARKZ_END: int
 
 def use_vector_code(wanted: bool, avx512: bool = True) -> bool: ...
 def vector_code_in_use(avx512: bool = False) -> bool: ...
+
+# src/platform
+
+class PythonLock:
+    def renew(self) -> None: ...
+    @property
+    def lock(self) -> AbstractContextManager[bool, None]: ...
+    @property
+    def lock_if_free(self) -> AbstractContextManager[bool, None]: ...
 
 # src/bytes
 

@@ -13,10 +13,12 @@ import os
 import threading
 from typing import Any
 
+from .flag import Flag
+
 WORKER_NAME = "kaldiio_fast worker"
 
 _outcomes: dict[str, Any] = {}
-_requests: collections.deque[tuple[str, threading.Event]] = collections.deque()
+_requests: collections.deque[tuple[str, Flag]] = collections.deque()
 os.register_at_fork(after_in_child=_requests.clear)
 
 
@@ -35,18 +37,20 @@ def serve_imports() -> None:
     """Called by a thread that waits for workers."""
     with contextlib.suppress(IndexError):
         while _requests and not _is_worker():
-            module, done = _requests.popleft()
+            module, done = request = _requests[0]  # it stays until answered, in case of Ctrl-C
             try:
                 _load(module)
             finally:
                 done.set()
+                with contextlib.suppress(ValueError):  # another thread answered it too
+                    _requests.remove(request)
 
 
 def import_extra(module: str, purpose: str = "This") -> Any:
     """Import a module that not every program needs, or say how to get it."""
     if isinstance(_outcomes.get(module, ""), str):
         if _is_worker():
-            _requests.append((module, done := threading.Event()))
+            _requests.append((module, done := Flag()))
             done.wait()
         else:
             _load(module)

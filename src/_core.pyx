@@ -44,6 +44,7 @@ include "platform/memory.pxi"
 include "platform/files.pxi"
 include "platform/threads.pxi"
 include "platform/atomics.pxi"
+include "platform/python_lock.pxi"
 
 include "bytes/buffer.pxi"
 include "bytes/failure.pxi"

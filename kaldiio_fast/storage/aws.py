@@ -5,12 +5,12 @@ from __future__ import annotations
 import configparser
 import contextlib
 import os
-import threading
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
 from ..importing import import_extra
+from .forks import Guard
 
 _OTHER_NAMES = {  # as s3fs and boto3 have them
     "anon": "skip_signature",
@@ -24,7 +24,7 @@ _OTHER_NAMES = {  # as s3fs and boto3 have them
 }
 _KEYS = "access_key_id", "secret_access_key", "session_token"
 _KEYS_FROM_ELSEWHERE = {"role_arn", "credential_process", "sso_session", "sso_start_url"}
-_hiding = threading.Lock()
+_hiding = Guard()
 
 
 def _variable(*names: str) -> str | None:
@@ -109,7 +109,7 @@ def endpoint_in_force(endpoint: str | None) -> Iterator[None]:
     if (value := os.environ.get(name)) is None or endpoint in (None, value):
         yield
         return
-    with _hiding:
+    with _hiding.lock:
         os.unsetenv(name)
         try:
             yield

@@ -14,6 +14,7 @@ from typing import Any
 
 from ..errors import StorageError, TransientError
 from .access import Access
+from .forks import Guard
 
 _SIZES = struct.Struct("<QQ")  # of a pickle, and of the plain bytes after it
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
@@ -45,7 +46,7 @@ class ForkedClient:
     """A `Client`. Each call in flight has a socket to the helper, which ends when we do."""
 
     def __init__(self, origin: str, access: Access) -> None:
-        self._settings, self._lock = pickle.dumps((origin, access)), threading.Lock()
+        self._settings, self._guard = pickle.dumps((origin, access)), Guard()
         self._helper: subprocess.Popen[bytes] | None = None
         self._idle: list[socket.socket] = []
 
@@ -66,7 +67,7 @@ class ForkedClient:
         with contextlib.suppress(IndexError):
             return self._idle.pop()
         ours, theirs = socket.socketpair()
-        with self._lock, theirs:
+        with self._guard.lock, theirs:
             ours.settimeout(None)
             if self._helper is None or self._helper.poll() is not None:
                 self._start()

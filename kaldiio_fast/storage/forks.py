@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from .._core import PythonLock
+
 T = TypeVar("T")
 
 
-class Guard:
-    """`with guard.lock:` admits one thread, and its signal handlers. A child gets a new lock.
-
-    The lock is entered directly, since Ctrl-C could cut an `__exit__` in Python short.
-    """
+class Guard(PythonLock):
+    """`with guard.lock:` admits one thread, and its signal handlers. A child gets a new lock."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
         _guards.add(self)
 
 
@@ -27,7 +24,7 @@ _guards: weakref.WeakSet[Guard] = weakref.WeakSet()
 
 def _renew_locks() -> None:
     for guard in _guards:
-        guard.lock = threading.RLock()
+        guard.renew()
 
 
 os.register_at_fork(after_in_child=_renew_locks)

@@ -12,7 +12,7 @@ from .._core import unfinished_mark
 from ..errors import AccessDenied, NoSuchObject, StorageError
 from .remote_source import Remote, RemoteSource
 from .store import StagedFile
-from .waiting import Task, interruptibly
+from .waiting import Task, away_from_signals
 
 _PIECE = 1 << 20  # handed to the client at a time
 _ABORT_SECONDS = 5.0  # that a failing program waits for the server to drop the parts
@@ -54,9 +54,9 @@ class Upload(io.BufferedIOBase):
         try:
             with self._remote.naming():
                 if data:
-                    interruptibly(lambda: self._client.add_to_upload(number, data))
+                    away_from_signals(lambda: self._client.add_to_upload(number, data))
                 if publish:
-                    interruptibly(lambda: self._client.end_upload(number, True))
+                    away_from_signals(lambda: self._client.end_upload(number, True))
                     self._number = None
         except BaseException:
             self.abort()

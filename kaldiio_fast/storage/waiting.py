@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import _thread
+import contextvars
+import functools
 import os
 import threading
 import time
@@ -10,21 +12,22 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from ..errors import StorageError, TransientError
+from ..flag import Flag
 
 T = TypeVar("T")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 _LOOK_UP_SECONDS = 0.05
 
-# For each thread that waits on the network, the event that makes it give up.
-stops_by_thread: dict[int, threading.Event] = {}
+# For each thread that waits on the network, the flag that makes it give up.
+stops_by_thread: dict[int, Flag] = {}
 os.register_at_fork(after_in_child=stops_by_thread.clear)
 
 
 class _Stoppable:
-    def __enter__(self) -> threading.Event:
+    def __enter__(self) -> Flag:
         self._outermost = threading.get_ident() not in stops_by_thread
-        return stops_by_thread.setdefault(threading.get_ident(), threading.Event())
+        return stops_by_thread.setdefault(threading.get_ident(), Flag())
 
     def __exit__(self, *_: object) -> None:
         if self._outermost:
@@ -35,9 +38,8 @@ class Task(Generic[T]):
     """A call on a thread of its own, which nobody has to wait for."""
 
     def __init__(self, call: Callable[[], T]) -> None:
-        self._stop, self._running = threading.Event(), threading.Lock()
+        self._stop, self._done = Flag(), Flag()
         self._error: BaseException | None = None
-        self._running.acquire()
         _thread.start_new_thread(self._run, (call,))  # Thread.start would wait for the GIL twice
 
     def _run(self, call: Callable[[], T]) -> None:
@@ -48,22 +50,20 @@ class Task(Generic[T]):
             self._error = error.with_traceback(None)
         finally:
             del stops_by_thread[threading.get_ident()]
-            self._running.release()
+            self._done.set()
 
     def cancel(self) -> None:
         self._stop.set()
 
     def wait(self, seconds: float) -> bool:
-        if done := self._running.acquire(timeout=seconds):
-            self._running.release()
-        return done
+        return self._done.wait(seconds)
 
     def result(self) -> T:
         """Call it once."""
         try:
             with _Stoppable() as stop:
                 while not self.wait(_LOOK_UP_SECONDS):
-                    if stop.is_set() or self._stop.is_set():
+                    if stop.is_set or self._stop.is_set:
                         raise ValueError("the reader was closed")
         except BaseException:
             self.cancel()
@@ -76,19 +76,23 @@ class Task(Generic[T]):
             self._error = None
 
 
-def interruptibly(call: Callable[[], T]) -> T:
-    """obstore does not return for a signal. Only the main thread gets those."""
-    on_main = threading.get_ident() == threading.main_thread().ident
-    return Task(call).result() if on_main else call()
+def away_from_signals(call: Callable[[], T]) -> T:
+    """Keep `call` off the main thread, which alone gets signals. Ctrl-C ends only the wait for it.
+
+    obstore does not return for a signal, and one can leave the locks of `threading` held for ever.
+    """
+    if threading.get_ident() != threading.main_thread().ident:
+        return call()
+    return Task(functools.partial(contextvars.copy_context().run, call)).result()
 
 
 def retrying(attempt: Callable[[], T], seconds: float) -> T:
     """No attempt begins more than `seconds` after the first."""
     started, pause, tries = time.monotonic(), _FIRST_PAUSE, 0
     with _Stoppable() as stop:
-        while not stop.is_set():
+        while not stop.is_set:
             try:
-                return interruptibly(attempt)
+                return away_from_signals(attempt)
             except TransientError as error:
                 reason, tries, spent = error.reason, tries + 1, time.monotonic() - started
             if spent >= seconds:

@@ -84,9 +84,10 @@ class _Crew:
         try:
             for _ in range(count):
                 self._add(pool).start()
-        except RuntimeError as error:  # which is what Ctrl-C becomes at one point in `start`
-            if isinstance(error.__context__, KeyboardInterrupt):
-                raise error.__context__ from None
+        except BaseException as error:
+            _let_threads_start_again()
+            if isinstance(error, RuntimeError) and isinstance(error.__context__, KeyboardInterrupt):
+                raise error.__context__ from None  # what Ctrl-C becomes at one point in `start`
             raise
 
     def grow(self, pool: WorkerPool, total: int) -> None:
@@ -95,6 +96,12 @@ class _Crew:
             while len(self.threads) < total:
                 start = functools.partial(contextvars.copy_context().run, self._add(pool).start)
                 self.starters.append(Task(start))
+
+
+def _let_threads_start_again() -> None:
+    """On Python 3.14, a signal in `Thread.start` can leave held the lock that all threads need."""
+    with contextlib.suppress(KeyError, RuntimeError):  # the second says that we do not hold it
+        vars(threading)["_active_limbo_lock"].release()
 
 
 def _work(pool: WorkerPool) -> None:

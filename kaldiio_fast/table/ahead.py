@@ -41,7 +41,7 @@ def in_disk_order(places: Numbers) -> Numbers:
     return np.lexsort((places[:, 1], places[:, 0]))
 
 
-def _side_by_side(call: Callable[[int], object], count: int) -> None:
+def side_by_side(call: Callable[[int], object], count: int) -> None:
     workers = Workers(pool := FillPool(), 1)
     try:
         workers.grow(pool, min(count, MOST_IN_FLIGHT))
@@ -55,7 +55,7 @@ def places_of(reader: TableReader, positions: Numbers) -> Numbers:
     """Like `record_places`, with the archives opened side by side, since each opening may wait."""
     positions = np.ascontiguousarray(positions)
     if len(unopened := np.array(unopened_archives(reader, positions), np.int64)) > 1:
-        _side_by_side(lambda n: record_places(reader, unopened[n : n + 1]), len(unopened))
+        side_by_side(lambda n: record_places(reader, unopened[n : n + 1]), len(unopened))
     return record_places(reader, positions)
 
 
@@ -68,7 +68,7 @@ def number_column(reader: TableReader, positions: Numbers) -> NDArray[np.float64
     def read(number: int) -> None:
         parts[number] = read_number_column(reader, parts[number])
 
-    _side_by_side(read, count)
+    side_by_side(read, count)
     return None if any(part is None for part in parts) else np.concatenate(parts)
 
 

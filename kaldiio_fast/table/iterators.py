@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeVar
 
@@ -44,13 +43,9 @@ class SharedIterator(Iterator[Item]):
     def close(self) -> None:
         self._closed = True
         self.stop()
-        lock = self._turn.lock
-        try:
-            if lock.acquire(blocking=False) and not self._is_busy():
+        with self._turn.lock_if_free as taken:
+            if taken and not self._is_busy():
                 self.generator.close()
-        finally:
-            with contextlib.suppress(RuntimeError):  # another thread has it
-                lock.release()
 
     def _is_busy(self) -> bool:
         """With the lock held, that is so only in a signal's handler or a forked child."""

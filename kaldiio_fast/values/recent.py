@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import threading
 import time
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from .._core import is_audio
+from ..storage.forks import Guard
 
 _MOST_RECENT = 4
 _MOST_RECENT_BYTES = 256 << 20  # in those before the latest
@@ -19,12 +19,12 @@ class HeldRecording:
     """Is read once at most, however many threads ask for it."""
 
     def __init__(self) -> None:
-        self._reading = threading.Lock()
+        self._reading = Guard()
         self._audio: Any = None
         self.size = self.length = self.last_used = 0
 
     def get(self, read: Callable[[], Any]) -> Any:
-        with self._reading:
+        with self._reading.lock:
             if self._audio is None:
                 if not is_audio(value := read()):
                     return value

@@ -69,7 +69,7 @@ class NewTable:
 
     def _end(self, publish: bool) -> None:
         if self._process == os.getpid():
-            with self._writer.lock:
+            with self._writer.guard.lock:
                 was_open, self._open = self._open, False
                 try:
                     if was_open and publish:

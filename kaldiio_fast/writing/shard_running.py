@@ -7,6 +7,7 @@ workers on any machine go on only while that exists.
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import uuid
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_complete
 from ..storage.local import usable_cpus
 from ..storage.outputs import staged_output
 from ..storage.paths import store_for
+from ..storage.waiting import away_from_signals
 from .progress import progress_bar
 from .shard_receipts import beside, remove_unfinished
 from .shard_task import ShardResult, ShardTask
@@ -31,18 +33,27 @@ def run_tasks(
 ) -> list[ShardResult]:
     """Whatever happens, nothing unfinished is left of `files`."""
     pool = executor or ThreadPoolExecutor(min(len(tasks), usable_cpus()))
-    futures: dict[Future[ShardResult], ShardTask] = {}
+    pending: dict[Future[ShardResult], ShardTask] = {}
     total = sum(len(task.records.index) for task in tasks)
-    try:
-        with _announced(note), progress_bar(progress, total) as advance:
-            for task in tasks:
-                futures[pool.submit(ShardTask.convert, task)] = task
-            for future in as_completed(futures):
-                advance(_result_of(future, futures[future]).receipt.tally.records)
-    finally:
-        wait([future for future in futures if not future.cancel()], _GRACE_SECONDS)
+
+    def submit(task: ShardTask) -> Future[ShardResult]:
+        pending[future := pool.submit(ShardTask.convert, task)] = task
+        return future
+
+    def wind_down() -> None:
+        wait([future for future in list(pending) if not future.cancel()], _GRACE_SECONDS)
         if executor is None:
             pool.shutdown(wait=False)
+
+    try:
+        with _announced(note), progress_bar(progress, total) as advance:
+            futures = [away_from_signals(functools.partial(submit, task)) for task in tasks]
+            finished = as_completed(futures)
+            while pending:
+                future = away_from_signals(finished.__next__)
+                advance(_result_of(future, pending.pop(future)).receipt.tally.records)
+    finally:
+        away_from_signals(wind_down)
         with contextlib.suppress(OSError):
             if not _notes_like(note):  # or else a later run is at work
                 remove_unfinished([note, *files])

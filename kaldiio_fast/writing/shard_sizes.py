@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import collections
-import itertools
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
 import numpy as np
@@ -12,13 +10,12 @@ from numpy.typing import NDArray
 
 from .._core import TableReader, segment_fields, split_location
 from ..storage.paths import FoundPath, as_file_name, join, size_of
-from ..table.ahead import Numbers, in_disk_order, places_of, survey
+from ..table.ahead import Numbers, in_disk_order, places_of, side_by_side, survey
 
 Sizes = NDArray[np.float64]  # with 0 for one that is unknown
 
 _DOUBTFUL_GAP = 4  # times the median, beyond which a list may have left records out
 _SAMPLE = 256
-_ASKING_THREADS = 16
 
 
 def shard_bounds(reader: TableReader, shards: int) -> list[int]:
@@ -76,17 +73,11 @@ def _shares_of_files(reader: TableReader, positions: Numbers) -> Sizes:
     paths = [split_location(reader.index.location_at(n))[0] for n in positions.tolist()]
     counts, root = collections.Counter(paths), reader.archives.root
     names, shares = [name for name in counts if not name.endswith("|")], dict[str, float]()
+    context = copy_context()  # which has the storage options
 
-    def measure(first: int) -> None:
-        for name in itertools.islice(names, first, None, _ASKING_THREADS):
-            shares[name] = size_of(FoundPath(join(root, as_file_name(name)))) / counts[name]
+    def measure(number: int) -> None:
+        path = FoundPath(join(root, as_file_name(name := names[number])))
+        shares[name] = context.copy().run(size_of, path) / counts[name]
 
-    with ThreadPoolExecutor(_ASKING_THREADS) as pool:  # each answer may be a request
-        try:
-            for asked in [
-                pool.submit(copy_context().run, measure, first) for first in range(_ASKING_THREADS)
-            ]:
-                asked.result()
-        finally:
-            names.clear()  # which ends the threads after Ctrl-C
+    side_by_side(measure, len(names))  # each answer may be a request
     return np.array([shares.get(path, 0.0) for path in paths])

@@ -10,8 +10,10 @@ import uuid
 import warnings
 from collections.abc import Iterable, Iterator
 
+from ..storage.forks import Guard
+
 _IMPORT = uuid.uuid4().hex  # tells equal process numbers on different machines apart
-_lock = threading.Lock()
+_guard = Guard()
 _collecting: dict[int, list[str]] = {}
 _catching = contextlib.ExitStack()
 
@@ -33,7 +35,7 @@ def collected_warnings(wanted: bool) -> Iterator[list[str]]:
     if not wanted:
         yield found
         return
-    with _lock:
+    with _guard.lock:
         if not _collecting:
             _catching.enter_context(warnings.catch_warnings())
             warnings.simplefilter("always", UserWarning)
@@ -42,7 +44,7 @@ def collected_warnings(wanted: bool) -> Iterator[list[str]]:
     try:
         yield found
     finally:
-        with _lock:
+        with _guard.lock:
             del _collecting[threading.get_ident()]
             if not _collecting:
                 _catching.close()

@@ -6,7 +6,6 @@ import contextlib
 import errno
 import functools
 import os
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from ..formats.arkz_writer import ArkzWriter
 from ..formats.base import FileFormat, WriteOptions
 from ..formats.detect import open_reader
 from ..formats.registry import ARK, format_called, format_named_by
+from ..storage.forks import Guard
 from ..storage.inputs import open_file
 from ..storage.marking import MARK_SIZE, mark_in
 from ..storage.outputs import LineOutput, Output, can_seek, open_lines, open_output
@@ -99,7 +99,7 @@ class TableWriter:
         self.output, self.lines = output, lines
         self._format, self._unused = chosen, options.watch()
         self._process = os.getpid()
-        self.lock = threading.RLock()  # a signal's handler may close it during a write
+        self.guard = Guard()
         listed = functools.partial(list_record, lines, output.name)
         try:
             self._writer = chosen.writer(output, options, listed)
@@ -110,7 +110,7 @@ class TableWriter:
 
     def write(self, key: str, value: Any) -> None:
         self.output.check_process()
-        with self.lock:
+        with self.guard.lock:
             if self.closed:
                 raise self.error_once_closed(f"{self.output.name} is closed")
             if self.output.failed:
@@ -126,17 +126,17 @@ class TableWriter:
         """For an ark or a block archive whose encoder changes nothing."""
         if isinstance(self._writer, ArkzWriter):
             self._unused.acted("level", "codec")
-            with self.lock:
+            with self.guard.lock:
                 return self._writer.write_run(run)
         assert isinstance(self._writer, ArkWriter)
-        with self.lock:
+        with self.guard.lock:
             offset = self._writer.write_run(run)
             if self.lines:
                 with naming_file(self.lines.name):
                     self.lines.stream.write(run.scp_lines(self.output.name, offset))
 
     def flush(self) -> None:
-        with self.lock:
+        with self.guard.lock:
             if not self.closed:
                 self._writer.flush()
                 self.output.flush()
@@ -147,7 +147,7 @@ class TableWriter:
         """Unless `complete`, the records are kept, but a format that can tell says unfinished."""
         if self._process != os.getpid():
             return
-        with self.lock:
+        with self.guard.lock:
             if self.closed:
                 return
             finished = False
@@ -192,7 +192,7 @@ class _CompilingWriter(TableWriter):
             raise
 
     def close(self, *, complete: bool = True) -> None:
-        with self.lock:
+        with self.guard.lock:
             if self.closed or self._process != os.getpid():
                 return
             with contextlib.closing(self._waiting):

@@ -47,7 +47,7 @@ cdef class TableJob(WorkerJob):
 
 @cython.final
 cdef class CallJob(WorkerJob):
-    """Calls `function(number)` for each number, with the GIL."""
+    """Calls `function(number)` for each number, with the GIL, until a call fails."""
 
     cdef object function
 
@@ -59,6 +59,8 @@ cdef class CallJob(WorkerJob):
 
     cdef void do(self, ArchiveReader* a, i64 number) noexcept nogil:
         a.last_size = 0
+        if self.follows_failure(number):
+            return
         with gil:
             try:
                 self.function(number)

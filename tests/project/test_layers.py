@@ -8,7 +8,7 @@ from helpers import ROOT, SAMPLE, run_python
 
 NATIVE_LAYERS = ["kernels", "platform", "bytes", "records", "arkz", "index", "engine"]
 LAYERS = [
-    *("errors", "importing", "_core", "storage", "values", "formats", "table", "stages"),
+    *("errors", "flag", "importing", "_core", "storage", "values", "formats", "table", "stages"),
     *("loaders", "writing", "datadir", "compat", "integrations", "cli"),
 ]
 PACKAGE = ROOT / "kaldiio_fast"
