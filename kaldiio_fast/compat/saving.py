@@ -130,6 +130,8 @@ class WriteHelper:
         method, function = self.compression_method, self.write_function
         if method != encoder.compression_method or function != encoder.write_function:
             Encoder(compression_method=method, write_function=function)  # refuses bad ones
+            if method and not encoder.compression_method:
+                self._writer.unused.expect_compression(encoder)
             encoder.compression_method, encoder.write_function = method, function
         encoder.text = self.text
         self._writer.write(key, array)

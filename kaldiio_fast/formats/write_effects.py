@@ -48,6 +48,11 @@ class UnusedInWriting(Unused):
         self._encoder = encoder
         self._last: tuple[str, str] | None = None
 
+    def expect_compression(self, encoder: Encoder) -> None:
+        """It was asked for between records, of the encoder that the writer now has."""
+        self._encoder = encoder
+        self.names.add("compression_method")
+
     def note_written(self, value: Any, format: FileFormat | None = None) -> None:
         """Without a `format`, the value went to a file of its own as a Kaldi object."""
         if not self.names:

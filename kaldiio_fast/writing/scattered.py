@@ -24,8 +24,8 @@ class ScatteredWriter:
     error_once_closed: type[Exception] = ValueError
 
     def __init__(self, scp: str, options: WriteOptions, permissive: bool) -> None:
-        self._unused, self._writing, self._closed = options.watch(), Guard(), False
-        options = options._replace(unused=self._unused)
+        self.unused, self._writing, self._closed = options.watch(), Guard(), False
+        options = options._replace(unused=self.unused)
         self._scp, self._options, self._permissive = scp, options, permissive
         self.encoder, format = options.encoder, options.formats.format
         chosen = self._format = format_called(format) if format else None
@@ -74,7 +74,7 @@ class ScatteredWriter:
         chosen = self._format or format_named_by(target if is_path(target) else None)
         if not (chosen.one_record and chosen.writer) or self.encoder.needs_kaldis_bytes:
             parts = self.encoder.encode(value)[0]
-            self._unused.note_written(value)
+            self.unused.note_written(value)
         else:
             held = Output(io.BytesIO(), target, owned=False)
             TableWriter(chosen, held, None, self._options).write(key, value)
@@ -92,4 +92,4 @@ class ScatteredWriter:
         with self._writing.lock:
             self._closed = True
         if complete:
-            self._unused.report(f"scp:{self._scp}")
+            self.unused.report(f"scp:{self._scp}")

@@ -97,7 +97,7 @@ class TableWriter:
     ) -> None:
         assert chosen.writer
         self.output, self.lines = output, lines
-        self._format, self._unused = chosen, options.watch()
+        self._format, self.unused = chosen, options.watch()
         self._process = os.getpid()
         self.guard = Guard()
         listed = functools.partial(list_record, lines, output.name)
@@ -119,13 +119,13 @@ class TableWriter:
                 self._writer.write(encode_key(key), value)
             except (FormatError, CommandError) as error:
                 raise located(error, self.output.name, str(key), self.output.position) from None
-            if self._unused.names:
-                self._unused.note_written(value, self._format)
+            if self.unused.names:
+                self.unused.note_written(value, self._format)
 
     def write_run(self, run: StoredRun) -> None:
         """For an ark or a block archive whose encoder changes nothing."""
         if isinstance(self._writer, ArkzWriter):
-            self._unused.acted("level", "codec")
+            self.unused.acted("level", "codec")
             with self.guard.lock:
                 return self._writer.write_run(run)
         assert isinstance(self._writer, ArkWriter)
@@ -162,7 +162,7 @@ class TableWriter:
                 self._writer.abandon()
                 self._close_outputs(finished)
         if complete:
-            self._unused.report(self.output.name)
+            self.unused.report(self.output.name)
 
     def _close_outputs(self, finished: bool) -> None:
         try:
