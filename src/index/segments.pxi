@@ -1,5 +1,16 @@
 # Kaldi's `segments` file, as an index of utterances over an index of recordings.
 
+cdef bint any_underscore(list fields) except -1:
+    """Python reads 1_0 as ten, and Kaldi as no number."""
+    cdef Py_ssize_t i
+    cdef bytes field
+    for i in range(1, len(fields)):
+        field = fields[i]
+        if memchr(<const char*>field, c'_', len(field)) != NULL:
+            return True
+    return False
+
+
 cdef bytes parse_segment(ListLines lines, Segment* segment):
     """Fills in the times and the channel of the current line, and returns its recording's key."""
     cdef bytes rest = lines.rest.at[:lines.rest.end - lines.rest.at]
@@ -10,6 +21,7 @@ cdef bytes parse_segment(ListLines lines, Segment* segment):
             segment.start, segment.end = float(<bytes>fields[1]), float(<bytes>fields[2])
             channel = int(fields[3]) if len(fields) == 4 else 0
             if (0 <= segment.start and isfinite(segment.start) and channel >= 0
+                    and not any_underscore(fields)
                     and (segment.start <= segment.end or segment.end == -1)):
                 segment.channel = min(channel, INT32_MAX) if len(fields) == 4 else -1
                 return fields[0].strip()

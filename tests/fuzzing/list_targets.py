@@ -218,7 +218,7 @@ def _model_segments(rows):
         start, end, channel = float(start), float(end), [*map(int, channel)]
         if recording != "w" or channel[1:] or min(channel, default=0) < 0:
             raise ValueError("no recording or channel")
-        if not (0 <= start < math.inf and (start <= end or end == -1)):
+        if not (0 <= start < math.inf and (start <= end or end == -1)) or "_" in "".join(span):
             raise ValueError("no span")
         first, last = (int(min(time * _RATE + 0.5, 99)) for time in (start, 9 if end < 0 else end))
         try:

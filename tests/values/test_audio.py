@@ -134,7 +134,19 @@ def test_segments(recording, name):
     assert_same(dict(kf.load_scp_sequential("wav.scp", segments="segments")), wanted)
 
 
-@pytest.mark.parametrize("line", ["u file 0", "u other 0 1", "u file 1 0.5", "u file 0,5 1", "u"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "u file 0",
+        "u other 0 1",
+        "u file 1 0.5",
+        "u file 0,5 1",
+        "u",
+        "u file 0 1_0",
+        "u file 0_0 1",
+        "u file 0 1 0_0",
+    ],
+)
 def test_bad_segments(recording, line):
     with pytest.raises(kf.FormatError, match="line 2, key 'u'") as caught:
         kf.load_scp("wav.scp", segments=io.StringIO(f"ok file 0 1\n{line}\n"))
