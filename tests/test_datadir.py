@@ -152,6 +152,12 @@ def test_unknown_words(small):
         small.tokens("d/words.txt", unk="<UNK>")
 
 
+def test_symbols_that_match_no_word_are_warned_of(small):
+    with pytest.warns(UserWarning, match="d/text: none of its words, such as 'go'") as caught:
+        assert small.tokens({"GO": 2, "ON": 3}, unk=1)["a-1"].tolist() == [1, 1]
+    assert caught[0].filename == __file__
+
+
 @pytest.mark.parametrize(
     ("symbols", "error"),
     [(["go"], TypeError), ({"go": 1.5}, TypeError), ({"go": 2**31}, ValueError)],

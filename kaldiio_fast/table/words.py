@@ -91,6 +91,11 @@ class Transcripts(Column[str]):
             unk = _checked_number(unk, symbols[unk])
         elif unk is not None:
             unk = _checked_number("unk", unk)
+        words = self._found.vocabulary
+        if unk is not None and len(words) and not any(word in symbols for word in words):
+            example = words.key_at(0)
+            reason = f"none of its words, such as {example!r}, is in {name}, so all become unk"
+            warnings.warn(f"{self._path}: {reason}", stacklevel=3)
         numbers = self._numbers_of_words(symbols, unk, name)[self._found.words]
         ark = ByteStream(int_vector_ark(self.index, numbers, self._found.bounds), self._path)
         return open_any([ark], kind="int-vector", format="ark")
