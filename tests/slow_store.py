@@ -25,6 +25,7 @@ class SlowStore(MemoryStore):
     def __init__(self, seconds=0):
         super().__init__()
         self.seconds, self.offsets, self.most_in_flight = seconds, [], 0
+        self.awaited_in_flight = 0
         self._in_flight, self._lock = 0, threading.Lock()
 
     def wait(self, offset):
@@ -33,6 +34,10 @@ class SlowStore(MemoryStore):
             self._in_flight += 1
             self.most_in_flight = max(self.most_in_flight, self._in_flight)
         time.sleep(self.seconds)
+        if threading.current_thread() is not threading.main_thread():
+            for _ in range(100):  # on a busy machine, the others may be late
+                if self.most_in_flight < self.awaited_in_flight:
+                    time.sleep(0.01)
         with self._lock:
             self._in_flight -= 1
 

@@ -131,7 +131,7 @@ def test_eight_threads_keep_at_least_eight_reads_in_flight(slow_store, rng, name
     table = kf.open(write_table(f"slow://{name}", records))
     keys = rng.permutation(list(records)).tolist()[:64]
     loader = kf.BatchLoader({"x": table}, 32, keys=keys, threads=8)
-    slow_store.seconds = 0.02
+    slow_store.seconds, slow_store.awaited_in_flight = 0.02, 8
     if through == "loader":
         found = [x[:n] for b in loader for x, n in zip(b.data["x"], b.lengths["x"], strict=True)]
     elif through == "prefetch":

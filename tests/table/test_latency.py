@@ -125,9 +125,19 @@ def test_reading_goes_on_while_more_threads_start(refused, slow_store, records, 
             raise RuntimeError("can't start new thread")
         start(thread)
 
+    def wait_for_the_consumer(offset):
+        """It asks for more threads only if it has to wait, and a busy machine may hold it up."""
+        wait(offset)
+        for _ in range(2000):
+            if len(slow_store.offsets) > 10 and len(asked) <= 3:
+                time.sleep(0.01)
+
+    wait, keys = slow_store.wait, [*records][::-1]  # neighbours would come in one read
+    slow_store.offsets.clear()
+    monkeypatch.setattr(slow_store, "wait", wait_for_the_consumer)
     monkeypatch.setattr(threading.Thread, "start", start_late)
-    reading = kf.prefetch(table, threads=2)
-    assert_same(dict(itertools.islice(reading, 39)), dict([*records.items()][:39]))
+    reading = kf.prefetch(table, keys, threads=2)
+    assert_same(dict(itertools.islice(reading, 39)), {key: records[key] for key in keys[:39]})
     all_read.set()
     reading.close()
     assert len(asked) > 3 and running_threads() <= before

@@ -194,7 +194,6 @@ def test_transforms_run_side_by_side():
 HELD_UP = """
     import os, signal, threading, warnings, numpy as np, kaldiio_fast as kf
     warnings.simplefilter("ignore")
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     parent, inside, go_on, taken = os.getpid(), threading.Semaphore(0), threading.Event(), []
 
     def hold_up(value=None):
@@ -226,8 +225,14 @@ HELD_UP = """
         os._exit(0)
     os.wait()
 
+    def interrupt(_, frame):
+        if frame.f_globals["__name__"].startswith("kaldiio_fast"):  # or else it is too early
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGALRM, interrupt)
     for waits in (batches.__next__, loader.state_dict):
-        threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+        signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
         try:
             waits()
         except KeyboardInterrupt:
