@@ -152,3 +152,10 @@ def naming_key(key: str | None) -> OnError:
             error.strerror = f"{error.strerror} ({place_name(None, key, None, None)})"
 
     return OnError(add_key)
+
+
+INTERRUPTS = KeyboardInterrupt, SystemExit  # what signals' handlers raise
+
+
+def interrupted_error(what: str) -> RuntimeError:
+    return RuntimeError(f"this {what} was interrupted, and would skip records; start a new one")

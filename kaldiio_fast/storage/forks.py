@@ -16,15 +16,16 @@ class Guard(PythonLock):
     """`with guard.lock:` admits one thread, and its signal handlers. A child gets a new lock."""
 
     def __init__(self) -> None:
-        _guards.add(self)
+        _guards.add(weakref.ref(self, _guards.discard))
 
 
-_guards: weakref.WeakSet[Guard] = weakref.WeakSet()
+_guards: set[weakref.ref[Guard]] = set()  # Ctrl-C is lost if it lands in a WeakSet's callback
 
 
 def _renew_locks() -> None:
-    for guard in _guards:
-        guard.renew()
+    for reference in _guards.copy():
+        if guard := reference():
+            guard.renew()
 
 
 os.register_at_fork(after_in_child=_renew_locks)

@@ -10,14 +10,18 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from .._core import TableReader, WorkerPool
+from ..errors import INTERRUPTS
 from ..importing import WORKER_NAME, serve_imports
 from .access import Access, using
 from .commands import commands_by_thread
 from .local import usable_cpus
 from .waiting import Task, stops_by_thread
+
+T = TypeVar("T")
 
 _MOST_DEFAULT_THREADS = 4  # beyond this, memory and the disk set the pace
 MOST_IN_FLIGHT = 64
@@ -81,14 +85,8 @@ class _Crew:
         return thread
 
     def start(self, pool: WorkerPool, count: int) -> None:
-        try:
-            for _ in range(count):
-                self._add(pool).start()
-        except BaseException as error:
-            _let_threads_start_again()
-            if isinstance(error, RuntimeError) and isinstance(error.__context__, KeyboardInterrupt):
-                raise error.__context__ from None  # what Ctrl-C becomes at one point in `start`
-            raise
+        for _ in range(count):
+            starting_threads(self._add(pool).start)
 
     def grow(self, pool: WorkerPool, total: int) -> None:
         """`Thread.start` waits for the GIL twice, so dozens of them wait side by side."""
@@ -98,10 +96,23 @@ class _Crew:
                 self.starters.append(Task(start))
 
 
-def _let_threads_start_again() -> None:
-    """On Python 3.14, a signal in `Thread.start` can leave held the lock that all threads need."""
-    with contextlib.suppress(KeyError, RuntimeError):  # the second says that we do not hold it
-        vars(threading)["_active_limbo_lock"].release()
+def starting_threads(call: Callable[..., T], *arguments: object) -> T:
+    """Make a call that may reach `Thread.start`, and undo what a signal does to that."""
+    try:
+        return call(*arguments)
+    except BaseException as error:
+        # Python 3.14 can leave held the lock that every thread needs in order to start.
+        with contextlib.suppress(KeyError, RuntimeError):  # the second says that we do not hold it
+            vars(threading)["_active_limbo_lock"].release()
+        if isinstance(error, RuntimeError) and isinstance(error.__context__, INTERRUPTS):
+            raise error.__context__ from None
+        raise
+
+
+def _entry_of(thread: threading.Thread, by_thread: Mapping[int, T]) -> T | None:
+    """The number of a thread that has ended may be another's by now."""
+    entry = by_thread.get(thread.ident or 0)
+    return entry if entry and thread.is_alive() else None
 
 
 def _work(pool: WorkerPool) -> None:
@@ -134,14 +145,14 @@ def _stop(
         starter.wait(max(started + _PATIENCE_SECONDS - time.monotonic(), 0))
     for thread in threads:
         while thread.is_alive():
-            requests = [stop for one in threads if (stop := stops_by_thread.get(one.ident or 0))]
+            requests = [stop for one in threads if (stop := _entry_of(one, stops_by_thread))]
             for stop in requests:
                 stop.set()
             patience = _REQUEST_PATIENCE_SECONDS if requests else _PATIENCE_SECONDS
             # The garbage collector may run this on a worker itself.
             if thread is threading.current_thread() or time.monotonic() > started + patience:
                 return
-            if command := commands_by_thread.get(thread.ident or 0):
+            if command := _entry_of(thread, commands_by_thread):
                 command.interrupt()
             serve_imports()
             thread.join(0.02)

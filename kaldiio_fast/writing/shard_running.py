@@ -7,7 +7,6 @@ workers on any machine go on only while that exists.
 from __future__ import annotations
 
 import contextlib
-import functools
 import re
 import uuid
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from ..storage.local import usable_cpus
 from ..storage.outputs import staged_output
 from ..storage.paths import store_for
 from ..storage.waiting import away_from_signals
+from ..storage.workers import starting_threads
 from .progress import progress_bar
 from .shard_receipts import beside, remove_unfinished
 from .shard_task import ShardResult, ShardTask
@@ -36,19 +36,16 @@ def run_tasks(
     pending: dict[Future[ShardResult], ShardTask] = {}
     total = sum(len(task.records.index) for task in tasks)
 
-    def submit(task: ShardTask) -> Future[ShardResult]:
-        pending[future := pool.submit(ShardTask.convert, task)] = task
-        return future
-
     def wind_down() -> None:
-        wait([future for future in list(pending) if not future.cancel()], _GRACE_SECONDS)
+        wait([future for future in pending if not future.cancel()], _GRACE_SECONDS)
         if executor is None:
             pool.shutdown(wait=False)
 
     try:
         with _announced(note), progress_bar(progress, total) as advance:
-            futures = [away_from_signals(functools.partial(submit, task)) for task in tasks]
-            finished = as_completed(futures)
+            for task in tasks:  # on this thread, which the executor's workers take after
+                pending[starting_threads(pool.submit, ShardTask.convert, task)] = task
+            finished = as_completed(futures := list(pending))
             while pending:
                 future = away_from_signals(finished.__next__)
                 advance(_result_of(future, pending.pop(future)).receipt.tally.records)
