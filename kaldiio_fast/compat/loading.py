@@ -11,6 +11,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from ..errors import INTERRUPTS, interrupted_error
 from ..formats.base import Record
 from ..storage.inputs import binary_side, open_archive
 from ..storage.paths import Target
@@ -166,7 +167,7 @@ class ReadHelper:
         ark, scp, switches = parse_rspecifier(wspecifier)
         options = ReadOptions(kind, "<", dtype, allow_pickle)
         permissive = "p" in switches
-        self.closed = False
+        self.closed = self._interrupted = False
         self._opened: list[Any] = []  # closing these ends a read that waits
         read_ahead = functools.partial(_read_ahead, options, self._opened)
         if scp is not None and segments is not None:
@@ -191,28 +192,39 @@ class ReadHelper:
     def __iter__(self) -> Iterator[Record]:
         if self.closed:
             raise ValueError("this reader is closed; a table is read once for each ReadHelper")
+        self._check_uninterrupted()
         return self._until_closed()
+
+    def _check_uninterrupted(self) -> None:
+        if self._interrupted and not self.closed:
+            raise interrupted_error("ReadHelper")
 
     def _until_closed(self) -> Iterator[Record]:
         idle = self._idle
-        while not self.closed:
-            try:
-                records = idle.pop()
-            except IndexError:
-                if self.closed:
-                    break
-                raise ValueError("another thread is reading from this ReadHelper") from None
-            try:
-                record = next(records, None)
-                if record is None or self.closed:
-                    break
-            except (ValueError, OSError):
-                if self.closed:  # which has cut the read short
-                    break
-                raise
-            finally:
-                idle.append(records)
-            yield record
+        try:
+            while not self.closed:
+                try:
+                    records = idle.pop()
+                except IndexError:
+                    if self.closed:
+                        break
+                    self._check_uninterrupted()
+                    raise ValueError("another thread is reading from this ReadHelper") from None
+                try:
+                    record = next(records, None)
+                    if record is None or self.closed:
+                        break
+                except (ValueError, OSError):
+                    if self.closed:  # which has cut the read short
+                        break
+                    raise
+                finally:
+                    idle.append(records)
+                yield record
+        except INTERRUPTS:
+            self._interrupted = True
+            raise
+        self._check_uninterrupted()  # for a thread that was reading beside the interrupted one
         self.close()
 
     def close(self) -> None:

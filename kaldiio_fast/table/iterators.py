@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeVar
 
+from ..errors import INTERRUPTS, interrupted_error
 from ..storage.forks import Guard
 
 Item = TypeVar("Item")
@@ -19,16 +20,21 @@ class SharedIterator(Iterator[Item]):
 
     def __init__(self, generator: Generator[Item, None, None], stop: Callable[[], object]) -> None:
         self.generator, self.stop = generator, stop
-        self._turn, self._closed = Guard(), False
+        self._turn, self._closed, self._interrupted = Guard(), False, False
 
     def __next__(self) -> Item:
         try:
             with self._turn.lock:
                 try:
                     if not self._closed:
+                        if self._interrupted:
+                            raise interrupted_error("iterator")
                         item = next(self.generator)
                         if not self._closed:  # or else stopped workers may have left it unfinished
                             return item
+                except INTERRUPTS:
+                    self._interrupted = True
+                    raise
                 except ValueError:
                     if not self._is_busy():
                         raise

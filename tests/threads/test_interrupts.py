@@ -3,9 +3,11 @@
 Python 3.14 skips `__exit__` if a signal comes just after `__enter__`.
 """
 
+import inspect
 import sys
 import threading
-from concurrent.futures import Future
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,6 +17,8 @@ from side_by_side import side_by_side
 import kaldiio_fast as kf
 from kaldiio_fast.flag import Flag
 from kaldiio_fast.storage.forks import Guard
+from kaldiio_fast.storage.waiting import stops_by_thread
+from kaldiio_fast.storage.workers import Workers
 
 ROWS = np.ones((500, 80), np.float32)
 RECORDS = {f"k{n}": ROWS for n in range(8)}
@@ -27,14 +31,15 @@ AT_EACH_STEP = """
         while frame and frame.f_code is not threading.Thread.start.__code__:
             frame = frame.f_back
         if frame and event in ("call", "c_return") and next(steps) == step:
-            raise KeyboardInterrupt
+            raise error
+    error = eval(sys.argv[1])
     for step in itertools.count():
         steps = itertools.count()
         try:
             sys.setprofile(interrupt)
             table.read_many(table, threads=2)
             break
-        except KeyboardInterrupt:
+        except error:
             assert len(table.read_many(table, threads=2)) == 8
     print(step)
 """
@@ -75,8 +80,71 @@ def tables():
             scp.write(f"{key} {key}.npy\n")
 
 
-def test_threads_still_start_after_an_interrupt_at_any_step_of_starting_one(tables):
-    assert int(run_python(AT_EACH_STEP).stdout) > 10
+@pytest.mark.parametrize("error", ["KeyboardInterrupt", "SystemExit"])
+def test_threads_still_start_after_an_interrupt_at_any_step_of_starting_one(tables, error):
+    assert int(run_python(AT_EACH_STEP, error).stdout) > 10
+
+
+def test_shards_are_submitted_by_the_caller(tables):
+    """A pool's threads and processes take after the thread that submits, and may die with it."""
+
+    class Noting(ThreadPoolExecutor):
+        def submit(self, *arguments):
+            submitters.add(threading.get_ident())
+            return super().submit(*arguments)
+
+    submitters = set()
+    with Noting(2) as pool:
+        kf.convert("a.scp", "b.JOB.arkz", shards=2, executor=pool)
+    assert submitters == {threading.get_ident()}
+
+
+def test_stopping_workers_cancels_nothing_of_a_thread_that_has_an_ended_ones_number(monkeypatch):
+    class Pool:
+        def work(self):
+            both.wait()
+            if threading.current_thread() is not workers.threads[0]:
+                time.sleep(0.2)
+
+        def stop(self):
+            pass
+
+    both, others = threading.Barrier(3), Flag()
+    workers = Workers(Pool(), 2)
+    both.wait()
+    workers.threads[0].join()
+    monkeypatch.setitem(stops_by_thread, workers.threads[0].ident, others)
+    workers.stop()
+    assert not others.is_set
+
+
+@pytest.mark.parametrize(
+    "begin",
+    [
+        lambda: kf.prefetch("a.scp"),
+        lambda: iter(kf.BatchLoader({"x": "a.scp"}, 1)),
+        lambda: kf.ReadHelper("ark:a.ark"),
+        lambda: kf.ReadHelper("scp:a.scp"),
+        lambda: kf.ReadHelper("scp,bg:a.scp"),
+    ],
+    ids=["prefetch", "loader", "ark", "scp", "bg"],
+)
+def test_an_interrupted_iterator_does_not_seem_to_have_ended(tables, begin):
+    def interrupt(frame, event, function):
+        if event == "c_return" and function is next:
+            raise KeyboardInterrupt
+
+    records = begin()
+    next(iter(records))
+    with pytest.raises(KeyboardInterrupt):
+        try:
+            sys.setprofile(interrupt)
+            list(records)
+        finally:
+            sys.setprofile(None)
+    with pytest.raises(RuntimeError, match="was interrupted"):
+        list(records)
+    records.close()
 
 
 @pytest.mark.parametrize("source", ["a.scp", "files.scp"])
@@ -92,7 +160,8 @@ def test_the_main_thread_takes_no_lock_that_a_running_shard_needs(tables, source
         kf.convert(source, "b.JOB.arkz", shards=2)
     finally:
         sys.setprofile(None)
-    assert callers - {threading.Event.wait.__code__} == {Future.result.__code__}  # once finished
+    of_futures = {code.co_name for code in callers if code.co_filename == inspect.getfile(Future)}
+    assert of_futures == {"result"}  # which is asked for once a shard has finished
 
 
 @pytest.mark.parametrize("shared", ["loader", "table", "writer"])
