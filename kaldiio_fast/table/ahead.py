@@ -20,7 +20,7 @@ from .._core import (
     survey_records,
     unopened_archives,
 )
-from ..storage.workers import MOST_IN_FLIGHT, Workers, thread_count
+from ..storage.workers import MOST_IN_FLIGHT, Workers, do_nothing, thread_count
 
 Numbers = NDArray[np.int64]
 
@@ -41,8 +41,10 @@ def in_disk_order(places: Numbers) -> Numbers:
     return np.lexsort((places[:, 1], places[:, 0]))
 
 
-def side_by_side(call: Callable[[int], object], count: int) -> None:
-    workers = Workers(pool := FillPool(), 1)
+def side_by_side(
+    call: Callable[[int], object], count: int, cancel: Callable[[], object] = do_nothing
+) -> None:
+    workers = Workers(pool := FillPool(), 1, cancel)
     try:
         workers.grow(pool, min(count, MOST_IN_FLIGHT))
         pool.submit(job := CallJob(call, count))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
-from contextvars import copy_context
+import itertools
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._core import TableReader, segment_fields, split_location
+from ..storage.access import current_access, using
 from ..storage.paths import FoundPath, as_file_name, join, size_of
 from ..table.ahead import Numbers, in_disk_order, places_of, side_by_side, survey
 
@@ -16,6 +17,7 @@ Sizes = NDArray[np.float64]  # with 0 for one that is unknown
 
 _DOUBTFUL_GAP = 4  # times the median, beyond which a list may have left records out
 _SAMPLE = 256
+_ASKING_THREADS = 16
 
 
 def shard_bounds(reader: TableReader, shards: int) -> list[int]:
@@ -73,11 +75,13 @@ def _shares_of_files(reader: TableReader, positions: Numbers) -> Sizes:
     paths = [split_location(reader.index.location_at(n))[0] for n in positions.tolist()]
     counts, root = collections.Counter(paths), reader.archives.root
     names, shares = [name for name in counts if not name.endswith("|")], dict[str, float]()
-    context = copy_context()  # which has the storage options
+    access = current_access()
 
-    def measure(number: int) -> None:
-        path = FoundPath(join(root, as_file_name(name := names[number])))
-        shares[name] = context.copy().run(size_of, path) / counts[name]
+    def measure(first: int) -> None:
+        with using(access):
+            for name in itertools.islice(names, first, None, _ASKING_THREADS):
+                shares[name] = size_of(FoundPath(join(root, as_file_name(name)))) / counts[name]
 
-    side_by_side(measure, len(names))  # each answer may be a request
+    # Each answer may be a request. Emptying the list ends the threads after Ctrl-C.
+    side_by_side(measure, min(len(names), _ASKING_THREADS), cancel=names.clear)
     return np.array([shares.get(path, 0.0) for path in paths])
