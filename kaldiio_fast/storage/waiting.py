@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import _thread
-import contextvars
-import functools
 import os
 import threading
 import time
@@ -81,9 +79,8 @@ def away_from_signals(call: Callable[[], T]) -> T:
 
     obstore does not return for a signal, and one can leave the locks of `threading` held for ever.
     """
-    if threading.get_ident() != threading.main_thread().ident:
-        return call()
-    return Task(functools.partial(contextvars.copy_context().run, call)).result()
+    on_main = threading.get_ident() == threading.main_thread().ident
+    return Task(call).result() if on_main else call()
 
 
 def retrying(attempt: Callable[[], T], seconds: float) -> T:

@@ -18,7 +18,7 @@ import numpy as np
 from .._core import TableReader
 from ..storage.access import current_access
 from ..storage.outputs import staged_output
-from ..storage.paths import LOCAL, facts_of, is_file, is_path, is_regular, resolve, store_for
+from ..storage.paths import LOCAL, is_file, is_folder, is_path, is_regular, resolve, store_for
 from ..storage.specifiers import is_specifier
 from ..table.sources import Sources
 from ..table.table import reader_behind
@@ -140,7 +140,7 @@ class ShardedConversion:
             is_ours=is_ours,
         )
         for file, _ in self._files:  # a missing folder is told now, and not after hours
-            if store_for(file) is LOCAL and not facts_of(file.rpartition("/")[0] + "/."):
+            if store_for(file) is LOCAL and not is_folder(file.rpartition("/")[0] + "/"):
                 raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), file)
 
     def _tasks(self, run: Run, reader: TableReader) -> list[ShardTask]:
