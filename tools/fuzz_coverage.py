@@ -24,9 +24,9 @@ BUILD = ROOT / "build" / "coverage"
 PARSERS = {
     "src/kernels": "cm_decode* codecs* crc32c* half* lz4* numbers* oct* pi* pl* pr* r* words*",
     "src/bytes": "cache* pages*",
-    "src/records": "a* b* ex* f* hints* line* mistaken* record* se* text* wave*",
-    "src/arkz": "b* record* se*",
-    "src/index": "like* location* script* scpx.* segments* words*",
+    "src/records": "binary* extended* f* record* selection* text* wave*",
+    "src/arkz": "record* sections*",
+    "src/index": "builder* lines* location* scpx* segments* words*",
     "kaldiio_fast/formats": "ar* bl* comma* detect* htk* np* pfile.* pfile_h* proto* scpx* tf*",
     "kaldiio_fast/storage": "cache_folder* compression* specifiers*",
     "kaldiio_fast/table": "compiled* lengths* segments* word*",

@@ -61,6 +61,12 @@ cdef void clear_failure(Failure* failure) noexcept:
     failure.fault = NO_FAULT
 
 
+cdef inline void forget_failure(Failure* failure) noexcept nogil:
+    if failure.fault != NO_FAULT:
+        with gil:
+            clear_failure(failure)
+
+
 cdef object exception_of(Failure* failure, name, key=None, line=None):
     cdef int fault = failure.fault
     offset = failure.offset if failure.offset >= 0 and line is None else None

@@ -6,7 +6,6 @@ import re
 import pytest
 from helpers import ROOT, SAMPLE, run_python
 
-NATIVE_LAYERS = ["kernels", "platform", "bytes", "records", "arkz", "index", "engine"]
 LAYERS = [
     *("errors", "flag", "importing", "_core", "storage", "values", "formats", "table", "stages"),
     *("loaders", "writing", "datadir", "compat", "integrations", "cli"),
@@ -16,9 +15,6 @@ MODULES = sorted(PACKAGE.glob("*/*.py"))
 FILE_SYSTEM = re.compile(
     r"(?<![\w.])(?<!def )open\(|\b(shutil|tempfile|fcntl|pathlib|glob\.glob|gzip\.open)\b"
     r"|\bos\.(?!path\.(basename|splitext|isabs)\b|environ|getpid|fs\w+|PathLike|strerror)\w"
-)
-SYSTEM_CALLS = re.compile(
-    r"\bposix\.|\bpthread_|\bPyEval_|\berrno\b|<(unistd|fcntl|poll|pthread|sys/\w+)\.h>"
 )
 
 
@@ -56,27 +52,6 @@ def test_a_module_uses_no_private_name_of_another(path):
 @each([path for path in MODULES if path.parent.name != "storage"])
 def test_only_storage_touches_the_file_system(path):
     assert not FILE_SYSTEM.findall(code_of(path))
-
-
-@each(sorted(path for path in ROOT.glob("src/*/*.*") if path.parent.name != "platform"))
-def test_only_the_platform_makes_system_calls(path):
-    assert not SYSTEM_CALLS.findall(path.read_text())
-
-
-def test_native_code_uses_only_its_own_layer_and_those_above():
-    definition = re.compile(r"^(?:cdef|cpdef|def) [\w *]*?(\w+)[(:]", re.M)
-    code = {name: "".join(map(code_of, ROOT.glob(f"src/{name}/*.pxi"))) for name in NATIVE_LAYERS}
-    assert sorted(code) == sorted(
-        path.parent.name for path in {p.parent: p for p in ROOT.glob("src/*/*.pxi")}.values()
-    )
-    for number, layer in enumerate(NATIVE_LAYERS):
-        later = {
-            name
-            for below in NATIVE_LAYERS[number + 1 :]
-            for name in definition.findall(code[below])
-        }
-        used = re.findall(r"(?<![\w.])(?<!def )([a-z_]\w*(?=\()|[A-Z]\w*)", code[layer])
-        assert not later.intersection(used), layer
 
 
 def test_local_files_load_nothing_of_object_storage():

@@ -1,0 +1,67 @@
+# What the operating system and the compiler offer for memory and files, beyond standard C.
+
+# What the system and the compiler offer for memory, beyond standard C.
+
+cdef extern from "platform/memory.h" nogil:
+    void prefer_huge_pages "kf_prefer_huge_pages"(void* start, size_t size)
+    void keep_heap_for_records "kf_keep_heap_for_records"(size_t size)
+    int trailing_zeros "__builtin_ctzll"(unsigned long long)
+    void prefetch_memory "__builtin_prefetch"(const void* address)
+
+cdef extern from "<string.h>" nogil:
+    void* memmem(const void* text, size_t size, const void* part, size_t part_size)
+
+cdef extern from "<strings.h>" nogil:
+    int strncasecmp(const char* one, const char* other, size_t size)
+
+
+# System calls on files. One that fails returns minus its error number.
+
+cdef extern from "platform/files.h" nogil:
+    enum:
+        EAGAIN
+        EINTR
+        EMFILE
+        ENFILE
+        ENOENT
+        ESPIPE
+
+    cdef struct Span "iovec":
+        void* data "iov_base"
+        size_t size "iov_len"
+
+    ctypedef struct FileFacts "kf_file_facts":
+        i64 inode
+        i64 born
+        i64 modified
+        i64 changed
+        i64 size
+        int regular
+
+    int facts_of "kf_facts_of"(int fd, const char* path, FileFacts* out)
+    i64 nanoseconds_now "kf_nanoseconds_now"()
+    i64 committed_size "kf_committed_size"(int fd, i64 size)
+    int open_descriptor "kf_open"(const char* path)
+    int close_descriptor "close"(int fd)
+    i64 read_descriptor "kf_read_at"(int fd, i64 offset, const Span* parts, int count)
+    i64 read_pipe_within "kf_read_pipe"(int fd, void* out, size_t room, int milliseconds)
+    uint64_t descriptor_limit "kf_descriptor_limit"()
+
+cdef extern from "platform/mapping.h" nogil:
+    void* map_file "kf_map_file"(int fd, size_t size)
+    int unmap_file "munmap"(void* start, size_t size)
+    bint copy_mapped "kf_copy_mapped"(void* out, const void* mapped, size_t size)
+
+cdef extern from "platform/cache.h" nogil:
+    enum:
+        NO_ROOM "KF_NO_ROOM"
+
+    ctypedef struct Patch "kf_patch":
+        const void* data
+        i64 offset
+        i64 size
+
+    int open_part "kf_open_part"(const char* path)
+    void touch_descriptor "kf_touch"(int fd)
+    int patch_part "kf_patch_part"(const char* ledger, const char* path, Patch pages, Patch checks,
+                                   i64 most_growth, i64 bound, i64 patience)

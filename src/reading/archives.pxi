@@ -1,0 +1,243 @@
+# The files behind a table, and what a list of lengths says of their records.
+
+# `lengths=`: what a list says of each record's rows. Planning believes it, and reading checks it.
+
+@cython.final
+cdef class TrustedLengths:
+    """Every record is taken to have the type and the row shape of `example`, a RecordInfo."""
+
+    cdef const i64[::1] rows
+    cdef bytes name
+    cdef const char* c_name
+    cdef object example
+    cdef Header like
+
+    def __cinit__(self, const i64[::1] rows not None, str name not None, example):
+        cdef ArrayHead head
+        self.rows, self.name, self.example = rows, encoded(name), example
+        self.c_name, head.type, head.ndim = self.name, type_of(example.dtype), len(example.shape)
+        for axis, size in enumerate(example.shape[:MAX_AXES]):
+            head.sizes[axis] = size
+        if not (head.type >= 0 and 0 < head.ndim <= MAX_AXES and set_any_array(
+                &self.like, &head, 0, math.prod(example.shape) * example.dtype.itemsize)):
+            raise ValueError("the records are not arrays with rows")
+        if example.rate:
+            self.like.kind, self.like.rate = WAVE, int(example.rate)
+
+    def __reduce__(self):
+        name = text_of(self.c_name, len(self.name))
+        return TrustedLengths, (np.array(self.rows), name, self.example)
+
+    cdef inline void claim(self, size_t position, Range* range) noexcept nogil:
+        if position < <size_t>self.rows.shape[0]:
+            range.claimed_rows, range.claimed_by = self.rows[position], self.c_name
+
+    cdef void describe(self, Range* range, Header* h) noexcept nogil:
+        """Stands in for the header. What `range` would cut out is counted in already."""
+        h[0] = self.like
+        h.rows = range.claimed_rows
+        clear_range(range)
+
+
+# Fetch: from a record's place to a cursor on its bytes, in whichever store they lie.
+
+cdef enum:
+    NEEDS_PYTHON = 1  # from `enter_place`, beside 0 and -1
+
+
+@cython.final
+cdef class Archive:
+    """A file that a table finds records in by their offsets."""
+
+    cdef str path
+    cdef bytes path_data
+    cdef const char* c_path
+    cdef ByteSource source  # None until its store has opened it
+    cdef void* native  # its Source, published once `source` is set
+    cdef i64 format
+    cdef bint in_order  # going back in it means starting over
+
+    def __cinit__(self, str path not None):
+        self.path, self.path_data = path, encoded(without_secrets(path))
+        self.c_path, self.format, self.in_order = self.path_data, UNDETECTED, True
+
+
+cdef inline const Source* source_of(void* archive) noexcept nogil:
+    return <const Source*>published(&(<Archive>archive).native)
+
+
+cdef inline int format_of(void* archive) noexcept nogil:
+    return load_loosely(&(<Archive>archive).format)
+
+
+cdef inline str name_of(const Place* place, void* archive):
+    """Every way back to Python asks for this, so here a lost place raises its list's error."""
+    check_place(place)
+    if archive != NULL:
+        return (<Archive>archive).path
+    return text_of(place.location.path, place.location.path_size)
+
+
+cdef class Archives:
+    """The files behind a table. Relative paths start from `root`, or else the current folder.
+
+    A subclass gives `open_archive(path)`, which asks a store for a ByteSource, `python_read` for
+    what no native reader takes, and `check_listing` for when the stored keys are suspect.
+    `uncast()` gives the same files without `dtype`, for stages to start from.
+    """
+
+    cdef readonly Options options
+    cdef readonly object root
+    cdef readonly bint closed
+    cdef bytes prefix
+    cdef Line c_prefix
+    cdef readonly dict listed  # by path, what compiled lists say of their archives
+    cdef dict by_path
+    cdef Latency latency
+    cdef public TrustedLengths trusted  # or None; set before any thread reads
+
+    def __init__(self, Options options not None, root):
+        self.options, self.root, self.listed, self.by_path = options, root, {}, {}
+        self.prefix = b"" if root is None else encoded(os.path.join(root, ""))
+        self.c_prefix = line_of(self.prefix)
+
+    @property
+    def wait(self):
+        """How many nanoseconds a read has been seen to wait, or 0 if that is not worth hiding."""
+        return wait_of(&self.latency)
+
+    def is_far(self, path):
+        return False
+
+    def expect_waits(self):
+        """Say that an archive is far away, so that threads start before reads have shown that."""
+        if not wait_of(&self.latency):
+            note_miss(&self.latency, 0)
+
+    def close(self):
+        set_flag(&self.closed, True)
+
+    cdef inline int check_open(self) except -1:
+        if is_set(&self.closed):
+            raise ValueError("the table is closed")
+        return 0
+
+    cdef Archive archive_at(self, str path):
+        """Opens it now unless it is far, noting its identity. An error waits for a record."""
+        archive = self.by_path.get(path)
+        if archive is None:
+            archive = self.by_path.setdefault(path, Archive.__new__(Archive, path))
+            try:
+                if not self.is_far(path):
+                    self.bind(archive)
+            except (OSError, FormatError):
+                pass
+        return archive
+
+    cdef int expect(self, file) except -1:
+        """An archive that a compiled list describes is not looked at until a record is read."""
+        cdef Archive archive
+        if file.path not in self.by_path:
+            archive = Archive.__new__(Archive, file.path)
+            self.listed[file.path] = file
+            if file.format is not None and self.options.format == UNDETECTED:
+                archive.format = format_number(file.format)
+            self.by_path.setdefault(file.path, archive)
+        return 0
+
+    cdef int bind(self, Archive archive) except -1:
+        cdef ByteSource source = self.open_archive(archive.path)
+        with cython.critical_section(archive):
+            if archive.source is None:  # else another thread was quicker
+                archive.source = source
+                publish_once(&archive.native, &source.native)
+        return 0
+
+    cdef int bind_late(self, void* archive, Failure* failure) noexcept with gil:
+        try:
+            return self.bind(<Archive>archive)
+        except BaseException as error:
+            return fail_with(failure, -1, error)
+
+    @cython.final
+    cdef inline int enter_archive(self, ArchiveReader* a, void* archive) noexcept nogil:
+        cdef int format = format_of(archive)
+        a.cursor.shared_latency = &self.latency
+        if format > ARKZ or a.entered == archive:
+            return format
+        if source_of(archive) == NULL and self.bind_late(archive, &a.reader.failure) < 0:
+            return -1
+        read_from(a, source_of(archive))
+        if format == UNDETECTED:
+            format = detect_format(&a.cursor, (<Archive>archive).c_path, self.options.format, False)
+            if format < 0:
+                return -1
+            store_loosely(&(<Archive>archive).format, format)
+        a.entered = archive
+        return format
+
+    @cython.final
+    cdef int enter_file(self, ArchiveReader* a, const Source* source,
+                        const char* path) noexcept nogil:
+        read_from(a, source)
+        a.cursor.shared_latency = &self.latency
+        a.cursor.ahead = SMALL_READ
+        if reads_wait(&a.cursor) and not a.reader.header_only and source.size <= WORTH_A_WAIT:
+            a.cursor.ahead = max(source.size, SMALL_READ)
+        return detect_format(&a.cursor, path, self.options.format, False)
+
+    @cython.final
+    cdef int enter_whole_file(self, ArchiveReader* a, const Location* location) noexcept nogil:
+        cdef Line path = path_of(location)
+        cdef Buffer* full = &a.reader.staging
+        cdef Source source
+        cdef size_t size = location.path_size
+        if (location.command or (size == 1 and path.at[0] == c'-')
+                or memmem(path.at, size, b"://", 3) != NULL):
+            return IN_PYTHON
+        full.size = 0
+        if ((size and path.at[0] != c'/'
+             and append(full, self.c_prefix.at, self.c_prefix.end - self.c_prefix.at) < 0)
+                or append(full, path.at, size) < 0 or append(full, b"", 1) < 0):
+            return fail_memory(&a.reader.failure)
+        if memmem(self.c_prefix.at, self.c_prefix.end - self.c_prefix.at, b"://", 3) != NULL:
+            return IN_PYTHON
+        cdef PyThreadState* paused = pause(&a.cursor)
+        cdef int status = open_regular_file(&a.whole_file, <const char*>full.data, True, &source,
+                                            &a.reader.failure)
+        if status > 0:
+            status = self.enter_file(a, &source, <const char*>full.data)
+        elif status == 0:
+            status = IN_PYTHON
+        resume(&a.cursor, paused)
+        return status
+
+    @cython.final
+    cdef inline int enter_place(self, ArchiveReader* a, const Place* place,
+                                void* archive) noexcept nogil:
+        """Returns 0, -1 or NEEDS_PYTHON. `leave_place` must follow in each case."""
+        if self.options.python_only:
+            return NEEDS_PYTHON
+        if archive == NULL:
+            return self.start_reading(a, place, self.enter_whole_file(a, &place.location))
+        return self.start_reading(a, place, self.enter_archive(a, archive))
+
+    @cython.final
+    cdef inline int start_reading(self, ArchiveReader* a, const Place* place,
+                                  int format) noexcept nogil:
+        if format < 0:
+            a.reader.failure.offset = place.location.offset
+        if format < 0 or format > ARKZ:
+            return -1 if format < 0 else NEEDS_PYTHON
+        a.reader.settings, a.in_blocks = self.options.settings, format == ARKZ
+        choose_read_ahead(a, place)
+        return 0
+
+    cdef object error_of(self, Failure* failure, name, key):
+        if failure.fault == SYSTEM and failure.error_number == ENOENT:
+            return self.explain_missing(exception_of(failure, name, key))
+        return exception_of(failure, name, key)
+
+
+cdef inline void leave_place(ArchiveReader* a) noexcept nogil:
+    close_file(&a.whole_file)

@@ -1,0 +1,369 @@
+# Reads a table's records by position: locate, fetch, describe, fill, stages.
+
+cdef enum Want:
+    VALUE
+    INFO
+
+
+@cython.final
+cdef class TableReader:
+    """An index, the archives that it points into, and stages. Threads may share it."""
+
+    cdef readonly KeyIndex index
+    cdef readonly Archives archives
+    cdef public bint clipped  # a range may end any distance past its record
+    cdef readonly tuple stages  # those of `Table.apply`
+    cdef Pipeline pipeline
+    cdef list by_number  # each archive, as the index numbers them
+    cdef Buffer pointers  # the same, for workers
+    cdef Buffer cleared  # for each, its count of changes when its keys last passed; or -1
+    cdef Buffer exact  # for each, whether the index was made from the archive itself
+    cdef Shelf shelf
+    cdef Stretches stretches  # or None
+    cdef void* learned  # each record's stored size, once a survey has read its header; or NULL
+    cdef TableReader original  # whose `learned` it is
+
+    def __cinit__(self, KeyIndex index not None, Archives archives not None, tuple stages=()):
+        cdef void* pointer
+        cdef i64 cleared
+        cdef bint exact
+        self.index, self.archives = index, archives
+        self.stages, self.pipeline = stages, archives.options.pipeline
+        if stages:
+            self.pipeline = self.pipeline.around(stages)
+        for file in index.listed_files():
+            archives.expect(file)
+        self.by_number = [archives.archive_at(path) for path in index.archives()]
+        for archive in self.by_number:
+            pointer = <void*>archive
+            append_or_raise(&self.pointers, &pointer, sizeof(pointer))
+            cleared = -1 if (<Archive>archive).path in archives.doubted else 0
+            exact = (<Archive>archive).path in archives.indexed
+            append_or_raise(&self.cleared, &cleared, sizeof(cleared))
+            append_or_raise(&self.exact, &exact, sizeof(exact))
+
+    def __dealloc__(self):
+        release(&self.pointers)
+        release(&self.cleared)
+        release(&self.exact)
+        clear_shelf(&self.shelf)
+        if self.original is None:
+            free(self.learned)
+
+    def __reduce__(self):
+        return TableReader, (self.index, self.archives, self.stages)
+
+    cdef inline void* locate(self, size_t position, Place* place) noexcept nogil:
+        """Returns the record's Archive, or NULL for a whole file or a command."""
+        place_at(&self.index.index, position, place)
+        if self.archives.trusted is not None:
+            self.archives.trusted.claim(position, &place.location.range)
+        return self.archive_at(place.archive) if place.archive >= 0 else NULL
+
+    cdef inline void* archive_at(self, size_t number) noexcept nogil:
+        return (<void**>self.pointers.data)[number]
+
+    cdef inline i64* cleared_at(self, size_t number) noexcept nogil:
+        return <i64*>self.cleared.data + number
+
+    cdef inline i64* learned_sizes(self) noexcept nogil:
+        return <i64*>published(&self.learned)
+
+    def over(self, Stretches stretches not None):
+        """Return a reader like this one, whose records come from these stretches if they can."""
+        cdef TableReader twin = TableReader(self.index, self.archives, self.stages)
+        cdef i64 i
+        for i in range(stretches.count):
+            if not 0 <= stretches.stretches[i].archive < len(self.by_number):
+                raise ValueError("a stretch is of no archive of this table")
+        twin.clipped, twin.stretches = self.clipped, stretches
+        twin.original, twin.learned = self, self.learned_sizes()
+        for i in range(len(self.by_number)):
+            twin.cleared_at(i)[0] = load_loosely(self.cleared_at(i))
+        return twin
+
+    cdef int prepare_to_learn(self) except -1:
+        cdef void* sizes
+        self.archives.check_open()
+        if self.learned_sizes() == NULL and self.original is None:
+            sizes = calloc(count_keys(records_of(&self.index.index)) + 1, sizeof(i64))
+            if not publish_once(&self.learned, sizes):
+                free(sizes)
+        return 0
+
+    cdef inline int describe_place(self, ArchiveReader* a, const Place* place, void* archive,
+                                   Header* h) noexcept nogil:
+        """Returns 0, -1 or NEEDS_PYTHON. `leave_place` must follow in each case."""
+        if place.lost != NULL:
+            return fail(&a.reader.failure, BAD_REQUEST, -1, "its scpx could not be read")
+        cdef int evidence = SAME_KEY, status = self.archives.enter_place(a, place, archive)
+        cdef const Index* listing = records_of(&self.index.index)
+        a.work.key = place.key
+        if status:
+            return status
+        if archive != NULL and (self.stretches is not None or reads_wait(&a.cursor)
+                                or a.cursor.source.holds != NULL):
+            a.likely_size = likely_size(self, place, a.in_blocks)
+            if self.stretches is None:
+                look_in_cache(a, place)
+            choose_read_ahead(a, place)
+            if self.stretches is not None:
+                self.stretches.lay_over(a, place)
+        if archive != NULL and not a.in_blocks:
+            evidence = key_before(a, listing, place)
+        status = -1 if evidence < 0 else describe_at(a, h, place.location.offset)
+        if archive != NULL and evidence == SAME_KEY and status == 0 and is_split_and_short(a, h):
+            drop_window(&a.cursor, h.address)
+            a.cursor.ahead = max(a.cursor.ahead, <size_t>(h.end - h.address + 32))
+            evidence = key_before(a, listing, place)
+            status = -1 if evidence < 0 else describe_at(a, h, place.location.offset)
+        if archive != NULL and a.in_blocks:
+            evidence = UNLISTED_KEY if status < 0 else key_in_block(a, listing, place)
+        if evidence == STALE:
+            forget_failure(&a.reader.failure)
+            status = fail_stale(&a.reader.failure)
+        elif evidence != SAME_KEY and (status == 0 or is_bad_data(a.reader.failure.fault)):
+            # Any word may stand before an offset that has come to lie within a line of text.
+            status |= self.look_closer(a, place, evidence == SUSPECT or (status == 0 and h.text))
+        if status < 0:
+            a.reader.failure.offset = place.location.offset if evidence else a.reader.failure.offset
+            return -1
+        a.last_size = stored_size(a, h)
+        if place.listed != NULL and place.listed.ndim and h.kind != SOUND_FILE and (
+                place.listed.rows != h.rows or place.listed.cols != h.cols):
+            return self.fail_listed_shape(a, h)
+        return 0
+
+    cdef int fail_listed_shape(self, ArchiveReader* a, const Header* h) noexcept nogil:
+        if a.cursor.source.confirm(&a.cursor) < 0:
+            return -1
+        if self.index.index.compiled != NULL:
+            return fail_stale(&a.reader.failure)
+        return fail_damaged(&a.cursor, h.address, "its index gives this record another shape")
+
+    cdef int look_closer(self, ArchiveReader* a, const Place* place, bint suspect) noexcept nogil:
+        """For a record whose stored key does not vouch for it. Returns 0 or -1."""
+        cdef int changes = a.cursor.source.confirm(&a.cursor)
+        if changes < 0:
+            return -1
+        a.reads_vouched = a.cursor.reads
+        if load_loosely(self.cleared_at(place.archive)) == changes or not (
+                suspect or (<bint*>self.exact.data)[place.archive]):
+            return 0
+        with gil:
+            try:
+                self.check_listing(place.archive, changes, True)
+            except BaseException as error:
+                return fail_with(&a.reader.failure, -1, error)
+        return 0
+
+    cdef int check_listing(self, int number, int changes, bint suspect) except -1:
+        listing = self.index if self.index.recordings is None else self.index.recordings
+        self.archives.check_listing(listing, (<Archive>self.by_number[number]).path, suspect)
+        store_loosely(self.cleared_at(number), changes)
+        return 0
+
+    cdef object python_read(self, const Place* place, void* archive, const Request* request, key,
+                            Want want):
+        cdef Request whole = without_slices(request)
+        name, address = name_of(place, archive), place.location.offset
+        try:
+            if not self.stages:
+                return self.archives.python_read(key, name, address, part_of(request), want == INFO)
+            found = self.archives.uncast().python_read(key, name, address, part_of(&whole),
+                                                       want == INFO)
+            if want == INFO:
+                return info_after_stages(self.pipeline, found, name, key)
+            return value_after_stages(self.pipeline, found, request, name, key)
+        finally:
+            if archive != NULL and source_of(archive) != NULL:
+                self.confirm_after_python(<Archive>archive, place, key)
+
+    cdef int confirm_after_python(self, Archive archive, const Place* place, key) except -1:
+        try:
+            changes = archive.source.confirm()
+            if load_loosely(self.cleared_at(place.archive)) != changes:
+                self.check_listing(place.archive, changes, changes > 0)
+        except FormatError as error:
+            raise located(error, archive.path, key, place.location.offset) from None
+        if is_set(&archive.in_order):
+            set_flag(&archive.in_order, self.archives.reads_in_order(archive.path))
+        return 0
+
+    cdef object take(self, ArchiveReader* a, size_t position, key, Request* request, Want want,
+                     out):
+        cdef Place place
+        cdef Header h
+        cdef Options options = self.archives.options
+        cdef void* archive = self.locate(position, &place)
+        self.archives.check_open()
+        name = name_of(&place, archive)
+        request.range = place.location.range
+        request.range.clipped = self.clipped
+        a.cursor.holds_gil, a.reader.header_only = True, want == INFO
+        a.wanted_rows = rows_asked_for(request)
+        cdef int status = self.describe_place(a, &place, archive, &h)
+        try:
+            if status < 0:
+                raise self.archives.error_of(&a.reader.failure, name, key)
+            if status == 0 and want == INFO:
+                return take_info(a, &h, request, options, self.pipeline, name, key)
+            if status == 0 and out is None:
+                return take_value(a, &h, request, options, self.pipeline, name, key)
+            if status == 0:
+                return take_into(a, &h, request, options, self.pipeline, name, key, out)
+        finally:
+            leave_place(a)
+        value = self.python_read(&place, archive, request, key, want)
+        return value if out is None else copy_into(out, value, name, key)
+
+    cdef object look_up(self, size_t position, key, Request* request, Want want, out):
+        cdef Scratch scratch = take_scratch(&self.shelf)
+        scratch.state.entered = NULL  # every lookup reads afresh
+        value = self.take(&scratch.state, position, key, request, want, out)
+        if scratch.state.last_size < 64 * LARGE_READ:
+            shelve_scratch(&self.shelf, scratch)
+        return value
+
+    def read(self, i64 position, rows=None, cols=None, cnp.ndarray out=None):
+        cdef Request request
+        set_slices(&request, rows, cols)
+        return self.look_up(position, self.index.key_at(position), &request, VALUE, out)
+
+    def describe(self, i64 position):
+        """Return the record's RecordInfo, from its header where that tells."""
+        cdef Request request
+        ask_for_all(&request)
+        return self.look_up(position, self.index.key_at(position), &request, INFO, None)
+
+    def probe(self, i64 position):
+        """Return whether some of a record's rows cost only their share.
+
+        That is None where Python reads its format.
+        """
+        cdef Scratch scratch = Scratch.__new__(Scratch)
+        cdef Place place
+        cdef Header h
+        cdef void* archive = self.locate(self.index.checked(position), &place)
+        self.archives.check_open()
+        scratch.state.reader.header_only = True
+        with nogil:
+            status = self.describe_place(&scratch.state, &place, archive, &h)
+            leave_place(&scratch.state)
+        if status < 0:
+            raise self.error_at(&scratch.state, position)
+        if status == NEEDS_PYTHON:
+            return False if self.stages else None
+        return is_array(&h) and h.encoding not in (CELLS, PARSED, PARSED_SPARSE)
+
+    cdef object error_at(self, ArchiveReader* a, i64 position):
+        cdef Place place
+        cdef void* archive = self.locate(position, &place)
+        name = name_of(&place, archive)
+        return self.archives.error_of(&a.reader.failure, name, self.index.key_at(position))
+
+
+cdef i64 likely_size(TableReader table, const Place* place, bint in_blocks) noexcept nogil:
+    """Its stored size, or else the way to the next record if that follows it; or 0."""
+    cdef const Index* records = records_of(&table.index.index)
+    cdef Place following
+    cdef size_t record = place.record
+    cdef i64 gap = 0
+    if place.listed != NULL and place.listed.stored_size:
+        return place.listed.stored_size
+    cdef const i64* learned = table.learned_sizes()
+    if learned != NULL and load_loosely(&learned[record]):
+        return load_loosely(&learned[record])
+    while not gap and record + 1 < min(count_keys(records), place.record + MAX_SLOTS):
+        record += 1
+        place_of_record(records, record, &following)
+        gap = (byte_offset(following.location.offset, in_blocks)
+               - byte_offset(place.location.offset, in_blocks))
+        if following.archive != place.archive or gap < 0:
+            return 0
+    return gap if gap <= 4 * WORTH_A_WAIT else 0  # a list may leave records out
+
+
+cdef bint read_together(TableReader table, ArchiveReader* a, size_t first,
+                        size_t last) noexcept nogil:
+    """Has one read fetch the records from `first` to `last`, if they seem to be neighbours."""
+    cdef Place one, other
+    cdef void* archive = table.locate(first, &one)
+    a.read_until = 0
+    if archive == NULL or table.locate(last, &other) != archive:
+        return True  # an archive ends here, which says nothing of the order
+    cdef bint in_blocks = format_of(archive) == ARKZ
+    cdef i64 start = byte_offset(one.location.offset, in_blocks)
+    cdef i64 end = byte_offset(other.location.offset, in_blocks)
+    if not 0 <= end - start <= 8 * WORTH_A_WAIT:
+        return False
+    a.read_until = end + (likely_size(table, &other, in_blocks) or a.last_size) + SMALL_READ
+    a.read_since, a.read_until = start, min(a.read_until, start + 8 * WORTH_A_WAIT)
+    return True
+
+
+# A table reader as a mapping, and as an iterator.
+
+cdef class Lookups:
+    """The base of `Table`, so that `table[key]` runs no Python on its way to the reader."""
+
+    cdef TableReader reader
+    cdef object __weakref__
+
+    def __init__(self, TableReader reader not None):
+        self.reader = reader
+
+    def __len__(self):
+        return len(self.reader.index)
+
+    def __iter__(self):
+        return iter(self.reader.index)
+
+    def __contains__(self, key):
+        return key in self.reader.index
+
+    def __getitem__(self, key):
+        cdef Request request
+        if self.reader is None:
+            raise TypeError("a table is made by `open`")
+        cdef i64 position = self.reader.index.find(key)
+        if position < 0:
+            return self.__missing__(key)
+        ask_for_all(&request)
+        return self.reader.look_up(position, key, &request, VALUE, None)
+
+
+cdef inline int claim_iterator(bint* busy) except -1:
+    if not claim(busy):
+        raise ValueError("another thread is reading this iterator")
+    return 0
+
+
+@cython.final
+cdef class TableRecords:
+    """Reads a table in order. After a record's error, the next call goes on past it."""
+
+    cdef TableReader reader
+    cdef Scratch scratch
+    cdef size_t position
+    cdef bint busy
+
+    def __cinit__(self, TableReader reader not None):
+        self.reader, self.scratch = reader, Scratch.__new__(Scratch)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        cdef Request request
+        claim_iterator(&self.busy)
+        cdef size_t position = self.position
+        try:
+            if position == count_keys(&self.reader.index.index):
+                raise StopIteration
+            self.position += 1
+            ask_for_all(&request)
+            key = self.reader.index.key_at(position)
+            return key, self.reader.take(&self.scratch.state, position, key, &request, VALUE, None)
+        finally:
+            unclaim(&self.busy)

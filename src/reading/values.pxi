@@ -1,0 +1,330 @@
+# Turns a described record into the Python value that the caller gets.
+
+# The caller's choices, as native code needs them.
+
+cdef class Options:
+    """A subclass decodes the records that need other libraries, and words the warnings.
+
+    With `copying`, records come as `Stored`. `wide_text` parses text as float64 and leaves binary
+    records as they are. `python_only` says that no native format has what is asked for.
+    `audio` is a dtype or None, and `rate` is 0 for any. While `watching`, each record is shown to
+    the subclass's `note_record`.
+    """
+
+    cdef Settings settings
+    cdef Pipeline pipeline
+    cdef AudioScale scale  # or None
+    cdef int rate
+    cdef int format
+    cdef bint python_only
+    cdef public bint watching
+    cdef readonly object kind
+    cdef readonly object dtype
+
+    def __init__(self, kind, bint big_endian, dtype, str format, bint copying, bint wide_text,
+                 bint python_only, audio, int rate):
+        self.kind, self.dtype, self.python_only = kind, dtype, python_only
+        self.format = format_number(format)
+        self.rate = rate
+        self.scale = AudioScale(audio, rate) if audio is not None or rate else None
+        stages = self.scale, None if dtype is None else FloatCast(dtype)
+        self.pipeline = Pipeline(tuple(filter(None, stages)))
+        self.settings = Settings(kind_from_name(kind), big_endian,
+                                 wide_text or dtype == np.float64 or dtype == np.float16,
+                                 dtype is not None, copying, dtype is not None, audio is not None)
+
+    def cast(self, value):
+        """Apply `dtype` to a value that Python has decoded."""
+        return call_stages(self.pipeline.stages, value, None)
+
+
+# From a described record to the Python value that the caller gets.
+
+@cython.final
+cdef class Stored:
+    """A record as an archive holds it, which can be copied without being decoded."""
+
+    cdef readonly object data
+    cdef readonly str kind
+
+    def __init__(self, data, str kind not None):
+        self.data = data
+        self.kind = kind
+
+    @property
+    def needed_kind(self):
+        """The kind, if the bytes cannot be read without being told it."""
+        return self.kind if self.kind in KIND_NAMES[INT_VECTOR_VECTOR:TOKEN_VECTOR + 1] else None
+
+
+class EmptyText(np.ndarray):
+    """The text "[ ]" as a copy reads it. Kaldi writes that for a matrix and for a vector."""
+
+
+cdef object unflatten(Kind kind, const double* p):
+    cdef i64 i, count
+    if kind == INT:
+        return <i64>p[0]
+    if kind == FLOAT or kind == DOUBLE:
+        return p[0]
+    if kind == FLOAT_PAIRS:
+        return [(p[1 + 2 * i], p[2 + 2 * i]) for i in range(<i64>p[0])]
+    cdef list groups = []
+    cdef i64 total = <i64>p[0]
+    p += 1
+    for _ in range(total):
+        count = <i64>p[0]
+        if kind == POSTERIOR:
+            groups.append([(<i64>p[1 + 2 * i], p[2 + 2 * i]) for i in range(count)])
+            p += 1 + 2 * count
+        else:
+            groups.append([<i64>p[1 + i] for i in range(count)])
+            p += 1 + count
+    return groups
+
+
+cdef cnp.ndarray with_true_sizes(cnp.ndarray wave, const Header* h):
+    """A streamed or cut WAV file must say where it ends before another record can follow it."""
+    cdef i64 size = (h.rows - h.head_size) // h.frame_size * h.frame_size
+    cdef uint8_t* data = <uint8_t*>cnp.PyArray_DATA(wave)
+    if h.head_size + size >= 0xFFFF0000LL:
+        raise FormatError("a WAV header cannot give a length of 4 GiB or more")
+    cdef uint32_t riff_size = h.head_size + size - 8
+    kf_store32(data + 4, swap32(riff_size) if data[3] == c'X' else riff_size)
+    kf_store32(data + h.head_size - 4, swap32(size) if data[3] == c'X' else <uint32_t>size)
+    return wave[:h.head_size + size]
+
+
+cdef object as_stored(cnp.ndarray array, const Header* h):
+    if h.missized:
+        array = with_true_sizes(array, h)
+    data = as_in_ark(array, h)
+    if h.text and INT_VECTOR_VECTOR <= h.stored_kind and data[len(data) - 1:] != b"\n":
+        data = bytes(data) + b"\n"  # so that a carriage return within it stays white space
+    return Stored(data, KIND_NAMES[<int>h.stored_kind])
+
+
+cdef object decode_in_python(cnp.ndarray array, const Header* h, Options options, name, key):
+    if h.kind < TOKEN:
+        return unflatten(h.kind, <const double*>cnp.PyArray_DATA(array))
+    if h.kind <= TOKEN_VECTOR:
+        words = [word.decode("utf-8", "surrogateescape") for word in array.tobytes().split()]
+        return words[0] if h.kind == TOKEN else words
+    try:
+        if h.foreign_name != NULL:
+            sound = options.decode_extended(h.foreign_name.decode(), array, 0)
+            if h.kind != STORED or sound[1].dtype == np.int16:  # which a copy writes as WAV
+                return sound
+            return Stored(b"AUDIO\x08" + struct.pack("<Q", h.rows) + array.tobytes(), "AUDIO")
+        if h.kind == STORED:
+            return as_stored(array, h)
+        return options.decode_extended(KIND_NAMES[<int>h.kind], array, h.samples)
+    except FormatError as error:
+        raise located(error, name, key, h.address)
+
+
+cdef object finish_in_python(cnp.ndarray array, const Header* h, const Request* request,
+                             Options options, Pipeline pipeline, name, key):
+    cdef Request whole
+    value = decode_in_python(array, h, options, name, key)
+    try:
+        if pipeline.applied:
+            whole = without_slices(request)
+            if isinstance(value, np.ndarray) and request.range.segment.times == NULL:
+                value = cut_value(value, &whole, name, key, h.address)
+            elif not is_audio(value):
+                value = None
+            return value_after_stages(pipeline, value, request, name, key)
+        if h.kind == STORED:
+            if options.rate and h.stored_kind in (WAVE, SOUND_FILE):
+                options.scale.require_rate(options.rate_of(value))
+        elif is_audio(value) or request.range.segment.times != NULL:
+            if asks_for_part(request):
+                value = cut_audio(value, part_of(request), name, key, False)
+            return staged_audio(pipeline.stages, value[0], value[1], key)
+    except FormatError as error:
+        raise located(error, name, key, h.address)
+    return call_stages(pipeline.stages, cut_value(value, request, name, key, h.address), key)
+
+
+cdef int show_record(Options options, info, const Header* h, name, key) except -1:
+    cdef int kind = h.stored_kind if h.kind == STORED else h.kind
+    cdef bint swapped = h.swap and not h.text and kind != WAVE and kind < TOKEN
+    options.note_record(info, KIND_NAMES[kind], bool(h.text), swapped, name, key)
+    return 0
+
+
+cdef inline object finish(cnp.ndarray array, const Header* h, const Request* request,
+                          Options options, Pipeline pipeline, name, key):
+    """Makes the value out of the array that `produce` wrote."""
+    cdef object value = array
+    if h.cut:
+        warnings.warn(f"{place_name(name, key, None, None)}: the WAV file is cut short; "
+                      "reading the samples that are there", stacklevel=2)
+    if h.kind == WAVE:
+        warn_if_doubtful(&request.range, h.rate, h.rows, key)
+        value = h.rate, array
+    elif not is_array(h):
+        value = finish_in_python(array, h, request, options, pipeline, name, key)
+    elif h.text and options.settings.copying:
+        options.note_parsed_text(array, h.bracketed, name, key)
+        if h.kind == VECTOR and h.rows == 0 and options.settings.kind == ANY_KIND:
+            value = array.view(EmptyText)
+    if options.watching:
+        show_record(options, info_of(value), h, name, key)
+    return value
+
+
+cdef inline object take_value(ArchiveReader* a, Header* h, const Request* request, Options options,
+                              Pipeline pipeline, name, key):
+    cdef Plan plan
+    if can_seek_in_sound(a, h) and asks_for_part(request):
+        return take_from_sound(a, h, request, options, pipeline, name, key, False)
+    if plan_read(a, h, request, &pipeline.native, &plan) < 0:
+        raise exception_of(&a.reader.failure, name, key)
+    keep_heap_for_records(bytes_in(&plan.shape))
+    cdef cnp.ndarray array = new_array(&plan.shape, NULL)
+    if produce(a, h, &plan, <uint8_t*>cnp.PyArray_DATA(array)) < 0:
+        raise exception_of(&a.reader.failure, name, key)
+    return finish(array, h, request, options, pipeline, name, key)
+
+
+cdef inline object planned_info(const Plan* plan, const Header* h):
+    return info_for(&plan.shape, h.rate if h.kind == WAVE else None)
+
+
+cdef object take_info(ArchiveReader* a, Header* h, const Request* request, Options options,
+                      Pipeline pipeline, name, key):
+    cdef Plan plan
+    if not a.reader.settings.copying and describe_samples(&a.reader, h) < 0:
+        raise exception_of(&a.reader.failure, name, key)
+    if not a.reader.settings.copying and can_seek_in_sound(a, h):
+        return take_from_sound(a, h, request, options, pipeline, name, key, True)
+    if not is_array(h):
+        return info_of(take_value(a, h, request, options, pipeline, name, key))
+    if plan_read(a, h, request, &pipeline.native, &plan) < 0:
+        raise exception_of(&a.reader.failure, name, key)
+    if options.watching:
+        show_record(options, planned_info(&plan, h), h, name, key)
+    return planned_info(&plan, h)
+
+
+cdef object take_into(ArchiveReader* a, Header* h, const Request* request, Options options,
+                      Pipeline pipeline, name, key, cnp.ndarray out):
+    cdef Plan plan
+    if not is_array(h) or not cnp.PyArray_ISCARRAY(out):
+        return copy_into(out, take_value(a, h, request, options, pipeline, name, key), name, key)
+    if plan_read(a, h, request, &pipeline.native, &plan) < 0:
+        raise exception_of(&a.reader.failure, name, key)
+    check_out(out, planned_info(&plan, h), name, key)
+    if produce(a, h, &plan, <uint8_t*>cnp.PyArray_DATA(out)) < 0:
+        raise exception_of(&a.reader.failure, name, key)
+    return finish(out, h, request, options, pipeline, name, key)
+
+
+cdef int check_out(out, info, name, key) except -1:
+    if out.shape != info.shape or out.dtype != info.dtype:
+        raise ValueError(f"{place_name(name, key, None, None)}: the record is {info.dtype} of "
+                         f"shape {info.shape}, but is to be read into {out.dtype} of shape "
+                         f"{out.shape}")
+    return 0
+
+
+cdef object copy_into(out, value, name, key):
+    info = info_of(value)
+    check_out(out, info, name, key)
+    out[...] = value if info.rate is None else value[1]
+    return out if info.rate is None else (info.rate, out)
+
+
+# Parts of audio that Python decodes. libsndfile seeks in a record through the reader's own cursor,
+# so a file, an ark and an arkz all serve, and only the bytes that it asks for are fetched.
+
+@cython.final
+cdef class RecordBytes:
+    """The stored bytes of the record that a reader is on, for as long as it is."""
+
+    cdef Reader* reader
+    cdef i64 start
+    cdef i64 size
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, slice span not None):
+        start, stop, _ = span.indices(self.size)
+        if self.reader == NULL:
+            raise ValueError("the reader has left this record")
+        cdef i64 count = max(stop - start, 0)
+        data = PyBytes_FromStringAndSize(NULL, count)
+        seek(self.reader.cursor, self.start + <i64>start)
+        if read_into(self.reader.cursor, <uint8_t*>PyBytes_AS_STRING(data), count) < 0:
+            raise exception_of(&self.reader.failure, None)
+        return data
+
+
+cdef inline bint can_seek_in_sound(const ArchiveReader* a, const Header* h) noexcept nogil:
+    return h.kind == SOUND_FILE and a.reader.input.size >= 0 and not a.reader.input.live
+
+
+cdef object cut_sound(rate, tuple shape, read_rows, const Request* request, name, key,
+                      bint info):
+    """`read_rows(slice)` gives samples that the caller may keep.
+
+    With `info`, none are read, and the shape comes with an empty array of their type.
+    """
+    cdef Selection s = everything(shape[0] if shape else 1, shape[1] if len(shape) > 1 else 1)
+    cdef i64 stored_rows = s.rows.count
+    cdef int ndim = len(shape), whole_rate = int(rate) if 0 < rate <= INT32_MAX else 0
+    cdef Failure failure
+    init_failure(&failure)
+    if (narrow_to_record(&request.range, whole_rate, &ndim, &s, &failure) < 0
+            or narrow_to_slices(request.slices, ndim, &s, &failure) < 0):
+        raise exception_of(&failure, name, key)
+    if info:
+        return ((s.rows.count, s.cols.count) + shape[2:])[:ndim], read_rows(slice(0, 0))
+    cdef Rows held = rows_spanning(s.rows) if s.rows.count else Rows(0, 0)
+    samples = read_rows(slice(held.first, held.first + held.count))[::s.rows.step]
+    if len(shape) > 1:
+        samples = samples[:, s.cols.start] if ndim == 1 else samples[:, slice_of(s.cols)]
+    warn_if_doubtful(&request.range, whole_rate, stored_rows, key)
+    return np.ascontiguousarray(samples)
+
+
+cdef object cut_samples(audio, const Request* request, name, key, bint info):
+    """Like `cut_sound`, for a `(rate, samples)` in memory."""
+    if not is_audio(audio):
+        raise SegmentsError("this is not audio", name, key)
+    rate, samples = audio
+    return cut_sound(rate, samples.shape, lambda rows: samples[rows].copy(), request, name, key,
+                     info)
+
+
+def cut_audio(audio, Part part not None, name, key, bint info):
+    """Return a copy of part of a `(rate, samples)`, or with `info` that part's RecordInfo."""
+    found = cut_samples(audio, &part.request, name, key, info)
+    return RecordInfo(found[0], found[1].dtype, audio[0]) if info else (audio[0], found)
+
+
+cdef object take_from_sound(ArchiveReader* a, const Header* h, const Request* request,
+                            Options options, Pipeline pipeline, name, key, bint info):
+    """Returns part of a sound file as a value, or with `info` its RecordInfo."""
+    cdef RecordBytes data = RecordBytes.__new__(RecordBytes)
+    data.reader, data.start, data.size = &a.reader, h.body, h.rows
+    sort = None if h.foreign_name == NULL else h.foreign_name.decode()
+    place = (name, h.address) if request.range.segment.times != NULL else None
+    try:
+        with options.open_sound(data, sort, h.samples, place) as sound:
+            found = cut_sound(sound.rate, sound.shape, sound.read, request, name, key, info)
+        rate, samples = staged_audio(pipeline.stages, sound.rate, found[1] if info else found, key)
+    except FormatError as error:
+        raise located(error, name, key, h.address)
+    finally:
+        data.reader = NULL
+    if confirm_reads(a, h) < 0:
+        raise exception_of(&a.reader.failure, name, key)
+    pass_record(a, h)
+    described = RecordInfo(found[0] if info else samples.shape, samples.dtype, rate)
+    if options.watching:
+        show_record(options, described, h, name, key)
+    return described if info else (rate, samples)

@@ -1,0 +1,205 @@
+# Workers that decode records straight into arrays that a loader has laid out.
+
+cdef struct Task:  # in rows
+    i64 position
+    i64 first
+    i64 count
+    i64 target
+    i64 pad_start
+    i64 pad_end
+    uint64_t mask_seed
+
+
+cdef class RecordJob(TableJob):
+    """Reads records into one array. `place(number, value)` takes a value that Python made.
+
+    That is one which only Python can decode, or which does not fit its place as it is.
+    """
+
+    cdef cnp.ndarray out
+    cdef object place
+    cdef uint8_t* data
+
+    cdef bint fits(self, i64 number, const Header* h, const Shape* shape) noexcept nogil:
+        return False
+
+    cdef void read(self, ArchiveReader* a, i64 number, i64 position, Request* request,
+                   uint8_t* out) noexcept nogil:
+        cdef const NativeStages* stages = &self.table.pipeline.native
+        cdef Place place
+        cdef Header h
+        cdef Plan plan
+        cdef void* archive = self.table.locate(position, &place)
+        request.range, a.wanted_rows = place.location.range, rows_asked_for(request)
+        cdef int status = self.table.describe_place(a, &place, archive, &h)
+        if status == 0:
+            status = plan_read(a, &h, request, stages, &plan)
+        cdef bint native = (status == 0 and is_array(&h) and not h.cut
+                            and not has_doubtful_segment(&request.range, h.rate, h.rows)
+                            and self.fits(number, &h, &plan.shape))
+        if native:
+            status = produce(a, &h, &plan, out)
+        if status < 0 or not native:
+            self.finish_with_gil(a, number, status, &place, archive, &h, request)
+        leave_place(a)
+
+    cdef void finish_with_gil(self, ArchiveReader* a, i64 number, int status, const Place* place,
+                              void* archive, Header* h, const Request* request) noexcept with gil:
+        """Goes on from where `do` stopped, so that nothing is read twice."""
+        cdef Archives archives = self.table.archives
+        a.cursor.holds_gil = True
+        try:
+            name, key = name_of(place, archive), text_of(place.key.at, place.key.end - place.key.at)
+            if status < 0:
+                self.keep_error(number, archives.error_of(&a.reader.failure, name, key))
+            elif status == 0:
+                self.place(number, take_value(a, h, request, archives.options,
+                                              self.table.pipeline, name, key))
+            else:
+                self.place(number, self.table.python_read(place, archive, request, key, VALUE))
+        except BaseException as error:
+            self.keep_error(number, error)
+        a.cursor.holds_gil, a.last_size = False, 0
+
+
+@cython.final
+cdef class FillJob(RecordJob):
+    """Puts some rows of each record into a batch, masks them, and pads them.
+
+    Without `pad`, the rows come again. With `whole`, values that Python makes are not cut to the
+    task's rows. Where other tasks found audio, `has_audio` is set, and `rates` has its rate.
+    """
+
+    cdef const i64[:, ::1] tasks
+    cdef int type
+    cdef i64 row_size
+    cdef Request request
+    cdef Filler pad
+    cdef bint wraps
+    cdef Masks masks
+    cdef readonly int[::1] rates
+    cdef readonly bint has_audio
+
+    def __init__(self, TableReader table not None, const i64[:, ::1] tasks not None,
+                 cnp.ndarray out not None, cols, bytes pad, place, bint whole, Masks masks):
+        cdef Py_ssize_t i
+        cdef const Task* task
+        if out.ndim != 2 or not cnp.PyArray_ISCARRAY(out) or tasks.shape[1] != 7:
+            raise ValueError("a job needs a contiguous matrix, and seven numbers for each task")
+        self.table, self.tasks, self.out, self.place = table, tasks, out, place
+        self.data, self.total = <uint8_t*>cnp.PyArray_DATA(out), tasks.shape[0]
+        self.type, self.row_size = type_of(out.dtype), out.shape[1] * cnp.PyArray_ITEMSIZE(out)
+        self.masks, self.wraps = masks, pad is None
+        set_filler(&self.pad, bytes(out.dtype.itemsize) if pad is None else pad, out.dtype)
+        if masks is not None and masks.filler.width != self.pad.width:
+            raise ValueError("the masks are for another type")
+        set_slices(&self.request, None if whole else slice(None), cols)
+        self.rates = np.zeros(self.total, np.intc)
+        table.archives.check_open()
+        for i in range(tasks.shape[0]):
+            task = <const Task*>&tasks[i, 0]
+            if not (0 <= task.target <= task.target + task.count <= out.shape[0]
+                    and 0 <= task.pad_start <= task.pad_end <= out.shape[0] and task.first >= 0
+                    and (not self.wraps or task.pad_start == task.target + task.count)):
+                raise ValueError("a task lies outside its array")
+            table.index.checked(task.position)
+
+    cdef inline uint8_t* row(self, i64 number) noexcept nogil:
+        return self.data + number * self.row_size
+
+    cdef bint fits(self, i64 number, const Header* h, const Shape* shape) noexcept nogil:
+        if (shape.type != self.type or shape.cols * shape.width != self.row_size
+                or shape.rows != (<const Task*>&self.tasks[number, 0]).count):
+            return False
+        if h.kind == WAVE:
+            self.rates[number] = h.rate
+            set_flag(&self.has_audio, True)
+        return True
+
+    cdef void do(self, ArchiveReader* a, i64 number) noexcept nogil:
+        cdef const Task* task = <const Task*>&self.tasks[number, 0]
+        cdef Request request = self.request
+        request.slices[0].start, request.slices[0].stop = task.first, task.first + task.count
+        request.slices[1].given &= task.count > 0  # an empty matrix has no columns to choose
+        self.read(a, number, task.position, &request, self.row(task.target))
+        cdef uint8_t* start = self.row(task.target)
+        if self.masks is not None:
+            self.masks.put(start, task.count, self.row_size, task.mask_seed)
+        if self.wraps and task.count:
+            repeat_start(start, task.count * self.row_size, self.row(task.pad_end) - start)
+        else:
+            fill_with(&self.pad, self.row(task.pad_start),
+                      (task.pad_end - task.pad_start) * self.row_size)
+
+
+# Whole records of one shape into one array, with nothing allocated for each.
+
+@cython.final
+cdef class StackJob(RecordJob):
+    """`out` has a record's shape after its first axis. Without `positions`, all are read."""
+
+    cdef const i64[::1] positions
+    cdef bint in_order
+    cdef int type
+    cdef int ndim
+    cdef const cnp.npy_intp* sizes
+    cdef i64 record_size
+    cdef int rate
+    cdef i64 least_run  # of tasks that one worker takes together
+
+    def __init__(self, TableReader table not None, const i64[::1] positions,
+                 cnp.ndarray out not None, int rate, place, i64 least_run):
+        self.table, self.out, self.place, self.rate = table, out, place, rate
+        self.positions, self.in_order, self.least_run = positions, positions is None, least_run
+        self.total = len(table.index) if self.in_order else positions.shape[0]
+        if out.ndim < 1 or out.shape[0] != self.total or not cnp.PyArray_ISCARRAY(out):
+            raise ValueError("a stack needs a contiguous array with a place for each record")
+        self.data = <uint8_t*>cnp.PyArray_DATA(out)
+        self.type, self.ndim, self.sizes = type_of(out.dtype), out.ndim - 1, out.shape + 1
+        self.record_size = cnp.PyArray_NBYTES(out) // max(self.total, 1)
+        table.archives.check_open()
+        table.index.check_all(positions)
+
+    cdef bint fits(self, i64 number, const Header* h, const Shape* shape) noexcept nogil:
+        return (has_axes(shape, self.ndim, self.sizes) and shape.type == self.type
+                and self.rate == (h.rate if h.kind == WAVE else 0))
+
+    cdef i64 run_from(self, ArchiveReader* a, i64 first) noexcept nogil:
+        if self.in_order:  # so that they share their reads, however long those wait
+            return max(run_length(a), self.least_run)
+        return run_length(a)
+
+    cdef void begin_run(self, ArchiveReader* a, i64 first, i64 end) noexcept nogil:
+        if self.in_order and end - first > 1:
+            read_together(self.table, a, first, end - 1)
+
+    cdef void do(self, ArchiveReader* a, i64 number) noexcept nogil:
+        cdef Request request
+        if self.follows_failure(number):
+            return
+        ask_for_all(&request)
+        self.read(a, number, number if self.in_order else self.positions[number], &request,
+                  self.data + number * self.record_size)
+
+
+# Frames with their context, for the frame loader.
+
+def gather_windows(cnp.ndarray frames not None, const i64[:, ::1] picks not None, i64 left,
+                   i64 right):
+    """Return the window of rows around each pick: a row, and its utterance's first and last."""
+    cdef Py_ssize_t i, count = picks.shape[0]
+    if (frames.ndim != 2 or not cnp.PyArray_ISCARRAY(frames) or frames.dtype.hasobject
+            or picks.shape[1] != 3 or not (0 <= left <= INT32_MAX and 0 <= right <= INT32_MAX)):
+        raise ValueError("windows are gathered from a contiguous matrix of numbers")
+    for i in range(count):
+        if not 0 <= picks[i, 1] <= picks[i, 0] <= picks[i, 2] < frames.shape[0]:
+            raise ValueError("a pick lies outside the frames")
+    cdef size_t row_size = frames.shape[1] * cnp.PyArray_ITEMSIZE(frames)
+    cdef cnp.ndarray out = pooled_array((count, left + right + 1, frames.shape[1]), frames.dtype)
+    # A minibatch takes microseconds: less than waiting to get the GIL back would.
+    cdef PyThreadState* paused = release_gil() if cnp.PyArray_NBYTES(out) > 16 << 20 else NULL
+    kf_gather_windows(<uint8_t*>cnp.PyArray_DATA(frames), row_size, <const int64_t*>&picks[0, 0],
+                      count, left, right, <uint8_t*>cnp.PyArray_DATA(out))
+    if paused != NULL:
+        take_gil(paused)
+    return out

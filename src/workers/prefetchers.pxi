@@ -1,0 +1,344 @@
+# The prefetchers for a table, for an archive that is scanned, and for a Python iterator.
+
+# Reads a table's records ahead, in any order.
+
+@cython.final
+cdef class TablePrefetcher(Prefetcher):
+    """Reads the records at the given positions, or all of them for None."""
+
+    cdef TableReader table
+    cdef const i64[::1] positions
+    cdef bint in_order
+    cdef bint scattered  # records that follow one another in the list do not on the disk
+
+    def __init__(self, TableReader table not None, const i64[::1] positions, i64 max_bytes):
+        table.archives.check_open()
+        self.table, self.pipeline, self.max_bytes = table, table.pipeline, max_bytes
+        self.in_order = positions is None
+        self.positions = positions
+        self.total = len(table.index) if self.in_order else positions.shape[0]
+        table.index.check_all(positions)
+
+    cdef inline i64 position(self, i64 number) noexcept nogil:
+        return number if self.in_order else self.positions[number]
+
+    cdef bint step(self, ArchiveReader* a) noexcept nogil:
+        cdef i64 number, first = self.claimed
+        if first == self.total:
+            return False
+        cdef i64 count = self.neighbours(a, first) if a.met_latency else run_length(a)
+        self.claimed = min(first + count, self.total, self.delivered + RING)
+        cdef i64 end = self.claimed
+        if end == first:
+            self.sleep()
+            return True
+        unlock(&self.mutex)
+        a.read_until = 0
+        cdef bint scattered = a.met_latency and end - first > 1 and not read_together(
+            self.table, a, self.position(first), self.position(end - 1))
+        for number in range(first, end):
+            if self.goes_on():
+                self.read(a, number)
+        lock(&self.mutex)
+        self.scattered |= scattered
+        return True
+
+    cdef i64 neighbours(self, ArchiveReader* a, i64 first) noexcept nogil:
+        cdef i64 count = 1, most = min(neighbours_in_one_read(a), self.total - first)
+        while (count < most and not self.scattered
+               and self.position(first + count) == self.position(first) + count):
+            count += 1
+        return count
+
+    cdef inline void* locate(self, i64 number, Place* place, Request* request) noexcept nogil:
+        cdef void* archive = self.table.locate(self.position(number), place)
+        ask_for_all(request)
+        request.range = place.location.range
+        return archive
+
+    cdef void read(self, ArchiveReader* a, i64 number) noexcept nogil:
+        cdef Place place
+        cdef Request request
+        cdef void* archive = self.locate(number, &place, &request)
+        cdef Header* h = &self.job(number).header
+        cdef Buffer* key = &self.job(number).key
+        cdef int status = self.table.describe_place(a, &place, archive, h)
+        key.size = 0
+        if status == 0 and self.in_runs and append(key, place.key.at,
+                                                   place.key.end - place.key.at) < 0:
+            status = fail_memory(&a.reader.failure)
+        if status == 0 and can_seek_in_sound(a, h) and asks_for_part(&request):
+            if self.charge(number, 1):
+                self.charge(number, self.seek_in_sound(a, number))
+        elif status == 0:
+            status = self.decode(a, number, &request)
+        leave_place(a)
+        if status < 0:
+            self.keep_failure(&a.reader.failure, number)
+        elif status == NEEDS_PYTHON:
+            a.last_size = 0
+            if self.charge(number, 1) and self.take_turn(number, archive):
+                self.charge(number, self.read_in_python(number))
+        self.publish(number)
+
+    cdef bint take_turn(self, i64 number, void* archive) noexcept nogil:
+        """Records of one compressed file are read in order, or it would be started over."""
+        cdef Place other
+        cdef i64 earlier = number - 1
+        cdef bint shares
+        lock(&self.mutex)
+        while (archive != NULL and is_set(&(<Archive>archive).in_order)
+               and earlier >= self.delivered and not self.stopping):
+            unlock(&self.mutex)  # a compiled list may take the GIL
+            shares = self.table.locate(self.position(earlier), &other) == archive
+            lock(&self.mutex)
+            if not shares:
+                earlier = earlier - 1 if number - earlier < MAX_RUN else -1
+            elif earlier < self.delivered or self.stopping or self.job(earlier).done:
+                break
+            else:
+                self.queueing += 1
+                self.sleep()
+                self.queueing -= 1
+        unlock(&self.mutex)
+        return self.goes_on()
+
+    cdef void keep_failure(self, Failure* failure, i64 number) noexcept with gil:
+        cdef Place place
+        cdef void* archive = self.table.locate(self.position(number), &place)
+        try:
+            outcome = self.table.archives.error_of(failure, name_of(&place, archive),
+                                                   self.table.index.key_at(self.position(number)))
+        except BaseException as error:
+            outcome = error
+        self.keep(number, outcome)
+
+    cdef i64 read_in_python(self, i64 number) noexcept with gil:
+        cdef Place place
+        cdef Request request
+        cdef void* archive = self.locate(number, &place, &request)
+        try:
+            key = self.table.index.key_at(self.position(number))
+            outcome = key, self.table.python_read(&place, archive, &request, key, VALUE)
+        except BaseException as error:
+            outcome = error
+        return self.keep(number, outcome)
+
+    cdef i64 seek_in_sound(self, ArchiveReader* a, i64 number) noexcept with gil:
+        cdef Place place
+        cdef Request request
+        cdef void* archive = self.locate(number, &place, &request)
+        a.cursor.holds_gil = True
+        try:
+            key = self.table.index.key_at(self.position(number))
+            outcome = key, take_from_sound(a, &self.job(number).header, &request,
+                                           self.table.archives.options, self.pipeline,
+                                           name_of(&place, archive), key, False)
+        except BaseException as error:
+            outcome = error
+        a.cursor.holds_gil, a.last_size = False, 0
+        return self.keep(number, outcome)
+
+    cdef tuple deliver(self, Job* job, i64 number, cnp.ndarray array):
+        cdef Place place
+        cdef Request request
+        cdef void* archive = self.locate(number, &place, &request)
+        key = text_of(place.key.at, place.key.end - place.key.at)
+        return key, finish(array, &job.header, &request, self.table.archives.options,
+                           self.pipeline, name_of(&place, archive), key)
+
+
+# Reads ahead in sources that can only be gone through from start to end.
+
+cdef class SerialPrefetcher(Prefetcher):
+    """For sources that one worker at a time must advance."""
+
+    cdef bint advancing
+
+    cdef void advance(self, ArchiveReader* a, i64 number) noexcept nogil:
+        """Must call `let_go` once, and publish the job unless the source ended."""
+
+    cdef void let_go(self, i64 total) noexcept nogil:
+        lock(&self.mutex)
+        self.advancing = False
+        self.total = total
+        if self.sleepers:
+            wake_all(&self.for_workers)
+        unlock(&self.mutex)
+
+    cdef bint step(self, ArchiveReader* a) noexcept nogil:
+        cdef i64 number = self.claimed
+        if number >= self.total:
+            return False
+        if number == self.delivered + RING:
+            self.sleep()
+        elif self.advancing:
+            return self.wait_for_turn()
+        else:
+            self.advancing = True
+            self.claimed += 1
+            unlock(&self.mutex)
+            self.advance(a, number)
+            lock(&self.mutex)
+        return True
+
+    cdef bint wait_for_turn(self) noexcept nogil:
+        self.sleepers += 1
+        wait_on(&self.for_workers, &self.mutex)
+        self.sleepers -= 1
+        return True
+
+
+@cython.final
+cdef class ScanPrefetcher(SerialPrefetcher):
+    """Reads an archive in stored order. Large records of a file are decoded side by side."""
+
+    cdef StreamReader records
+    cdef list following  # each an Archive
+    cdef Buffer pointers  # the same, for workers
+    cdef DescriptorLimit limit
+    cdef void* name
+    cdef readonly size_t followed  # how many of them it has gone on to
+
+    def __init__(self, StreamReader records not None, i64 max_bytes):
+        self.records, self.pipeline, self.max_bytes = records, records.options.pipeline, max_bytes
+        records.enter().reader.input.holds_gil = False
+        self.name, self.following, self.limit = <void*>records.stream.name, [], DescriptorLimit(8)
+
+    def __dealloc__(self):
+        release(&self.pointers)
+
+    def follow_with(self, list paths not None, str folder not None):
+        """Go on through these local files, and end before the first that is not native."""
+        cdef Archive archive
+        cdef void* pointer
+        for path in paths:
+            archive = Archive.__new__(Archive, path)
+            archive.source = unopened_file(os.path.join(folder, path), self.limit)
+            archive.native, pointer = &archive.source.native, <void*>archive
+            self.following.append(archive)
+            append_or_raise(&self.pointers, &pointer, sizeof(pointer))
+
+    cdef bint enter_next_file(self, ArchiveReader* scan) noexcept nogil:
+        """Whatever stops it here is met again, and reported, by Python's way of opening files."""
+        cdef FileFacts facts
+        if self.followed * sizeof(void*) == self.pointers.size:
+            return False
+        cdef void* archive = (<void**>self.pointers.data)[self.followed]
+        if facts_of(-1, (<File*>source_of(archive).owner).path, &facts) < 0 or not facts.regular:
+            return False
+        scan.reader.input, scan.reader.after_empty_cm = &scan.cursor, False
+        scan.block.segment_start, scan.block.count = -1, 0
+        read_from(scan, source_of(archive))
+        cdef int format = detect_format(&scan.cursor, (<Archive>archive).c_path, UNDETECTED, False)
+        if format != ARK and format != ARKZ:
+            return False
+        scan.in_blocks, self.name = format == ARKZ, <void*>(<Archive>archive).path
+        self.followed += 1
+        return True
+
+    cdef void advance(self, ArchiveReader* a, i64 number) noexcept nogil:
+        cdef ArchiveReader* scan = &self.records.scratch.state
+        cdef Job* job
+        cdef int status
+        while True:
+            job = self.job(number)
+            status = describe_next(scan, &job.header)
+            while status == 0 and self.goes_on() and self.enter_next_file(scan):
+                status = describe_next(scan, &job.header)
+            job.key.size, job.name = 0, self.name
+            if status and append(&job.key, scan.reader.key.data, scan.reader.key.size) < 0:
+                status = fail_memory(&scan.reader.failure)
+            if status <= 0:
+                break
+            if is_worth_sharing(scan, &job.header):
+                self.decode_alone(a, number)
+                return
+            if self.decode(scan, number, &EVERYTHING) < 0:
+                status = -1
+                break
+            self.publish(number)
+            if not self.claim_next():
+                self.let_go(MAX_OFFSET)
+                return
+            number += 1
+        if status < 0:
+            self.keep_failure(scan, number)
+            self.publish(number)
+        self.let_go(number + (status < 0))
+
+    cdef bint claim_next(self) noexcept nogil:
+        lock(&self.mutex)
+        cdef bint room = self.claimed < self.delivered + RING and not self.stopping
+        self.claimed += room
+        unlock(&self.mutex)
+        return room
+
+    cdef void decode_alone(self, ArchiveReader* a, i64 number) noexcept nogil:
+        cdef Header* h = &self.job(number).header
+        share_record(&self.records.scratch.state, h, a)
+        cdef Buffer* key = &self.job(number).key
+        a.stored_key = Line(key.data, key.data + key.size)
+        self.let_go(MAX_OFFSET)
+        if describe_at(a, h, h.address) < 0 or self.decode(a, number, &EVERYTHING) < 0:
+            self.keep_failure(a, number)
+        self.publish(number)
+
+    cdef void keep_failure(self, ArchiveReader* a, i64 number) noexcept with gil:
+        cdef Buffer* key = &self.job(number).key
+        try:
+            raise exception_of(&a.reader.failure, <object>self.job(number).name,
+                               text_of(key.data, key.size) or None)
+        except BaseException as error:
+            self.keep(number, error)
+
+    cdef tuple deliver(self, Job* job, i64 number, cnp.ndarray array):
+        key = text_of(job.key.data, job.key.size)
+        return key, finish(array, &job.header, &EVERYTHING, self.records.options, self.pipeline,
+                           <object>job.name, key)
+
+    def release_stream(self):
+        """Call once the workers have ended."""
+        self.records.leave()
+        self.limit.close_all()
+
+
+cdef inline bint is_worth_sharing(ArchiveReader* scan, const Header* h) noexcept nogil:
+    return (scan.reader.input.source.shared and h.encoding < PARSED
+            and not reads_wait(scan.reader.input)  # in which case the scan has read it already
+            and h.rows * h.cols * h.width > LARGE_READ // 4)
+
+
+cdef inline void share_record(ArchiveReader* scan, const Header* h,
+                              ArchiveReader* a) noexcept nogil:
+    """Readies `a` to read the record just described, and moves the scan past it."""
+    read_from(a, &scan.reader.input.source)
+    a.cursor.size, a.cursor.ahead = scan.reader.input.size, SMALL_READ
+    a.changes_before = scan.changes_before
+    a.reader.settings, a.in_blocks = scan.reader.settings, scan.in_blocks
+    pass_record(scan, h)
+
+
+@cython.final
+cdef class PythonPrefetcher(SerialPrefetcher):
+    """Runs any iterator of (key, value) pairs ahead. Each record takes the GIL."""
+
+    cdef object records
+
+    def __init__(self, records, i64 max_bytes):
+        self.records, self.max_bytes = records, max_bytes
+
+    cdef void advance(self, ArchiveReader* a, i64 number) noexcept nogil:
+        cdef i64 size = 0, total = MAX_OFFSET
+        with gil:
+            try:
+                size = self.keep(number, next(self.records))
+            except StopIteration:
+                total = number
+            except BaseException as error:
+                self.keep(number, error)
+                total = number + 1
+        if total > number:
+            self.charge(number, size)
+            self.publish(number)
+        self.let_go(total)
