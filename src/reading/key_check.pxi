@@ -86,6 +86,23 @@ cdef inline bint is_split_and_short(ArchiveReader* a, const Header* h) noexcept 
             and (c.reads != a.reads_vouched or h.end > tell(c) + <i64>buffered(c)))
 
 
+cdef inline int describe_with_key(ArchiveReader* a, const Index* index, const Place* place,
+                                  Header* h, int* evidence) noexcept nogil:
+    """Parse the header of a record in an ark, and compare the key in front of it.
+
+    Returns 0 or -1, and sets `evidence` to what `key_before` gave.
+    """
+    evidence[0] = key_before(a, index, place)
+    if evidence[0] < 0 or describe_at(a, h, place.location.offset) < 0:
+        return -1
+    if evidence[0] != SAME_KEY or not is_split_and_short(a, h):
+        return 0
+    drop_window(&a.cursor, h.address)
+    a.cursor.ahead = max(a.cursor.ahead, <size_t>(h.end - h.address + 32))
+    evidence[0] = key_before(a, index, place)
+    return -1 if evidence[0] < 0 else describe_at(a, h, place.location.offset)
+
+
 cdef inline Evidence key_in_block(const ArchiveReader* a, const Index* index,
                                   const Place* place) noexcept nogil:
     cdef Line stored = Line(a.block.slot.key, a.block.slot.key + a.block.slot.key_size)
@@ -96,3 +113,10 @@ cdef inline Evidence key_in_block(const ArchiveReader* a, const Index* index,
             return SAME_KEY
         return STALE
     return SUSPECT if is_listed(index, stored.at, stored.end) else UNLISTED_KEY
+
+
+cdef inline bint has_other_shape(const Listed* listed, const Header* h) noexcept nogil:
+    """Return whether the index lists a shape for the record, and its header gives another."""
+    if listed == NULL or not listed.ndim or h.kind == SOUND_FILE:
+        return False
+    return listed.rows != h.rows or listed.cols != h.cols

@@ -93,46 +93,67 @@ cdef class TableReader:
 
     cdef inline int describe_place(self, ArchiveReader* a, const Place* place, void* archive,
                                    Header* h) noexcept nogil:
-        """Returns 0, -1 or NEEDS_PYTHON. `leave_place` must follow in each case."""
-        if place.lost != NULL:
-            return fail(&a.reader.failure, BAD_REQUEST, -1, "its scpx could not be read")
-        cdef int evidence = SAME_KEY, status = self.archives.enter_place(a, place, archive)
-        cdef const Index* listing = records_of(&self.index.index)
-        a.work.key = place.key
+        """Fetch a record, parse its header, and check that it is the one that the index means.
+
+        Returns 0, -1 or NEEDS_PYTHON. `leave_place` must follow in each case.
+        """
+        cdef int status = self.fetch(a, place, archive)
         if status:
             return status
-        if archive != NULL and (self.stretches is not None or reads_wait(&a.cursor)
-                                or a.cursor.source.holds != NULL):
+        if archive == NULL:  # a whole file stores no key
+            status = describe_at(a, h, place.location.offset)
+        else:
+            status = self.describe_in_archive(a, place, h)
+        if status < 0:
+            return -1
+        a.last_size = stored_size(a, h)
+        if has_other_shape(place.listed, h):
+            return self.fail_listed_shape(a, h)
+        return 0
+
+    cdef inline int fetch(self, ArchiveReader* a, const Place* place, void* archive) noexcept nogil:
+        """Put the reader's cursor on the record's file, and decide how much it reads at once.
+
+        Returns 0, -1 or NEEDS_PYTHON.
+        """
+        if place.lost != NULL:
+            return fail(&a.reader.failure, BAD_REQUEST, -1, "its scpx could not be read")
+        cdef int status = self.archives.enter_place(a, place, archive)
+        a.work.key = place.key
+        if status or archive == NULL:
+            return status
+        # Estimating the record's size costs a look at the index, which a local file can do without.
+        if self.stretches is not None or reads_wait(&a.cursor) or a.cursor.source.holds != NULL:
             a.likely_size = likely_size(self, place, a.in_blocks)
             if self.stretches is None:
                 look_in_cache(a, place)
             choose_read_ahead(a, place)
             if self.stretches is not None:
                 self.stretches.lay_over(a, place)
-        if archive != NULL and not a.in_blocks:
-            evidence = key_before(a, listing, place)
-        status = -1 if evidence < 0 else describe_at(a, h, place.location.offset)
-        if archive != NULL and evidence == SAME_KEY and status == 0 and is_split_and_short(a, h):
-            drop_window(&a.cursor, h.address)
-            a.cursor.ahead = max(a.cursor.ahead, <size_t>(h.end - h.address + 32))
-            evidence = key_before(a, listing, place)
-            status = -1 if evidence < 0 else describe_at(a, h, place.location.offset)
-        if archive != NULL and a.in_blocks:
+        return 0
+
+    cdef inline int describe_in_archive(self, ArchiveReader* a, const Place* place,
+                                        Header* h) noexcept nogil:
+        """Parse the header of a record in an archive, and check its stored key. Return 0 or -1."""
+        cdef const Index* listing = records_of(&self.index.index)
+        cdef int status, evidence
+        if a.in_blocks:
+            status = describe_at(a, h, place.location.offset)
             evidence = UNLISTED_KEY if status < 0 else key_in_block(a, listing, place)
+        else:
+            status = describe_with_key(a, listing, place, h, &evidence)
+        if evidence == SAME_KEY:
+            return status
         if evidence == STALE:
             forget_failure(&a.reader.failure)
             status = fail_stale(&a.reader.failure)
-        elif evidence != SAME_KEY and (status == 0 or is_bad_data(a.reader.failure.fault)):
+        elif status == 0 or is_bad_data(a.reader.failure.fault):
             # Any word may stand before an offset that has come to lie within a line of text.
-            status |= self.look_closer(a, place, evidence == SUSPECT or (status == 0 and h.text))
+            if self.look_closer(a, place, evidence == SUSPECT or (status == 0 and h.text)) < 0:
+                status = -1
         if status < 0:
-            a.reader.failure.offset = place.location.offset if evidence else a.reader.failure.offset
-            return -1
-        a.last_size = stored_size(a, h)
-        if place.listed != NULL and place.listed.ndim and h.kind != SOUND_FILE and (
-                place.listed.rows != h.rows or place.listed.cols != h.cols):
-            return self.fail_listed_shape(a, h)
-        return 0
+            a.reader.failure.offset = place.location.offset
+        return status
 
     cdef int fail_listed_shape(self, ArchiveReader* a, const Header* h) noexcept nogil:
         if a.cursor.source.confirm(&a.cursor) < 0:
