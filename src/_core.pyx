@@ -1,5 +1,22 @@
 # cython: freethreading_compatible=True
-"""The native core. One extension, so that the parts below inline into each other."""
+"""The native core. It is one extension, so that the parts below inline into each other.
+
+A read has five steps: locate the record, fetch its bytes, describe it by parsing its header, fill
+an array with its values, and run the stages. For ark and arkz files, none of them needs the GIL.
+"""
+
+# Conventions of every part:
+# - A function that runs without the GIL fails by filling in a `Failure` and returning -1.
+# - `c` is a Cursor, `r` a Reader, `a` an ArchiveReader, `h` a Header and `ref` a RecordRef.
+# - The same code serves Python with and without a GIL. "With the GIL" means, where there is none,
+#   that the thread may call Python. platform/threads.pxi has the rules for locks.
+#
+# Pitfalls of Cython:
+# - An untyped local in a `nogil` or `noexcept` function may become a Python object, so declare it.
+# - A conditional expression over bytes, pointers or tuples needs a cast on both sides.
+# - In a struct literal, write `&array[n]`. Cython would copy `array + n` as an array.
+# - Code without the GIL cannot hold a reference, so it keeps an object as a `void*` and casts it at
+#   each use. Some other object must keep that one alive.
 
 cimport cython
 cimport numpy as cnp
@@ -111,6 +128,7 @@ include "workers/listing_job.pxi"
 include "writing/one_record.pxi"
 
 
+# Vector forms are picked at run time, so that one wheel serves every x86-64 processor.
 def use_vector_code(bint wanted, bint avx512=True):
     """Turn the vector kernels on, where the processor has them, or off. Return the new state."""
     cdef int widest = KF_WITH_AVX512 if avx512 else KF_WITH_AVX2

@@ -1,8 +1,9 @@
 # Reads the records of a block archive.
 
-# Layout 3: an array whose head is only its type and sizes, as .npy's text outweighs a short record.
+# A BARE_ARRAY's head is only its type and sizes, since .npy's text would outweigh a short record.
 
 cdef bint parse_bare_array(Line text, i64 body_size, Header* h) noexcept nogil:
+    """Describe a BARE_ARRAY from its head. Return whether that is valid and fits the body."""
     cdef ArrayHead head
     cdef uint64_t letter = 0, width = 0
     cdef i64 body = text.end - text.at
@@ -27,22 +28,25 @@ cdef int describe_bare_array(Reader* r, const Slot* slot, Header* h) noexcept no
 
 
 cdef bytes as_npy_record(cnp.ndarray stored, i64 head_size):
-    """`stored` is a head and a body that have been described."""
+    """Return a BARE_ARRAY's head and body, which have been described, as an NPY record."""
     cdef const uint8_t* head = <const uint8_t*>cnp.PyArray_DATA(stored)
     cdef Header h
     parse_bare_array(Line(head, &head[head_size]), len(stored) - head_size, &h)
     return b"".join([terse_npy_head(h.type, axes_of(&h)), stored[head_size:]])
 
 
-# Shows a record of a block archive as the bytes of an ark object, so that the one parser and the
-# one fill path serve it. Pieces are checked and decoded only as `fill` pulls on them.
+# A record in a block is presented as one more source, with the bytes of an ark object. So the same
+# parsers and the same `fill` serve both formats. Pieces are decoded only as their bytes are read.
 
 cdef enum:
     PIECES_PER_READ = 4  # more would not stay in the second-level cache
 
 
 cdef int decode_piece(Block* block, i64 piece, uint8_t* out, i64 size, i64 wanted) noexcept nogil:
-    """`wanted` counts this piece and those after it that are about to be decoded too."""
+    """Check one piece, and decode its `size` bytes into `out`.
+
+    `wanted` is how many pieces from this one on are about to be decoded, so they share a read.
+    """
     cdef Cursor* c = block.input
     cdef const i64* bounds = <const i64*>block.piece_ends.data + piece
     cdef i64 stored = bounds[1] - bounds[0]
@@ -66,6 +70,7 @@ cdef int decode_piece(Block* block, i64 piece, uint8_t* out, i64 size, i64 wante
 
 cdef i64 read_in_block(Cursor* c, i64 offset, Span* parts, int _count,
                        size_t needed) noexcept nogil:
+    """Serve as `Source.read` for the current record of a block: its head, and then its body."""
     cdef Block* block = <Block*>c.source.owner
     cdef uint8_t* out = <uint8_t*>parts.data
     cdef const Slot* slot = block.slot
@@ -76,8 +81,8 @@ cdef i64 read_in_block(Cursor* c, i64 offset, Span* parts, int _count,
         count = min(count, <i64>slot.head_size - offset)
         memcpy(out, slot.key + slot.key_size + offset, count)
         return count
-    cdef i64 place = slot.body_start + offset - slot.head_size
-    cdef i64 piece = place // block.piece_size, within = place % block.piece_size
+    cdef i64 in_bodies = slot.body_start + offset - slot.head_size
+    cdef i64 piece = in_bodies // block.piece_size, within = in_bodies % block.piece_size
     cdef i64 size = min(block.piece_size, block.body_size - piece * block.piece_size)
     if piece != block.cached_piece:
         if within == 0 and count >= size:
@@ -100,13 +105,14 @@ cdef int describe_bare_ints(Reader* r, Header* h) noexcept nogil:
         return -1
     r.cursor.at += 2
     set_array(h, INT_VECTOR, WORDS, cnp.NPY_INT32, 1, take_count(r), 1)
-    return -1 if h.rows < 0 else claim_body(r, h, 0)
+    return -1 if h.rows < 0 else require_body(r, h, 0)
 
 
 cdef int describe_slot(Reader* r, Block* block, Header* h, int number) noexcept nogil:
+    """Describe record `number` of the loaded block, and point `r.cursor` at its bytes."""
     cdef const Slot* slot = <const Slot*>block.slots.data + number
     cdef Cursor* c = &block.record
-    cdef Source source = Source(read_in_block, keep_size, never_changes, block, NULL,
+    cdef Source source = Source(read_in_block, fixed_size, never_changes, block, NULL,
                                 slot.head_size + slot.body_size, False, False, True, NULL)
     cdef Settings asked = r.settings
     cdef i64 address = block.offset << SLOT_BITS | number
@@ -125,7 +131,7 @@ cdef int describe_slot(Reader* r, Block* block, Header* h, int number) noexcept 
         status = describe_bare_ints(r, h) if slot.layout == BARE_INTS else describe_object(r, h)
     r.settings = asked
     h.address = address
-    h.layout, h.head_size, h.missized = slot.layout, slot.head_size, False
+    h.layout, h.head_size, h.wrong_sizes = slot.layout, slot.head_size, False
     if status == 0 and (h.end != c.size or (slot.layout != VERBATIM and h.body != h.head_size)
                         or (slot.layout == CODES_BY_ROW and h.encoding != CM_BY_COLUMN)):
         status = fail_damaged(c, -1, "a record's head does not match its body")
@@ -139,6 +145,7 @@ cdef int describe_slot(Reader* r, Block* block, Header* h, int number) noexcept 
 
 
 cdef int describe_in_arkz(Reader* r, Block* block, Header* h, i64 address) noexcept nogil:
+    """Describe the record at `address`, which is a block's offset and a slot's number."""
     cdef Cursor* c = r.input
     cdef Section s
     cdef int status = 0, number = address & (MAX_SLOTS - 1)
@@ -161,7 +168,7 @@ cdef int describe_in_arkz(Reader* r, Block* block, Header* h, i64 address) noexc
 
 
 cdef int start_segment(Reader* r, Block* block) noexcept nogil:
-    """Returns 1, or 0 at a clean end."""
+    """Parse a segment's signature and header. Return 1, 0 at a clean end of the file, or -1."""
     cdef Cursor* c = r.input
     cdef Section s
     cdef i64 start = tell(c)
@@ -184,7 +191,7 @@ cdef int start_segment(Reader* r, Block* block) noexcept nogil:
 
 
 cdef int load_next_block(Reader* r, Block* block) noexcept nogil:
-    """Checks every section on the way. Returns 1, or 0 at a clean end."""
+    """Load the next block, checking every section on the way. Return 1, 0 at the end, or -1."""
     cdef Cursor* c = r.input
     cdef Section s
     cdef int status
@@ -216,6 +223,7 @@ cdef int load_next_block(Reader* r, Block* block) noexcept nogil:
 
 
 cdef int describe_next_in_arkz(Reader* r, Block* block, Header* h) noexcept nogil:
+    """Describe the next record, with its key in `r.key`. Return 1, 0 at the end, or -1."""
     cdef int status = 1
     r.key.size = 0
     if block.next_slot >= block.count:
@@ -230,7 +238,7 @@ cdef int describe_next_in_arkz(Reader* r, Block* block, Header* h) noexcept nogi
 
 
 cdef object as_in_ark(cnp.ndarray stored, const Header* h):
-    """Undoes the layout of a record that was read for copying."""
+    """Return a record that was read for copying as an ark would store it."""
     head, body = stored[:h.head_size], stored[h.head_size:]
     if h.layout == BARE_ARRAY:
         return as_npy_record(stored, h.head_size)

@@ -1,6 +1,8 @@
 # Parses the structure of a block archive: its sections, its blocks' tables and its index.
 
-# The framing of a block archive, as docs/arkz-format.md lays it out.
+# docs/arkz-format.md defines the format. A file is one or more *segments*, one for each time that
+# it was written or appended to. A segment is a header, blocks, an index and an end, each a
+# *section*.
 
 cdef enum:
     SECTION_HEAD = 24
@@ -24,11 +26,12 @@ cdef enum SectionType:  # the third byte of its tag
 ARKZ_HEADER, ARKZ_BLOCK, ARKZ_END = <int>HEADER_SECTION, <int>BLOCK_SECTION, <int>END_SECTION
 
 
+# How a block stores a record, compared with the record's bytes in an ark.
 cdef enum Layout:
     VERBATIM = 0
-    CODES_BY_ROW = 1
-    BARE_INTS = 2
-    BARE_ARRAY = 3
+    CODES_BY_ROW = 1  # a compressed matrix, transposed
+    BARE_INTS = 2  # an integer vector without its size bytes
+    BARE_ARRAY = 3  # an NPY array, with only its type and sizes for a header
 
 
 cdef struct Section:
@@ -42,6 +45,7 @@ cdef struct Section:
 
 
 cdef int fail_unfinished(Cursor* c, i64 offset) noexcept nogil:
+    """Fail because the file ends too soon, unless a system error is already recorded."""
     if c.failure.fault != NO_FAULT and not is_bad_data(c.failure.fault):
         return -1
     return fail(c.failure, MALFORMED, offset, "the block archive is cut short or was never "
@@ -49,6 +53,7 @@ cdef int fail_unfinished(Cursor* c, i64 offset) noexcept nogil:
 
 
 cdef int fail_newer(Cursor* c, i64 offset, const char* what, const char* name) noexcept nogil:
+    """Fail because the file uses something that this release does not know."""
     return fail(c.failure, MALFORMED, offset, "the %s '%s' is unknown, so the file needs a newer "
                 "release; upgrade kaldiio_fast", what, name)
 
@@ -60,7 +65,7 @@ cdef int fail_newer_number(Cursor* c, i64 offset, const char* what, uint8_t numb
 
 
 cdef int take_section(Cursor* c, Section* s) noexcept nogil:
-    """Checks the section's head and table, and that its payload is there."""
+    """Parse and check the section at the cursor. Its payload is only checked to be there."""
     s.offset = c.keep = tell(c)
     if need(c, SECTION_HEAD) < 0:
         return fail_unfinished(c, s.offset)
@@ -85,6 +90,7 @@ cdef int take_section(Cursor* c, Section* s) noexcept nogil:
 
 
 cdef bytes section_bytes(SectionType type, bytes table, i64 payload_size=0, int version=1):
+    """Return a section's head and table, which its payload must follow."""
     cdef uint8_t head[SECTION_HEAD]
     head[0], head[1], head[2], head[3] = c'K', c'Z', type, c'0' + version
     kf_store32(head + 4, len(table))
@@ -94,7 +100,8 @@ cdef bytes section_bytes(SectionType type, bytes table, i64 payload_size=0, int 
     return head[:SECTION_HEAD] + table
 
 
-# A block's table: its records, and the pieces that hold their bodies.
+# A block's table lists its records, each in a *slot*. The records' bodies are joined, and then cut
+# into *pieces* that are compressed separately.
 
 cdef struct Slot:
     uint8_t kind
@@ -106,6 +113,7 @@ cdef struct Slot:
     i64 body_start  # within the block's joined bodies
 
 
+# The block that a reader has loaded, and its position in a scan of the file.
 cdef struct Block:
     Cursor* input
     Cursor record  # shows one record as the bytes of an ark object
@@ -142,6 +150,7 @@ cdef void free_block(Block* block) noexcept nogil:
 
 
 cdef bint list_slots(Block* block, const uint8_t* at, const uint8_t* end) noexcept nogil:
+    """Parse the records' entries in a block's table. Return whether they are valid."""
     cdef Slot* slot = <Slot*>block.slots.data
     block.body_size = 0
     for _ in range(block.count):
@@ -163,7 +172,7 @@ cdef bint list_slots(Block* block, const uint8_t* at, const uint8_t* end) noexce
 
 
 cdef int adopt_block(Cursor* c, const Section* s, Block* block) noexcept nogil:
-    """Takes a copy of the table, and checks that everything in it adds up."""
+    """Load a block: copy its table, and check that the sizes in it add up."""
     cdef i64 piece, pieces, end = s.payload
     block.offset = block.cached_piece = -1
     block.count = block.next_slot = block.table.size = 0
@@ -195,7 +204,7 @@ cdef int adopt_block(Cursor* c, const Section* s, Block* block) noexcept nogil:
     return 0
 
 
-# Finds each writing of a block archive from the file's end, and unpacks its index.
+# The segments are found from the file's end, since each one's last section gives its size.
 
 cdef enum:
     END_SIZE = SECTION_HEAD + END_TABLE
@@ -206,7 +215,8 @@ ArkzSection = namedtuple("ArkzSection", "start type end max_error")
 ArkzSegment = namedtuple("ArkzSegment", "start index_start index_end records max_error version")
 
 
-cdef struct IndexRun:  # the columns of one index section
+# One index section, decompressed.
+cdef struct IndexColumns:
     i64 count
     const uint8_t* numbers  # steps between addresses, then rows, then columns
     const uint8_t* codes  # kinds, then types, then numbers of axes
@@ -214,6 +224,7 @@ cdef struct IndexRun:  # the columns of one index section
 
 
 cdef int section_at(ByteStream stream, i64 offset, Section* s) except -1:
+    """Parse the section at `offset`, or raise."""
     stream.seek(offset)
     return stream.leave(take_section(stream.enter(), s))
 
@@ -241,15 +252,16 @@ def arkz_segment_before(ByteStream stream not None, i64 end):
                 if stream.take(KF_ARKZ_SIGNATURE_SIZE) == ARKZ_SIGNATURE:
                     max_error = arkz_section_at(stream, stream.tell()).max_error
                     stream.seek(end - size + index_start)
+                    version = 2 if stream.starts_with(b"KZI2") else 1
                     return ArkzSegment(end - size, end - size + index_start, end - END_SIZE,
-                                       records, max_error, 1 + stream.starts_with(b"KZI2"))
+                                       records, max_error, version)
     raise FormatError("the block archive is damaged, cut short or was never finished; "
                       "`kaldiio-fast repair` copies what is intact to a new file", stream.name,
                       offset=end)
 
 
 def arkz_segments(ByteStream stream not None):
-    """Return each writing of the file, first to last."""
+    """Return the file's segments, first to last."""
     stream.seek(0)
     if stream.starts_with(ARKZ_SIGNATURE):
         arkz_section_at(stream, KF_ARKZ_SIGNATURE_SIZE)  # a newer version says so here
@@ -264,8 +276,11 @@ cdef int fail_index(Cursor* c, const Section* s) noexcept nogil:
 
 
 cdef int unpack_index(Cursor* c, const Section* s, i64 block_bytes, Buffer* plain,
-                      IndexRun* run) noexcept nogil:
-    """Blocks of `block_bytes` hold every key that it lists, which bounds its size."""
+                      IndexColumns* columns) noexcept nogil:
+    """Decompress an index section into `plain`, and point `columns` at it.
+
+    Every key that it lists is also in blocks of `block_bytes`, which bounds its size.
+    """
     if s.table_size < 8:
         return fail_index(c, s)
     cdef i64 count = kf_load32(s.table), size = kf_load32(s.table + 4)
@@ -277,8 +292,8 @@ cdef int unpack_index(Cursor* c, const Section* s, i64 block_bytes, Buffer* plai
         return fail_memory(c.failure)
     if kf_lz4_decode(s.table + 8, s.table_size - 8, plain.data, size) != size:
         return fail_index(c, s)
-    run[0] = IndexRun(count, plain.data, plain.data + 24 * count,
-                      Line(plain.data + INDEX_ROW * count, plain.data + size))
+    columns[0] = IndexColumns(count, plain.data, plain.data + 24 * count,
+                              Line(plain.data + INDEX_ROW * count, plain.data + size))
     return 0
 
 

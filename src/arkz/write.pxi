@@ -1,7 +1,5 @@
 # Encodes the records, blocks and index of a block archive.
 
-# How one record is to be stored in a block.
-
 cdef enum:
     LONGEST_VARINT = 10
 
@@ -18,6 +16,7 @@ cdef int append_varint(Buffer* out, uint64_t number) except -1:
 
 
 cdef bytes bare_array_head(const Header* h):
+    """Return the head of a BARE_ARRAY: its type's letter and width, and its sizes."""
     cdef const NumberType* named = types_by_number[h.type]
     cdef Buffer head = Buffer(NULL, 0, 0)
     try:
@@ -54,7 +53,8 @@ cdef class BlockRecord:
             self.words = words_of_array(h)
             if data[:h.body] == terse_npy_head(h.type, axes_of(h)):
                 self.layout = BARE_ARRAY
-            self.version += self.layout == BARE_ARRAY or h.type == BFLOAT16
+            if self.layout == BARE_ARRAY or h.type == BFLOAT16:
+                self.version = 2
         elif h.encoding == CELLS:
             self.layout, self.words.width = BARE_INTS, 4
         elif h.stored_width == 3:
@@ -75,6 +75,7 @@ cdef class BlockRecord:
         return size // 5 * 4 if self.layout == BARE_INTS else size
 
     cdef int append_body(self, Buffer* out) except -1:
+        """Append the body to `out`, in the record's layout."""
         cdef const uint8_t* body = line_of(self.data).at + self.head_size
         cdef i64 row, col, size = self.body_size(), rows = self.header.rows, cols = self.header.cols
         if reserve(out, out.size + size) < 0:
@@ -94,7 +95,10 @@ cdef class BlockRecord:
 
 
 cdef kf_words words_of_array(const Header* h) noexcept:
-    """Complex numbers and long doubles go as integers, so that they are never rounded."""
+    """Return how the codecs are to see an NPY array's values.
+
+    Complex numbers and long doubles count as integers, so that they are never rounded.
+    """
     cdef const NumberType* named = types_by_number[h.type]
     cdef int width = min(named.width // (2 if named.letter == c'c' else 1), 8)
     cdef kf_words words = kf_words(width, max(h.cols, 1) * (h.width // width), KF_INTEGERS, 0)
@@ -104,6 +108,7 @@ cdef kf_words words_of_array(const Header* h) noexcept:
 
 
 cdef int describe_bytes(Line data, Kind kind, Header* h) except -1:
+    """Describe an object that is in memory, or raise."""
     cdef Reader r
     cdef Cursor c
     cdef Source source = memory_source(data.at, data.end - data.at)
@@ -119,19 +124,23 @@ cdef int describe_bytes(Line data, Kind kind, Header* h) except -1:
     return 0
 
 
-# Records to the bytes of blocks, and of the index that ends a segment. `compress` is LZ4HC.
+# Blocks and the index. `compress` is always the LZ4HC function of the `lz4` package.
 
 cdef enum:
     SHARED_BLOCK = 8 << 10  # a lookup decodes its whole block, so small records get small blocks
     PIECE_SIZE = 128 << 10  # with its stored form, this fits the second-level cache
     PIECES_PER_CHOICE = 4  # choosing a predictor costs about as much as planning a piece
-    INDEX_RUN = 16384
+    INDEX_SECTION_ROWS = 16384
     NOISE_PER_SPARE_BYTE = 128  # a lossless piece may grow this little to decode faster
 
 cdef double WORTH_DECODING = 0.85  # a plane that shrinks less is all short matches, which are slow
 
 
 cdef int append_plane(Buffer* out, kf_plane plane, compress, size_t* allowance) except -1:
+    """Append one byte plane of a piece, with LZ4 if that shrinks it enough.
+
+    `allowance` is how many bytes it may grow by dropping short matches, which decode slowly.
+    """
     cdef bytes packed = compress(plane.data[:plane.size]) if plane.worth_lz4 else None
     if packed is None or len(packed) >= WORTH_DECODING * plane.size:
         append_varint(out, 2 * plane.size)
@@ -149,6 +158,7 @@ cdef int append_plane(Buffer* out, kf_plane plane, compress, size_t* allowance) 
 
 cdef int append_piece(Buffer* out, const uint8_t* body, size_t size, kf_words words,
                       kf_choice choice, compress, uint8_t* work) except -1:
+    """Encode `size` bytes of a block's bodies as byte planes, and append them as one piece."""
     cdef kf_piece_plan plan
     cdef size_t i, stored = 0, allowance = 0, no_allowance = 0
     with nogil:
@@ -171,7 +181,7 @@ cdef int append_piece(Buffer* out, const uint8_t* body, size_t size, kf_words wo
 
 cdef int prefer_rice(Buffer* out, size_t start, const uint8_t* body, size_t size, kf_words words,
                      uint8_t* work) except -1:
-    """Replaces the piece that begins at `start`, if Rice codes make it smaller."""
+    """Replace the piece that begins at `start` with Rice codes, if those are smaller."""
     cdef size_t stored
     with nogil:
         stored = kf_rice_encode(body, size, words, work)
@@ -183,7 +193,7 @@ cdef int prefer_rice(Buffer* out, size_t start, const uint8_t* body, size_t size
 
 cdef int prefer_exact(Buffer* out, size_t start, const uint8_t* body, size_t size, kf_words words,
                       kf_choice choice, compress, uint8_t* work) except -1:
-    """Replaces the piece that begins at `start`, unless rounding it has saved bytes."""
+    """Replace the piece that begins at `start` with a lossless one, unless rounding saved bytes."""
     cdef size_t end = out.size
     append_piece(out, body, size, words, choice, compress, work)
     if out.size - end <= end - start or (out.size - end) * MAX_EXPANSION <= size:
@@ -206,7 +216,7 @@ cdef class NewBlock:
         self.records, self.words, self.room = [first], first.words, SHARED_BLOCK - first.size
 
     def add(self, BlockRecord record not None):
-        """Return whether the record could join."""
+        """Add the record if it fits and has the same kind of values. Return whether it did."""
         cdef i64 size = len(record.key) + len(record.data)
         if (size > self.room or len(self.records) == MAX_SLOTS
                 or record.words.width != self.words.width
@@ -218,6 +228,7 @@ cdef class NewBlock:
         return True
 
     cdef Line joined_bodies(self, Buffer* room) except *:
+        """Return the records' bodies end to end, copying them into `room` if that is needed."""
         cdef BlockRecord record = self.records[0]
         cdef Line data = line_of(record.data)
         if len(self.records) == 1 and record.layout in (VERBATIM, BARE_ARRAY):
@@ -302,14 +313,14 @@ cdef class NewBlock:
 
 
 cdef size_t even_piece_size(size_t size, size_t row) noexcept:
-    """Whole rows, in pieces of about equal size."""
+    """Return a piece size that cuts `size` bytes about evenly, at whole rows."""
     cdef size_t pieces = max((size + PIECE_SIZE - 1) // PIECE_SIZE, <size_t>1)
     return row * max((size + row * pieces - 1) // (row * pieces), <size_t>1)
 
 
 @cython.final
 cdef class NewSegment:
-    """Gives the bytes before and after a run of blocks. Offsets count from the file's start."""
+    """Gives the bytes before and after a segment's blocks. Offsets count from the file's start."""
 
     cdef i64 start
     cdef i64 count
@@ -322,6 +333,7 @@ cdef class NewSegment:
         self.start, self.compress, self.rows, self.tables = start, compress, [], []
 
     def opening(self, double max_error):
+        """Return the bytes that go before the first block."""
         return [ARKZ_SIGNATURE, section_bytes(HEADER_SECTION, (<char*>&max_error)[:8])]
 
     def list_block(self, NewBlock block not None, i64 offset):
@@ -339,11 +351,12 @@ cdef class NewSegment:
             address += 1
         self.count += len(block.records)
         self.version = max(self.version, block.version)
-        if len(self.rows) >= INDEX_RUN or len(record.key) > SHARED_BLOCK:
+        if len(self.rows) >= INDEX_SECTION_ROWS or len(record.key) > SHARED_BLOCK:
             self.pack_rows()
         return offset << SLOT_BITS
 
     cdef pack_rows(self):
+        """Compress the index rows so far into the table of one index section."""
         if self.rows:
             addresses, rows, cols, kinds, types, axes, keys = zip(*self.rows)
             plain = b"".join([np.array([np.diff(addresses, prepend=0), rows, cols], "<i8"),
@@ -353,6 +366,7 @@ cdef class NewSegment:
             self.rows = []
 
     def closing(self, i64 offset):
+        """Return the index and the end section, which are to be written at `offset`."""
         self.pack_rows()
         sections = [section_bytes(INDEX_SECTION, table, 0, self.version) for table in self.tables]
         size = offset + sum(map(len, sections)) + END_SIZE - self.start

@@ -1,10 +1,12 @@
-# Runs of bytes: a growable one that owns its memory, and a view of a line.
+# A growable byte buffer, a view of bytes, and their conversions to Python's types.
 
+# A view of the bytes from `at` up to `end`: a line, a key, a path or any other text.
 cdef struct Line:
     const uint8_t* at
     const uint8_t* end
 
 
+# Bytes that it owns. All zeros is an empty buffer.
 cdef struct Buffer:
     uint8_t* data
     size_t size
@@ -12,6 +14,7 @@ cdef struct Buffer:
 
 
 cdef inline int reserve(Buffer* buffer, size_t capacity) noexcept nogil:
+    """Make room for `capacity` bytes in all. Return 0, or -1 if memory has run out."""
     if capacity <= buffer.capacity and buffer.data != NULL:
         return 0
     capacity = max(capacity, buffer.capacity + buffer.capacity // 2, <size_t>64)
@@ -25,6 +28,7 @@ cdef inline int reserve(Buffer* buffer, size_t capacity) noexcept nogil:
 
 
 cdef inline int append(Buffer* buffer, const void* data, size_t size) noexcept nogil:
+    """Add bytes at the end. Return 0, or -1 if memory has run out."""
     if reserve(buffer, buffer.size + size) < 0:
         return -1
     if size:
@@ -40,6 +44,7 @@ cdef inline int append_or_raise(Buffer* buffer, const void* data, size_t size) e
 
 
 cdef inline void release(Buffer* buffer) noexcept nogil:
+    """Free the buffer's memory, and leave it empty."""
     free(buffer.data)
     memset(buffer, 0, sizeof(Buffer))
 
@@ -49,6 +54,7 @@ cdef inline bytes bytes_of(const Buffer* buffer):
 
 
 cdef inline str text_of(const void* data, size_t size):
+    """Decode UTF-8 so that `encoded` gives the same bytes back, even invalid ones."""
     if size == 0:
         return ""
     return PyUnicode_DecodeUTF8(<const char*>data, size, "surrogateescape")
@@ -59,5 +65,6 @@ cdef inline bytes encoded(str text):
 
 
 cdef inline Line line_of(bytes text):
+    """Return a view of `text`, which the caller must keep alive."""
     cdef const uint8_t* start = <const uint8_t*>PyBytes_AS_STRING(text)
     return Line(start, start + len(text))

@@ -1,7 +1,7 @@
 # The disk cache: a source that keeps a local copy of what it reads from a remote object.
 
-# An object's copy on local disk. Each 64 MB of it is a *part*: a file with holes, which has a check
-# for each page and then the pages. Readers take no lock, and believe only pages that pass.
+# Each 64 MB of the copy is a *part*: a sparse file that has a check for each page, and then the
+# pages. Readers take no lock, and use only pages that pass their check.
 
 cdef enum:
     CACHE_PAGE = 4096
@@ -14,28 +14,30 @@ cdef enum:
 cdef i64 TOUCH_NANOSECONDS = 10_000_000_000
 
 
-cdef struct CopyPart:
+# One part's file.
+cdef struct CacheFile:
     Descriptor descriptor
-    i64 touched
+    i64 touched  # when this process last set the file's time
 
 
-cdef struct Copy:
+# The cached copy of one remote object.
+cdef struct LocalCopy:
     const char* stem  # of the parts' paths
     i64 size
     i64 stamp  # a hash of the object's name and version; 0 until that is known
-    CopyPart* parts
+    CacheFile* parts
 
 
-cdef inline i64 stamp_of(const Copy* copy) noexcept nogil:
-    return load_loosely(&copy.stamp)
+cdef inline i64 stamp_of(const LocalCopy* copy) noexcept nogil:
+    return load_relaxed(&copy.stamp)
 
 
 cdef inline i64 page_start(i64 offset) noexcept nogil:
     return offset - offset % CACHE_PAGE
 
 
-cdef inline i64 page_end(const Copy* copy, i64 offset) noexcept nogil:
-    """Rounds up. The object's last page may be short."""
+cdef inline i64 page_end(const LocalCopy* copy, i64 offset) noexcept nogil:
+    """Round an offset up to the end of a page. The object's last page may be short."""
     return min(page_start(offset + CACHE_PAGE - 1), copy.size)
 
 
@@ -44,30 +46,39 @@ cdef inline i64 part_end(i64 offset) noexcept nogil:
 
 
 cdef inline i64 check_offset(i64 offset) noexcept nogil:
+    """Return where a part's file has the check of the page at this offset of the object."""
     return offset % PART_BYTES // CACHE_PAGE * CHECK_BYTES
 
 
-cdef inline uint64_t page_label(const Copy* copy, i64 offset) noexcept nogil:
-    """A page's check is this with its CRC in the low half, so it fits no other place or version."""
+cdef inline uint64_t page_label(const LocalCopy* copy, i64 offset) noexcept nogil:
+    """Return the label that ties a page's check to its offset and to the object's version.
+
+    The check is the label with the page's CRC mixed into its low half.
+    """
     cdef uint64_t mixed = <uint64_t>(offset // CACHE_PAGE) * 0x9E3779B97F4A7C15ULL
     return (<uint64_t>stamp_of(copy) ^ mixed) | 1ULL << 63
 
 
-cdef inline bint is_labelled(const Copy* copy, i64 offset, uint64_t check) noexcept nogil:
+cdef inline bint is_labelled(const LocalCopy* copy, i64 offset, uint64_t check) noexcept nogil:
+    """Return whether a check belongs to this page, without looking at the page's bytes."""
     return (check ^ page_label(copy, offset)) >> 32 == 0
 
 
-cdef inline uint64_t page_check(const Copy* copy, i64 offset, const uint8_t* page) noexcept nogil:
+cdef inline uint64_t page_check(const LocalCopy* copy, i64 offset,
+                                const uint8_t* page) noexcept nogil:
     return page_label(copy, offset) ^ kf_crc32c(page, min(<i64>CACHE_PAGE, copy.size - offset))
 
 
-cdef inline void name_part(const Copy* copy, i64 offset, char* path) noexcept nogil:
+cdef inline void name_part(const LocalCopy* copy, i64 offset, char* path) noexcept nogil:
     snprintf(path, PART_PATH_ROOM, "%s.%lld", copy.stem, offset // PART_BYTES)
 
 
-cdef int borrow_part(Copy* copy, i64 offset) noexcept nogil:
-    """Returns -1 if there is no such file. Otherwise `return_part` must follow."""
-    cdef CopyPart* part = &copy.parts[offset // PART_BYTES]
+cdef int borrow_part(LocalCopy* copy, i64 offset) noexcept nogil:
+    """Return a descriptor for the part at this offset, or -1 if it has no file.
+
+    Unless it is -1, `return_part` must follow.
+    """
+    cdef CacheFile* part = &copy.parts[offset // PART_BYTES]
     cdef char path[PART_PATH_ROOM]
     cdef int fd = borrow_descriptor(&part.descriptor)
     if fd >= 0:
@@ -77,11 +88,12 @@ cdef int borrow_part(Copy* copy, i64 offset) noexcept nogil:
     return -1 if fd < 0 else adopt_descriptor(&part.descriptor, fd)
 
 
-cdef inline void return_part(Copy* copy, i64 offset) noexcept nogil:
+cdef inline void return_part(LocalCopy* copy, i64 offset) noexcept nogil:
     return_descriptor(&copy.parts[offset // PART_BYTES].descriptor)
 
 
-cdef void close_parts(Copy* copy, i64 start, i64 end) noexcept nogil:
+cdef void close_parts(LocalCopy* copy, i64 start, i64 end) noexcept nogil:
+    """Close the idle descriptors of the parts between two offsets."""
     cdef i64 number
     lock(&files_lock)
     for number in range(start // PART_BYTES, (end + PART_BYTES - 1) // PART_BYTES):
@@ -91,17 +103,21 @@ cdef void close_parts(Copy* copy, i64 start, i64 end) noexcept nogil:
 
 
 cdef inline i64 read_checks(int fd, i64 start, i64 end, uint64_t* checks) noexcept nogil:
-    """Of the pages from `start`, which begins one. Returns how many came."""
+    """Read the checks of the pages from `start`, a page boundary. Return how many came."""
     cdef Span span = Span(checks, (end - start + CACHE_PAGE - 1) // CACHE_PAGE * CHECK_BYTES)
     return max(read_descriptor(fd, check_offset(start), &span, 1), 0) // CHECK_BYTES
 
 
 cdef inline i64 call_end(i64 start, i64 end) noexcept nogil:
+    """Return where one system call that reads from `start` must stop."""
     return min(end, part_end(start), page_start(start) + PAGES_A_CALL * CACHE_PAGE)
 
 
-cdef i64 last_gap_end(Copy* copy, i64 start, i64 end) noexcept nogil:
-    """From where on all pages up to `end` seem to be there. Their bytes are not looked at."""
+cdef i64 last_gap_end(LocalCopy* copy, i64 start, i64 end) noexcept nogil:
+    """Return the end of the last missing page before `end`, or `start` if none is missing.
+
+    Only the pages' labels are looked at.
+    """
     cdef uint64_t checks[PAGES_A_CALL]
     cdef i64 stop, count, page, found = start, at = page_start(start)
     cdef int fd
@@ -120,8 +136,11 @@ cdef i64 last_gap_end(Copy* copy, i64 start, i64 end) noexcept nogil:
     return min(found, end)
 
 
-cdef i64 read_pages(Copy* copy, int fd, i64 start, i64 end, uint8_t* out) noexcept nogil:
-    """One call's worth. Returns where the sound bytes end. Whole pages go straight to `out`."""
+cdef i64 read_pages(LocalCopy* copy, int fd, i64 start, i64 end, uint8_t* out) noexcept nogil:
+    """Read and check as many pages as one system call may. Return where the valid bytes end.
+
+    Whole pages go straight to `out`, and the partial ones at the edges go through the stack.
+    """
     cdef uint64_t checks[PAGES_A_CALL]
     cdef uint8_t edges[2][CACHE_PAGE]
     cdef Span spans[3]
@@ -144,7 +163,7 @@ cdef i64 read_pages(Copy* copy, int fd, i64 start, i64 end, uint8_t* out) noexce
         if whole_start <= at < whole_end:
             page = out + (at - start)
         else:
-            page = &edges[at >= whole_start][0]
+            page = &edges[1 if at >= whole_start else 0][0]
             memcpy(out + max(at - start, 0), page + max(start - at, 0),
                    min(at + CACHE_PAGE, end) - max(at, start))
         if page_check(copy, at, page) != checks[(at - first) // CACHE_PAGE]:
@@ -153,18 +172,18 @@ cdef i64 read_pages(Copy* copy, int fd, i64 start, i64 end, uint8_t* out) noexce
     return end
 
 
-cdef i64 read_copy(Copy* copy, i64 start, i64 end, uint8_t* out, i64 now) noexcept nogil:
-    """Reads up to the first page that is missing or damaged, and returns where that is."""
+cdef i64 read_copy(LocalCopy* copy, i64 start, i64 end, uint8_t* out, i64 now) noexcept nogil:
+    """Read up to the first page that is missing or damaged, and return where that is."""
     cdef i64 reached, at = start, stop = start
-    cdef CopyPart* part
+    cdef CacheFile* part
     cdef int fd
     while at == stop and at < end:
         fd = borrow_part(copy, at)
         if fd < 0:
             break
         part, stop = &copy.parts[at // PART_BYTES], call_end(at, end)
-        if now - load_loosely(&part.touched) > TOUCH_NANOSECONDS:  # its time says when it was used
-            store_loosely(&part.touched, now)
+        if now - load_relaxed(&part.touched) > TOUCH_NANOSECONDS:  # its time says when it was used
+            store_relaxed(&part.touched, now)
             touch_descriptor(fd)
         reached = read_pages(copy, fd, at, stop, out + (at - start))
         return_part(copy, at)
@@ -172,7 +191,8 @@ cdef i64 read_copy(Copy* copy, i64 start, i64 end, uint8_t* out, i64 now) noexce
     return at
 
 
-# A source that keeps what it reads of another on local disk. Only a miss takes the GIL.
+# The source reads the copy, and fetches and stores the pages that it lacks. Only that takes the
+# GIL.
 
 cdef enum:
     PAGES_A_WRITE = 256  # other writers wait meanwhile
@@ -197,15 +217,15 @@ cdef class CacheRoom:
         self.ledger, self.bound, self.rest = path_bytes(ledger), bound, rest
         self.c_ledger = self.ledger
 
-    cdef int keep(self, Copy* copy, i64 start, i64 end, const uint8_t* data,
+    cdef int keep(self, LocalCopy* copy, i64 start, i64 end, const uint8_t* data,
                   Failure* failure) noexcept nogil:
-        """Writes whole pages, as far as it can. Only an exception in Python fails."""
+        """Write whole pages to the copy, as far as there is room. Only a Python exception fails."""
         cdef uint64_t checks[PAGES_A_WRITE]
         cdef char path[PART_PATH_ROOM]
         cdef i64 number, count, size, growth, at = start
         cdef i64 most = min(<i64>PAGES_A_WRITE, max(self.bound // (16 * CACHE_PAGE), 1))
         cdef int status, tries = 0
-        while at < end and nanoseconds_now() >= load_loosely(&self.resting_until):
+        while at < end and nanoseconds_now() >= load_relaxed(&self.resting_until):
             size = min(end, part_end(at), at + most * CACHE_PAGE) - at
             count = (size + CACHE_PAGE - 1) // CACHE_PAGE
             for number in range(count):
@@ -225,11 +245,12 @@ cdef class CacheRoom:
         return 0
 
     cdef int recover(self, int status, i64 growth, Failure* failure) noexcept with gil:
+        """After a failed write, ask the subclass for room, or stop writing for a while."""
         try:
-            if nanoseconds_now() < load_loosely(&self.resting_until):
+            if nanoseconds_now() < load_relaxed(&self.resting_until):
                 return 0
             if status != NO_ROOM or not self.make_room(growth):
-                store_loosely(&self.resting_until, nanoseconds_now() + <i64>(self.rest * 1e9))
+                store_relaxed(&self.resting_until, nanoseconds_now() + <i64>(self.rest * 1e9))
             if status < 0:
                 self.give_up(-status)
         except BaseException as error:
@@ -238,6 +259,7 @@ cdef class CacheRoom:
 
 
 cdef int learn_stamp(Cursor* c, bint asking) noexcept with gil:
+    """Ask the subclass for the object's version. With `asking`, it may make a request."""
     cdef CachedSource source = <CachedSource>c.source.owner
     cdef i64 stamp
     try:
@@ -245,14 +267,14 @@ cdef int learn_stamp(Cursor* c, bint asking) noexcept with gil:
     except BaseException as error:
         return fail_with(c.failure, -1, error)
     if stamp:  # another thread may have learned it meanwhile
-        store_loosely(&source.copy.stamp, stamp)
+        store_relaxed(&source.copy.stamp, stamp)
     return 0
 
 
 cdef int fetch_pages(Cursor* c, i64 start, i64 end, uint8_t* out) noexcept nogil:
-    """Gets the pages around these bytes in one read of the far source, and keeps them."""
+    """Fetch the pages around these bytes in one remote read, and add them to the copy."""
     cdef void* source = c.source.owner
-    cdef Copy* copy = &(<CachedSource>source).copy
+    cdef LocalCopy* copy = &(<CachedSource>source).copy
     cdef i64 first = page_start(start), last = page_end(copy, end), started = nanoseconds_now()
     cdef uint8_t* pages = <uint8_t*>malloc(last - first)
     cdef Cursor far
@@ -277,7 +299,11 @@ cdef int fetch_pages(Cursor* c, i64 start, i64 end, uint8_t* out) noexcept nogil
 
 
 cdef i64 read_or_fetch(Cursor* c, i64 start, i64 end, i64 needed_end, uint8_t* out) noexcept nogil:
-    cdef Copy* copy = &(<CachedSource>c.source.owner).copy
+    """Read from the copy, and fetch what it lacks. Return how many bytes came, or -1.
+
+    The bytes from `needed_end` to `end` are read-ahead, and may be left out.
+    """
+    cdef LocalCopy* copy = &(<CachedSource>c.source.owner).copy
     cdef i64 now = nanoseconds_now(), gap = start, gap_end = end
     if not stamp_of(copy) and borrow_part(copy, start) >= 0:  # else the fetch tells the version
         return_part(copy, start)
@@ -297,35 +323,37 @@ cdef i64 read_or_fetch(Cursor* c, i64 start, i64 end, i64 needed_end, uint8_t* o
 
 
 cdef i64 read_cached(Cursor* c, i64 offset, Span* parts, int count, size_t needed) noexcept nogil:
+    """Serve as `Source.read` for a cached object."""
     cdef i64 size = min(<i64>min(parts.size, MAX_READ), c.source.size - offset)
     if size <= 0 or offset < 0:
         return 0
-    cdef PyThreadState* paused = pause(c)
+    cdef PyThreadState* paused = suspend_gil(c)
     size = read_or_fetch(c, offset, offset + size, offset + max(min(<i64>needed, size), 1),
                          <uint8_t*>parts.data)
-    resume(c, paused)
+    restore_gil(c, paused)
     return size
 
 
-cdef bint cache_holds(Cursor* c, i64 offset, i64 size) noexcept nogil:
-    cdef Copy* copy = &(<CachedSource>c.source.owner).copy
+cdef bint is_in_cache(Cursor* c, i64 offset, i64 size) noexcept nogil:
+    """Serve as `Source.is_cached`."""
+    cdef LocalCopy* copy = &(<CachedSource>c.source.owner).copy
     return (stamp_of(copy) != 0 and 0 <= offset < copy.size and size > 0
             and last_gap_end(copy, offset, min(offset + size, copy.size)) == offset)
 
 
 @cython.no_gc_clear
 cdef class CachedSource(ByteSource):
-    """`inner` is shared and has a size. The paths of its copy start with `stem`.
+    """A source that caches `inner` on local disk, in files whose paths start with `stem`.
 
-    A subclass gives `stamp(asking)`: a hash of the object's name and version, or 0 if the version
-    is unknown. With `asking`, that is worth a request.
+    `inner` must be shared and have a size. A subclass gives `stamp(asking)`: a hash of the object's
+    name and version, or 0 if the version is unknown. With `asking`, it may make a request for that.
     """
 
     cdef readonly ByteSource inner
     cdef CacheRoom room
     cdef DescriptorLimit limit
     cdef bytes stem
-    cdef Copy copy
+    cdef LocalCopy copy
 
     def __init__(self, ByteSource inner not None, CacheRoom room not None, str stem not None,
                  DescriptorLimit limit not None):
@@ -333,15 +361,15 @@ cdef class CachedSource(ByteSource):
         if size < 0 or not inner.native.shared or self.copy.parts != NULL:
             raise ValueError("a cache is put once around a shared source of known size")
         self.inner, self.room, self.limit, self.stem = inner, room, limit, path_bytes(stem)
-        self.copy.parts = <CopyPart*>calloc(size // PART_BYTES + 1, sizeof(CopyPart))
+        self.copy.parts = <CacheFile*>calloc(size // PART_BYTES + 1, sizeof(CacheFile))
         if self.copy.parts == NULL:
             raise MemoryError()
         for number in range(size // PART_BYTES + 1):
             self.copy.parts[number].descriptor.fd = -1
-            self.copy.parts[number].descriptor.allowance = &limit.allowance
+            self.copy.parts[number].descriptor.budget = &limit.budget
         self.copy.stem, self.copy.size = self.stem, size
-        self.native = Source(read_cached, keep_size, never_changes, <void*>self, NULL, size, False,
-                             True, False, cache_holds)
+        self.native = Source(read_cached, fixed_size, never_changes, <void*>self, NULL, size, False,
+                             True, False, is_in_cache)
         self.copy.stamp = self.stamp(False)
 
     def __dealloc__(self):

@@ -1,51 +1,59 @@
 # The cursor, which is the only way that bytes reach a parser, and the timing of its reads.
 
-# How long reads wait, which decides how much each one fetches and how many are in flight.
+# Every read is timed. Where reads are slow, as on a network, each one fetches more, and the pools
+# start more threads. Threads hide latency without a second, asynchronous reader, so one read path
+# serves every store, and a local disk starts no extra thread.
 
 cdef enum:
     SLOW_NANOSECONDS = 200_000  # more than a local disk takes
     COPY_NANOSECONDS_A_BYTE = 4  # at worst, into fresh pages
     SLOW_STREAK = 3  # so that a thread which lost its processor in a read does not count
     LONGEST_STREAK = 8
-    AFTER_A_MISS = LONGEST_STREAK + 1
+    AFTER_A_MISS = LONGEST_STREAK + 1  # the streak that a cache miss leaves
     LIKELY_MISS_NANOSECONDS = 2_000_000
 
 
-cdef struct Latency:  # threads share it, and an update that is lost does no harm
-    i64 streak
-    i64 nanoseconds
+# How slow recent reads were. Threads share it without a lock, since a lost update does no harm.
+cdef struct Latency:
+    i64 streak  # goes up with each slow read, and down with each fast one
+    i64 nanoseconds  # a moving average of the slow reads' waits
 
 
-cdef inline i64 wait_of(const Latency* latency) noexcept nogil:
-    """How many nanoseconds a read waits, or 0 where that is not worth hiding."""
-    return load_loosely(&latency.nanoseconds) if load_loosely(&latency.streak) >= SLOW_STREAK else 0
+cdef inline i64 slow_latency(const Latency* latency) noexcept nogil:
+    """Return how many nanoseconds a read waits, or 0 if reads are fast."""
+    return load_relaxed(&latency.nanoseconds) if load_relaxed(&latency.streak) >= SLOW_STREAK else 0
 
 
 cdef inline void note_read(Latency* latency, i64 started, i64 size) noexcept nogil:
-    cdef i64 elapsed = nanoseconds_now() - started, streak = load_loosely(&latency.streak)
+    """Update the latency with a read of `size` bytes that has just ended."""
+    cdef i64 elapsed = nanoseconds_now() - started, streak = load_relaxed(&latency.streak)
     cdef i64 usual, waited = elapsed - COPY_NANOSECONDS_A_BYTE * size
     if waited > SLOW_NANOSECONDS:
-        usual = load_loosely(&latency.nanoseconds) if streak else waited
-        store_loosely(&latency.nanoseconds, usual + (waited - usual) // 4)
-        store_loosely(&latency.streak, min(streak + 1, <i64>LONGEST_STREAK))
+        usual = load_relaxed(&latency.nanoseconds) if streak else waited
+        store_relaxed(&latency.nanoseconds, usual + (waited - usual) // 4)
+        store_relaxed(&latency.streak, min(streak + 1, <i64>LONGEST_STREAK))
     elif streak and elapsed <= max(<i64>SLOW_NANOSECONDS, size // 2):
-        store_loosely(&latency.streak, max(streak - 2, 0))
+        store_relaxed(&latency.streak, max(streak - 2, 0))
 
 
 cdef inline void note_miss(Latency* latency, i64 elapsed) noexcept nogil:
-    """One miss of a cache shows a wait, as it begins and ends: hits would break any streak."""
-    store_loosely(&latency.nanoseconds, elapsed or <i64>LIKELY_MISS_NANOSECONDS)
-    store_loosely(&latency.streak, AFTER_A_MISS)
+    """Mark reads as slow because of one cache miss. `elapsed` is 0 until the fetch has ended.
+
+    Counting a streak would not work, since the hits between the misses would break it.
+    """
+    store_relaxed(&latency.nanoseconds, elapsed or <i64>LIKELY_MISS_NANOSECONDS)
+    store_relaxed(&latency.streak, AFTER_A_MISS)
 
 
 cdef inline void note_hit(Latency* latency, i64 started, i64 size) noexcept nogil:
-    if load_loosely(&latency.streak) == AFTER_A_MISS:
-        store_loosely(&latency.streak, 0)
+    """Update the latency with a read that the cache served."""
+    if load_relaxed(&latency.streak) == AFTER_A_MISS:
+        store_relaxed(&latency.streak, 0)
     note_read(latency, started, size)
 
 
-# The one way that bytes reach a parser: a window over a source, whatever that is.
-# Bytes are looked at only after `available` or `need` has vouched for them.
+# A cursor is a position in a source, with a window of buffered bytes around it. Bytes are looked at
+# only after `available` or `need` has vouched for them.
 
 cdef enum:
     SMALL_READ = 256
@@ -62,46 +70,50 @@ cdef size_t MAX_READ = 1 << 30
 cdef struct Cursor
 
 
+# Where a cursor gets its bytes from: a file, memory, a pipe or a Python object.
 cdef struct Source:
-    # Reads at `offset`, waiting for no more than `needed` bytes, and returns how many came. The
-    # second part is spare room, which a source may leave unused.
+    # Reads at `offset` into one or two parts, and returns how many bytes came, or -1. It waits for
+    # no more than `needed` bytes. The second part is spare room, which a source may leave unused.
     i64 (*read)(Cursor* c, i64 offset, Span* parts, int count, size_t needed) noexcept nogil
     i64 (*measure)(Cursor* c) noexcept nogil  # the size now, since a file can grow
-    # Fails if the bytes are no longer those first seen. Returns how often they may have changed.
+    # Fails if the file was replaced or rewritten. Otherwise it returns how often the file has been
+    # modified in ways that the check may have missed.
     int (*confirm)(Cursor* c) noexcept nogil
-    void* owner
-    const uint8_t* memory  # where all the bytes lie in memory, they serve as the window
+    void* owner  # the state that these functions work on
+    const uint8_t* memory  # all the bytes, which then serve as the window; or NULL
     i64 size  # -1 where unknown
     bint live  # looking past the record could wait for a writer
     bint shared  # many cursors may read it at once
     bint quick  # a read takes no GIL, and microseconds
-    # NULL, unless only some reads are quick: whether those of these bytes would be.
-    bint (*holds)(Cursor* c, i64 offset, i64 size) noexcept nogil
+    # Returns whether a cache has these bytes, so that reading them is quick. NULL without a cache.
+    bint (*is_cached)(Cursor* c, i64 offset, i64 size) noexcept nogil
 
 
 cdef struct Cursor:
-    const uint8_t* data
-    size_t at
-    size_t filled
+    const uint8_t* data  # the window
+    size_t at  # the position within the window
+    size_t filled  # how many bytes the window has
     i64 base  # the offset of data[0]
     i64 size  # -1 where unknown
     i64 keep  # where the size is unknown, the window keeps all from this offset on; or -1
-    Buffer window
+    Buffer window  # the memory behind `data`, unless the source is in memory
     size_t ahead  # how much to read beyond what is needed
     Source source
     uint64_t reads  # counts the calls of `source.read`
     Latency own_latency
-    Latency* shared_latency  # a table's, in place of that; or NULL
+    Latency* shared_latency  # a table's, which is used instead; or NULL
     bint live
-    bint holds_gil  # so let go of it around anything slow
+    bint holds_gil  # set by a caller that has the GIL, so that `suspend_gil` releases it
     Failure* failure
 
 
-cdef i64 keep_size(Cursor* c) noexcept nogil:
+cdef i64 fixed_size(Cursor* c) noexcept nogil:
+    """Serve as `Source.measure` for a source that cannot grow."""
     return c.size
 
 
 cdef int never_changes(Cursor* c) noexcept nogil:
+    """Serve as `Source.confirm` for a source that cannot be rewritten."""
     return 0
 
 
@@ -112,7 +124,7 @@ cdef inline void init_cursor(Cursor* c, Failure* failure) noexcept nogil:
 
 
 cdef inline void attach(Cursor* c, const Source* source) noexcept nogil:
-    """Puts the cursor at the start of the source."""
+    """Put the cursor at the start of the source."""
     c.source, c.size, c.live, c.keep = source[0], source.size, source.live, -1
     drop_window(c, 0)
     if source.memory != NULL:
@@ -123,9 +135,12 @@ cdef inline Latency* latency_of(Cursor* c) noexcept nogil:
     return &c.own_latency if c.shared_latency == NULL else c.shared_latency
 
 
-cdef inline bint reads_wait(Cursor* c) noexcept nogil:
-    """A store that is written in Python is taken to be far away before it has shown that."""
-    return c.source.shared and (not c.source.quick or wait_of(latency_of(c)))
+cdef inline bint reads_are_slow(Cursor* c) noexcept nogil:
+    """Return whether each read waits long enough to be worth fetching more with it.
+
+    A source that is written in Python counts as slow before any read has been timed.
+    """
+    return c.source.shared and (not c.source.quick or slow_latency(latency_of(c)))
 
 
 cdef inline i64 tell(const Cursor* c) noexcept nogil:
@@ -133,19 +148,23 @@ cdef inline i64 tell(const Cursor* c) noexcept nogil:
 
 
 cdef inline const uint8_t* here(const Cursor* c) noexcept nogil:
+    """Return a pointer to the byte at the cursor."""
     return c.data + c.at
 
 
 cdef inline size_t buffered(const Cursor* c) noexcept nogil:
+    """Return how many bytes after the cursor are in the window."""
     return c.filled - c.at
 
 
 cdef inline void drop_window(Cursor* c, i64 offset) noexcept nogil:
+    """Forget the buffered bytes, and move to `offset`."""
     c.base = offset
     c.at = c.filled = 0
 
 
 cdef inline void seek(Cursor* c, i64 offset) noexcept nogil:
+    """Move to `offset`, keeping the window if that is within it."""
     if c.base <= offset <= c.base + <i64>c.filled:
         c.at = offset - c.base
     elif c.source.memory != NULL:
@@ -154,20 +173,22 @@ cdef inline void seek(Cursor* c, i64 offset) noexcept nogil:
         drop_window(c, offset)
 
 
-cdef inline PyThreadState* pause(Cursor* c) noexcept nogil:
+cdef inline PyThreadState* suspend_gil(Cursor* c) noexcept nogil:
+    """Release the GIL before something slow, if this thread has it. `restore_gil` must follow."""
     if not c.holds_gil:
         return NULL
     c.holds_gil = False
     return release_gil()
 
 
-cdef inline void resume(Cursor* c, PyThreadState* paused) noexcept nogil:
+cdef inline void restore_gil(Cursor* c, PyThreadState* paused) noexcept nogil:
     if paused != NULL:
         take_gil(paused)
         c.holds_gil = True
 
 
 cdef int refill(Cursor* c, size_t wanted) noexcept nogil:
+    """Read until the window has `wanted` bytes after the cursor. Return what `available` does."""
     if c.source.memory != NULL:
         return 0
     cdef Span part
@@ -181,7 +202,7 @@ cdef int refill(Cursor* c, size_t wanted) noexcept nogil:
         c.at -= spent
         c.filled -= spent
     while buffered(c) < wanted:
-        # Memory follows the bytes that exist or have arrived, never a header's claim.
+        # The window grows only as far as bytes exist or have arrived, whatever a header says.
         missing = min(wanted - buffered(c), max(
             <size_t>max(c.size - c.base - <i64>c.filled, 0), c.filled, <size_t>LARGE_READ))
         room = missing + (LARGE_READ if c.live else c.ahead)
@@ -198,7 +219,7 @@ cdef int refill(Cursor* c, size_t wanted) noexcept nogil:
 
 
 cdef inline int available(Cursor* c, size_t count) noexcept nogil:
-    """1 if the next `count` bytes are in the window, 0 if the data ends first, else -1."""
+    """Buffer the next `count` bytes. Return 1, 0 if the data ends first, or -1 for a failure."""
     return 1 if buffered(c) >= count else refill(c, count)
 
 
@@ -209,6 +230,7 @@ cdef int fail_cut(Cursor* c, i64 count, i64 left) noexcept nogil:
 
 
 cdef inline int need(Cursor* c, size_t count) noexcept nogil:
+    """Buffer the next `count` bytes, and fail if the data ends first. Return 0 or -1."""
     cdef int status = available(c, count)
     if status > 0:
         return 0
@@ -216,19 +238,23 @@ cdef inline int need(Cursor* c, size_t count) noexcept nogil:
 
 
 cdef inline int peek(Cursor* c, size_t distance) noexcept nogil:
+    """Return the byte that is `distance` ahead, END if there is none, or -1 for a failure."""
     cdef int status = available(c, distance + 1)
     if status > 0:
         return c.data[c.at + distance]
     return -1 if status < 0 else END
 
 
-cdef inline int glance(Cursor* c) noexcept nogil:
-    """Like `peek` at the next byte, but never waits for a writer."""
+cdef inline int peek_nowait(Cursor* c) noexcept nogil:
+    """Like `peek` at the next byte, but return END rather than wait for a writer."""
     return END if c.live and not buffered(c) else peek(c, 0)
 
 
 cdef int starts_with(Cursor* c, const char* prefix, size_t size) noexcept nogil:
-    """Looks a byte at a time, so it waits on a pipe only while the prefix still matches."""
+    """Return 1 if the next bytes are `prefix`, 0 if they are not, or -1.
+
+    It looks a byte at a time, so it waits on a pipe only while the prefix still matches.
+    """
     cdef size_t i
     cdef int byte
     for i in range(size):
@@ -238,8 +264,11 @@ cdef int starts_with(Cursor* c, const char* prefix, size_t size) noexcept nogil:
     return 1
 
 
-cdef inline i64 extent(Cursor* c, i64 count) noexcept nogil:
-    """How many of the next `count` bytes exist. Where the size is unknown, that buffers them."""
+cdef inline i64 bytes_present(Cursor* c, i64 count) noexcept nogil:
+    """Return how many of the next `count` bytes exist, or -1.
+
+    Where the source's size is unknown, they are buffered to find out.
+    """
     cdef i64 size
     if <i64>buffered(c) >= count:
         return count
@@ -256,11 +285,11 @@ cdef inline i64 extent(Cursor* c, i64 count) noexcept nogil:
 
 
 cdef inline int require(Cursor* c, i64 count) noexcept nogil:
-    """Checks a header's claim before anything is sized by it."""
+    """Fail unless `count` more bytes exist. Call it before allocating by a header's sizes."""
     if count > MAX_RECORD:
         return fail(c.failure, MALFORMED, tell(c),
                     "the header claims %lld bytes, over the limit of 64 GiB for a record", count)
-    cdef i64 present = extent(c, count)
+    cdef i64 present = bytes_present(c, count)
     if present == count:
         return 0
     return -1 if present < 0 else fail_cut(c, count, present)
@@ -274,7 +303,7 @@ cdef inline int skip(Cursor* c, i64 count) noexcept nogil:
 
 
 cdef int read_into(Cursor* c, uint8_t* out, size_t count) noexcept nogil:
-    """Copies what the window holds, and reads the rest straight into `out`."""
+    """Read exactly `count` bytes into `out`. What is not buffered goes straight there."""
     cdef size_t done = min(count, buffered(c))
     cdef i64 got
     cdef Span parts[2]
@@ -302,7 +331,7 @@ cdef int read_into(Cursor* c, uint8_t* out, size_t count) noexcept nogil:
 
 
 cdef i64 line_length(Cursor* c, i64 limit) noexcept nogil:
-    """Buffers the rest of the line, and returns its length without the CR or LF."""
+    """Buffer the rest of the line, and return its length up to the first CR or LF, or -1."""
     cdef size_t length = 0, searched
     cdef const uint8_t* found
     cdef int status = 1
@@ -326,6 +355,7 @@ cdef i64 line_length(Cursor* c, i64 limit) noexcept nogil:
 
 
 cdef inline int skip_line_end(Cursor* c) noexcept nogil:
+    """Move past a CR, an LF or both."""
     cdef int byte = peek(c, 0)
     if byte == c'\r':
         c.at += 1
@@ -340,7 +370,7 @@ cdef inline bint is_line_end(int byte) noexcept nogil:
 
 
 cdef inline int skip_space(Cursor* c, bint across_lines) noexcept nogil:
-    """Returns what `peek` gives for the first byte left."""
+    """Move past white space, and return what `peek` gives for the byte after it."""
     cdef int byte = peek(c, 0)
     while kf_is_space(byte) and (across_lines or not is_line_end(byte)):
         c.at += 1
@@ -349,7 +379,7 @@ cdef inline int skip_space(Cursor* c, bint across_lines) noexcept nogil:
 
 
 cdef inline const uint8_t* printable_end(const uint8_t* at, const uint8_t* end) noexcept nogil:
-    """The first space or control byte, looked for eight bytes at a time."""
+    """Find the first space or control byte, looking at eight bytes at a time."""
     cdef uint64_t word
     while end - at >= 8:
         word = kf_load64(at)

@@ -1,21 +1,26 @@
-# The descriptors that tables hold open: capped across the process, and safe under threads and fork.
+# A cache of the file descriptors that tables keep open. It closes the least recently used ones to
+# stay within a limit for each table and one for the process. Threads and forks may share it.
 
-cdef struct Allowance:
+# How many descriptors a table, or the process, has open and may have open.
+cdef struct DescriptorBudget:
     int open
     int limit
 
 
+# One file's entry in the cache. It is not closed while it has users.
 cdef struct Descriptor:
     int fd  # -1 while closed
     int users
-    Allowance* allowance
+    DescriptorBudget* budget
     Descriptor* newer
     Descriptor* older
 
 
+# Guards the descriptors, the files' identities and an scpx's cached pages. It is locked across a
+# fork, so that the child gets them in a consistent state.
 cdef Mutex files_lock
-cdef Descriptor open_files  # a ring: `older` is the newest, and `newer` the oldest
-cdef Allowance process_allowance
+cdef Descriptor open_files  # heads a circular list: its `older` is the newest entry
+cdef DescriptorBudget process_budget
 
 
 cdef inline void unlink(Descriptor* d) noexcept nogil:
@@ -29,21 +34,25 @@ cdef inline void link_as_newest(Descriptor* d) noexcept nogil:
 
 
 cdef void evict(Descriptor* d) noexcept nogil:
+    """Close an open descriptor, and take it off the list. The caller has `files_lock`."""
     close_descriptor(d.fd)
     d.fd = -1
     unlink(d)
-    d.allowance.open -= 1
-    process_allowance.open -= 1
+    d.budget.open -= 1
+    process_budget.open -= 1
 
 
-cdef int evict_idle(Allowance* allowance, int keep) noexcept nogil:
-    """Closes the longest unused until `keep` are open. Returns how many. Needs the lock."""
+cdef int evict_idle(DescriptorBudget* budget, int keep) noexcept nogil:
+    """Close the least recently used idle descriptors until only `keep` are open.
+
+    Returns how many it closed. The caller has `files_lock`.
+    """
     cdef Descriptor* d = open_files.newer
     cdef Descriptor* following
     cdef int closed = 0
-    while d != &open_files and allowance.open > keep:
+    while d != &open_files and budget.open > keep:
         following = d.newer
-        if not d.users and (allowance == &process_allowance or allowance == d.allowance):
+        if not d.users and (budget == &process_budget or budget == d.budget):
             evict(d)
             closed += 1
         d = following
@@ -51,7 +60,10 @@ cdef int evict_idle(Allowance* allowance, int keep) noexcept nogil:
 
 
 cdef int open_for_reading(const char* path, FileFacts* facts, Failure* failure) noexcept nogil:
-    """Returns a descriptor, for which idle ones are closed if the process has run out."""
+    """Open a file, and return its descriptor or -1. Fill in `facts` unless it is NULL.
+
+    If the process has run out of descriptors, idle ones are closed to make room.
+    """
     cdef int fd, status = 0, freed = 1
     while freed:
         fd = open_descriptor(path)
@@ -63,13 +75,13 @@ cdef int open_for_reading(const char* path, FileFacts* facts, Failure* failure) 
             close_descriptor(fd)
         elif status == -EMFILE or status == -ENFILE:
             lock(&files_lock)
-            freed = evict_idle(&process_allowance, process_allowance.open // 2)
+            freed = evict_idle(&process_budget, process_budget.open // 2)
             unlock(&files_lock)
     return fail_system(failure, -1, -status)
 
 
 cdef inline int borrow_descriptor(Descriptor* d) noexcept nogil:
-    """Returns -1 if it is closed. Otherwise it stays open until `return_descriptor`."""
+    """Return the descriptor, or -1 if it is closed. It stays open until `return_descriptor`."""
     lock(&files_lock)
     cdef int fd = d.fd
     if fd >= 0:
@@ -81,18 +93,18 @@ cdef inline int borrow_descriptor(Descriptor* d) noexcept nogil:
 
 
 cdef int adopt_descriptor(Descriptor* d, int fd) noexcept nogil:
-    """Keeps a newly opened descriptor, and borrows it."""
+    """Put a newly opened descriptor into the cache, and borrow it."""
     cdef int share = max(<int>min(descriptor_limit() // 4, <uint64_t>1024), 1)
     lock(&files_lock)
     if d.fd >= 0:  # another thread was quicker
         close_descriptor(fd)
     else:
-        evict_idle(d.allowance, d.allowance.limit - 1)
-        evict_idle(&process_allowance, share - 1)
+        evict_idle(d.budget, d.budget.limit - 1)
+        evict_idle(&process_budget, share - 1)
         d.fd = fd
         link_as_newest(d)
-        d.allowance.open += 1
-        process_allowance.open += 1
+        d.budget.open += 1
+        process_budget.open += 1
     d.users += 1
     fd = d.fd
     unlock(&files_lock)
@@ -100,27 +112,29 @@ cdef int adopt_descriptor(Descriptor* d, int fd) noexcept nogil:
 
 
 cdef inline void return_descriptor(Descriptor* d) noexcept nogil:
+    """End a borrowing, and close idle descriptors if their table is over its limit."""
     lock(&files_lock)
-    d.users -= d.users > 0
-    if d.allowance.open > d.allowance.limit:
-        evict_idle(d.allowance, d.allowance.limit)
+    if d.users > 0:
+        d.users -= 1
+    if d.budget.open > d.budget.limit:
+        evict_idle(d.budget, d.budget.limit)
     unlock(&files_lock)
 
 
 @cython.final
 cdef class DescriptorLimit:
-    """How many files one table may hold open. 0 leaves only the process's cap."""
+    """How many files one table may keep open. With 0, only the process's limit applies."""
 
-    cdef Allowance allowance
+    cdef DescriptorBudget budget
 
     def __cinit__(self, int limit=0):
-        self.allowance.limit = limit if limit > 0 else INT32_MAX
+        self.budget.limit = limit if limit > 0 else INT32_MAX
 
     def close_all(self):
-        """A file in use by another thread is closed as that returns it."""
+        """Close the table's files. One that another thread is reading closes after that read."""
         lock(&files_lock)
-        self.allowance.limit = 0
-        evict_idle(&self.allowance, 0)
+        self.budget.limit = 0
+        evict_idle(&self.budget, 0)
         unlock(&files_lock)
 
 
@@ -135,7 +149,7 @@ cdef void unlock_files() noexcept nogil:
 cdef void adopt_files_after_fork() noexcept nogil:
     cdef Descriptor* d = open_files.newer
     while d != &open_files:
-        d.users = 0  # those threads did not come along
+        d.users = 0  # the threads that borrowed it do not exist in the child
         d = d.newer
     unlock_files()
 

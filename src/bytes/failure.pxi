@@ -1,4 +1,5 @@
-# Native code records a Failure and returns -1. `exception_of` alone turns one into an exception.
+# Errors without the GIL. Native code fills in a `Failure` and returns -1, and `exception_of` is the
+# one place that turns it into an exception.
 
 cdef extern from "bytes/failure.h" nogil:
     ctypedef struct Failure "kf_failure":
@@ -13,13 +14,13 @@ cdef extern from "bytes/failure.h" nogil:
 
 cdef enum Fault:
     NO_FAULT
-    MALFORMED  # this and the next two are bad data, and become FormatError
+    MALFORMED  # this and the next two mean bad data, and become FormatError
     CUT_SHORT
-    KIND_NEEDED
+    KIND_NEEDED  # the record can be read only if the caller names its kind
     SYSTEM
     NO_MEMORY
     BAD_REQUEST
-    RAISED  # Python code raised; the exception is held in `raised`
+    RAISED  # Python code raised; the exception is in `raised`
     CANCELLED
 
 
@@ -32,6 +33,7 @@ cdef inline bint is_bad_data(int fault) noexcept nogil:
 
 
 cdef int add_to_message(Failure* failure, const char* hint) noexcept nogil:
+    """Append a hint to the message of a failure that bad data caused. Always return -1."""
     cdef size_t used = strlen(failure.message), size = strlen(hint) + 1
     if is_bad_data(failure.fault) and used + size <= sizeof(failure.message):
         memcpy(failure.message + used, hint, size)
@@ -48,6 +50,7 @@ cdef int fail_memory(Failure* failure) noexcept nogil:
 
 
 cdef int fail_with(Failure* failure, i64 offset, object error) noexcept:
+    """Record a Python exception as the failure. Always return -1."""
     clear_failure(failure)
     Py_INCREF(error)
     failure.raised = <void*>error
@@ -55,19 +58,22 @@ cdef int fail_with(Failure* failure, i64 offset, object error) noexcept:
 
 
 cdef void clear_failure(Failure* failure) noexcept:
+    """Reset a failure, and drop any exception in it."""
     if failure.raised != NULL:
         Py_DECREF(<object>failure.raised)
     failure.raised = NULL
     failure.fault = NO_FAULT
 
 
-cdef inline void forget_failure(Failure* failure) noexcept nogil:
+cdef inline void clear_failure_nogil(Failure* failure) noexcept nogil:
+    """Like `clear_failure`, but take the GIL for it, and only if there was a failure."""
     if failure.fault != NO_FAULT:
         with gil:
             clear_failure(failure)
 
 
 cdef object exception_of(Failure* failure, name, key=None, line=None):
+    """Return the exception for a failure, naming its file, key and line. Clear the failure."""
     cdef int fault = failure.fault
     offset = failure.offset if failure.offset >= 0 and line is None else None
     raised = <object>failure.raised if failure.raised != NULL else None
@@ -79,8 +85,8 @@ cdef object exception_of(Failure* failure, name, key=None, line=None):
         problem = (Problem.DAMAGED, Problem.CUT_SHORT, Problem.KIND_NEEDED)[fault - MALFORMED]
         return with_problem(problem, FormatError(message, name, key, offset, line))
     if fault == SYSTEM:
-        place = place_name(None, key, offset, line)
-        reason = os.strerror(failure.error_number) + message + (f" ({place})" if place else "")
+        where = place_name(None, key, offset, line)
+        reason = os.strerror(failure.error_number) + message + (f" ({where})" if where else "")
         return OSError(failure.error_number, reason, name)
     if fault == CANCELLED:
         message = "the reader was closed"
@@ -93,7 +99,7 @@ cdef struct Excerpt:
 
 
 cdef Excerpt excerpt(const uint8_t* data, size_t size) noexcept nogil:
-    """The first word of `data`, fit for a message."""
+    """Return the first word of `data`, shortened and escaped for an error message."""
     cdef Excerpt out
     cdef size_t i, used = 0
     cdef const char* digits = "0123456789abcdef"

@@ -1,29 +1,31 @@
 # Local files as sources, and the check that a file has not been replaced or rewritten.
 
-# Whether a file still holds the bytes that it did. Inodes and times are hints; a sample decides.
+# A table's offsets are valid only while its files keep their bytes. A file's inode and times show
+# that it may have changed, and a checksum over a sample of its bytes then decides.
 
 cdef enum:
     SAMPLED_WHOLE = 24 << 10
     SAMPLE_SPAN = 2 << 10
-    NOT_LISTED = -1  # as a file's time of change
+    NOT_LISTED = -1  # stands for a file's time of change, which an scpx does not store
     TIMESTAMP_TICK = 20_000_000  # nanoseconds, within which a second write may leave no trace
 
 TICK_NANOSECONDS = TIMESTAMP_TICK
 
 
-cdef struct Identity:  # under `files_lock`, but for `is_known`
+# What a file was like when it was first seen. `files_lock` guards it, except in `is_known`.
+cdef struct Identity:
     i64 size  # of the part that was sampled; -1 until the file has been seen
     uint32_t sample
-    FileFacts facts  # as they were when the sample last held; from an scpx, only `modified`
-    bint too_fresh  # for those facts to vouch for it
-    int changes  # how often the facts changed and the sample, being only a part, held
+    FileFacts facts  # as they were when the sample last matched; an scpx gives only `modified`
+    bint too_fresh  # it had just been written, so another write may not show in its times
+    int changes  # how often the facts changed while a sample of only a part still matched
 
 
-cdef i64 changes_in_all_files = 0
+cdef i64 changes_in_all_files = 0  # goes up whenever any file's `changes` does
 
 
 cdef inline bint is_known(const Identity* identity) noexcept nogil:
-    return load_loosely(&identity.size) >= 0
+    return load_relaxed(&identity.size) >= 0
 
 
 cdef inline Identity copy_identity(const Identity* identity) noexcept nogil:
@@ -36,15 +38,15 @@ cdef inline Identity copy_identity(const Identity* identity) noexcept nogil:
 cdef void update_identity(Identity* identity, const Identity* now) noexcept nogil:
     lock(&files_lock)
     if identity.changes != now.changes:
-        store_loosely(&changes_in_all_files, changes_in_all_files + 1)
+        store_relaxed(&changes_in_all_files, changes_in_all_files + 1)
     identity.sample, identity.facts = now.sample, now.facts
     identity.too_fresh, identity.changes = now.too_fresh, now.changes
-    store_loosely(&identity.size, now.size)
+    store_relaxed(&identity.size, now.size)
     unlock(&files_lock)
 
 
 cdef uint32_t sample_of(int fd, i64 size) noexcept nogil:
-    """A checksum of the first `size` bytes if they are few, or of their start, middle and end."""
+    """Return a checksum of the first `size` bytes, or if many, of their start, middle and end."""
     cdef uint8_t data[SAMPLED_WHOLE]
     cdef int i, spans = 1 if size <= SAMPLED_WHOLE else 3
     cdef i64 each = size if spans == 1 else SAMPLE_SPAN
@@ -57,7 +59,7 @@ cdef uint32_t sample_of(int fd, i64 size) noexcept nogil:
 
 
 def sample_of_source(ByteStream stream not None):
-    """Return the same checksum, of any store's bytes."""
+    """Return the checksum that `sample_of` gives, for the bytes of any store."""
     cdef i64 size = stream.size, spans = 1 if size <= SAMPLED_WHOLE else 3
     cdef i64 each = size if spans == 1 else SAMPLE_SPAN
     parts = []
@@ -88,9 +90,9 @@ cdef inline bint same_facts(const FileFacts* a, const FileFacts* b) noexcept nog
 
 cdef int confirm_identity(Identity* identity, int fd, const FileFacts* now,
                           Failure* failure) noexcept nogil:
-    """Notes the identity if it is unknown, and otherwise holds the file to it. It may grow.
+    """Fail if the file's bytes have changed since it was first seen. It may have grown.
 
-    Returns `changes`, or -1.
+    The first call records the identity. Returns its `changes`, or -1.
     """
     cdef Identity then = copy_identity(identity)
     cdef bint same = then.size >= 0 and same_facts(&then.facts, now)
@@ -114,17 +116,17 @@ cdef int confirm_identity(Identity* identity, int fd, const FileFacts* now,
     return then.changes
 
 
-# Local files as sources: one that stays open, and one that a table opens again as it needs to.
+# A file source either stays open, or belongs to a table that closes and reopens it as needed.
 
 cdef struct File:
-    Descriptor descriptor  # without an allowance, it stays open and is never opened again
+    Descriptor descriptor  # without a budget, it stays open and is never opened again
     const char* path
     Identity identity
     i64 end  # reads stop here, unless it has grown by an append that is complete
 
 
 cdef int reopen(File* file, Failure* failure) noexcept nogil:
-    """Returns a new descriptor, if the path still leads to the bytes that it first did."""
+    """Open the file again and check its identity. Return the new descriptor, or -1."""
     cdef FileFacts now
     cdef int fd = open_for_reading(file.path, &now, failure)
     if fd >= 0 and confirm_identity(&file.identity, fd, &now, failure) < 0:
@@ -134,7 +136,8 @@ cdef int reopen(File* file, Failure* failure) noexcept nogil:
 
 
 cdef inline int borrow_file(File* file, Failure* failure) noexcept nogil:
-    if file.descriptor.allowance == NULL:
+    """Return a descriptor for the file, opening it if need be. `return_file` must follow."""
+    if file.descriptor.budget == NULL:
         return file.descriptor.fd
     cdef int fd = borrow_descriptor(&file.descriptor)
     if fd >= 0:
@@ -144,18 +147,19 @@ cdef inline int borrow_file(File* file, Failure* failure) noexcept nogil:
 
 
 cdef inline void return_file(File* file) noexcept nogil:
-    if file.descriptor.allowance != NULL:
+    if file.descriptor.budget != NULL:
         return_descriptor(&file.descriptor)
 
 
 cdef i64 read_file(Cursor* c, i64 offset, Span* parts, int count, size_t needed) noexcept nogil:
+    """Serve as `Source.read` for a local file."""
     cdef File* file = <File*>c.source.owner
     cdef PyThreadState* paused
     cdef i64 started, got = -1
     cdef int fd
-    if offset >= load_loosely(&file.end) and measure_file(c) < 0:
+    if offset >= load_relaxed(&file.end) and measure_file(c) < 0:
         return -1
-    cdef size_t left = min(<size_t>max(load_loosely(&file.end) - offset, 0), MAX_READ)
+    cdef size_t left = min(<size_t>max(load_relaxed(&file.end) - offset, 0), MAX_READ)
     if left == 0:
         return 0
     if parts.size >= left:
@@ -163,14 +167,14 @@ cdef i64 read_file(Cursor* c, i64 offset, Span* parts, int count, size_t needed)
     elif count > 1:
         parts[1].size = min(parts[1].size, left - parts.size)
     while True:
-        paused = pause(c)
+        paused = suspend_gil(c)
         fd = borrow_file(file, c.failure)
         if fd >= 0:
             started = nanoseconds_now()
             got = read_descriptor(fd, offset, parts, count)
             note_read(latency_of(c), started, got)
             return_file(file)
-        resume(c, paused)
+        restore_gil(c, paused)
         if fd < 0 or (got < 0 and retry_after(c, offset, <int>-got) < 0):
             return -1
         if got >= 0:
@@ -178,20 +182,22 @@ cdef i64 read_file(Cursor* c, i64 offset, Span* parts, int count, size_t needed)
 
 
 cdef i64 measure_file(Cursor* c) noexcept nogil:
+    """Return the file's size now, without an append that is still in progress; or -1."""
     cdef File* file = <File*>c.source.owner
     cdef FileFacts now
     cdef int fd = borrow_file(file, c.failure)
     if fd < 0:
         return -1
     cdef int status = facts_of(fd, NULL, &now)
-    if status == 0 and is_known(&file.identity) and now.size != load_loosely(&file.end):
+    if status == 0 and is_known(&file.identity) and now.size != load_relaxed(&file.end):
         now.size = committed_size(fd, now.size)
-        store_loosely(&file.end, now.size)
+        store_relaxed(&file.end, now.size)
     return_file(file)
     return now.size if status == 0 else fail_system(c.failure, -1, -status)
 
 
 cdef int confirm_file(Cursor* c) noexcept nogil:
+    """Serve as `Source.confirm` for a local file."""
     cdef File* file = <File*>c.source.owner
     cdef FileFacts now
     if not is_known(&file.identity):
@@ -210,15 +216,18 @@ cdef inline Source file_source(File* file, i64 size) noexcept nogil:
 
 
 cdef inline Source lend_descriptor(File* file, int fd) noexcept nogil:
-    """For one record of a file that someone else holds open. It is measured only if need be."""
-    file.descriptor.allowance, file.descriptor.fd = NULL, fd
+    """Return a source for reading one record from a descriptor that someone else owns.
+
+    The file's size is measured only if the record needs it.
+    """
+    file.descriptor.budget, file.descriptor.fd = NULL, fd
     file.identity.size, file.end = -1, MAX_OFFSET
     return file_source(file, 0)
 
 
 cdef int open_regular_file(File* file, const char* path, bint one_record, Source* source,
                            Failure* failure) noexcept nogil:
-    """Returns 1, or 0 and opens nothing if it is a pipe or a device."""
+    """Open a file as `source`. Return 1, -1, or 0 without opening it if it is a pipe or device."""
     cdef FileFacts facts
     cdef FileFacts* wanted = NULL if one_record else &facts
     # Merely opening a named pipe would use up its writer.
@@ -227,7 +236,7 @@ cdef int open_regular_file(File* file, const char* path, bint one_record, Source
     source[0] = lend_descriptor(file, open_for_reading(path, wanted, failure))
     if file.descriptor.fd < 0:
         return -1
-    if not one_record:  # which has no other key's bytes to be mixed with
+    if not one_record:  # one record cannot be mixed up with another key's bytes
         confirm_identity(&file.identity, file.descriptor.fd, &facts, failure)
         file.end = facts.size = file.identity.size
     source.size = facts.size
@@ -235,7 +244,7 @@ cdef int open_regular_file(File* file, const char* path, bint one_record, Source
 
 
 cdef inline void close_file(File* file) noexcept nogil:
-    if file.descriptor.allowance != NULL:
+    if file.descriptor.budget != NULL:
         lock(&files_lock)
         if file.descriptor.fd >= 0 and not file.descriptor.users:
             evict(&file.descriptor)
@@ -296,17 +305,18 @@ def open_local_file(str path not None):
 
 
 cdef FileSource unopened_file(str path, DescriptorLimit limit):
+    """Return a source that opens the file at its first read."""
     cdef FileSource source = FileSource.__new__(FileSource)
     source.path, source.limit = encoded(path), limit
-    source.file.path, source.file.descriptor.allowance = source.path, &limit.allowance
+    source.file.path, source.file.descriptor.budget = source.path, &limit.budget
     source.native = file_source(&source.file, 0)
     return source
 
 
 def refer_to_local_file(str path not None, identity, DescriptorLimit limit not None):
-    """Return a source that opens the file whenever it must, and holds it to `identity`.
+    """Return a source that opens the file whenever it must, and checks it against `identity`.
 
-    Without one, the file's identity is noted now. A file that cannot be read fails only later.
+    Without an identity, the file's is recorded now. A file that cannot be read fails only later.
     """
     cdef FileSource source = unopened_file(path, limit)
     cdef File* file = &source.file

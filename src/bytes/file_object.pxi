@@ -20,15 +20,17 @@ cdef i64 measure_file_object(Cursor* c) noexcept with gil:
 
 
 cdef i64 copy_out(data, Span out) except -1:
+    """Copy as much of `data` as fits into `out`, and return how much that was."""
     if data is None:
         raise BlockingIOError("the stream is non-blocking and has no data yet")
-    cdef bytes held = data if type(data) is bytes else bytes(data)
-    cdef size_t size = min(<size_t>len(held), out.size)
-    memcpy(out.data, <const char*>held, size)
+    cdef bytes content = data if type(data) is bytes else bytes(data)
+    cdef size_t size = min(<size_t>len(content), out.size)
+    memcpy(out.data, <const char*>content, size)
     return size
 
 
 cdef i64 read_into_span(file, Span out) except -1:
+    """Read from a file object into `out`, by `readinto` if it has that. Return the count."""
     view = PyMemoryView_FromMemory(<char*>out.data, out.size, PyBUF_WRITE)
     try:
         got = file.readinto(view)
@@ -41,10 +43,10 @@ cdef i64 read_into_span(file, Span out) except -1:
 
 
 cdef class FileObject(ByteSource):
-    """Takes no byte that the parser has not asked for."""
+    """A source over any file object. It takes no byte that the parser has not asked for."""
 
     cdef object file
-    cdef i64 taken
+    cdef i64 taken  # the file object's position
 
     def __cinit__(self, file):
         self.file, self.native.read = file, read_file_object
@@ -53,6 +55,7 @@ cdef class FileObject(ByteSource):
         pass
 
     cdef FileObject starting_here(self):
+        """Count offsets as the file object does, if it can tell its position. Return self."""
         try:
             self.taken = self.file.tell()
         except (AttributeError, OSError):
@@ -66,6 +69,7 @@ cdef class FileObject(ByteSource):
         raise NotImplementedError
 
     cdef int move_to(self, i64 offset) except -1:
+        """Move the file object to `offset`: back by seeking, and forward by reading."""
         if offset < self.taken:
             self.taken = self.file.seek(offset)
         while self.taken < offset:
@@ -76,6 +80,7 @@ cdef class FileObject(ByteSource):
         return 0
 
     cdef i64 fetch(self, i64 offset, Span out, size_t needed) except -1:
+        """Read at `offset` into `out`, and return how many bytes came."""
         self.move_to(offset)
         out.size = needed
         cdef i64 got = read_into_span(self.file, out)
@@ -85,7 +90,7 @@ cdef class FileObject(ByteSource):
 
 @cython.final
 cdef class PeekingFileObject(FileObject):
-    """Looks ahead through the file's own buffer, and takes bytes once they are used."""
+    """A source that looks ahead with `peek`, and consumes bytes only once they are used."""
 
     def __cinit__(self, file):
         self.lent = True
@@ -103,7 +108,7 @@ cdef class PeekingFileObject(FileObject):
 
 @cython.final
 cdef class SeekingFileObject(FileObject):
-    """For files where going back costs nothing."""
+    """A source that reads ahead freely, since its file object can seek back at no cost."""
 
     def __cinit__(self, file):
         self.lent, self.native.live, self.native.measure = True, False, measure_file_object
@@ -129,7 +134,7 @@ cdef class SeekingFileObject(FileObject):
 
 @cython.final
 cdef class BufferedFile(FileObject):
-    """For one record of a local file, which its buffer often holds already."""
+    """A source for one record of a buffered local file, whose buffer often has it already."""
 
     def __cinit__(self, file):
         self.lent, self.native.live, self.native.measure = True, False, measure_file_object
@@ -156,6 +161,8 @@ cdef class BufferedFile(FileObject):
 
 @cython.final
 cdef class TextFileObject(FileObject):
+    """A source over a text stream, which it reads a line at a time and encodes."""
+
     cdef bytes pending
 
     cdef i64 fetch(self, i64 offset, Span out, size_t needed) except -1:
@@ -166,12 +173,14 @@ cdef class TextFileObject(FileObject):
 
 
 cpdef bint is_plain_file(file) except -1:
+    """Return whether a file object reads the bytes of its descriptor unchanged."""
     if isinstance(file, (io.BufferedReader, io.BufferedRandom)):
         file = file.raw
     return type(file) is io.FileIO
 
 
 cpdef str stream_name(file):
+    """Return what messages call a file object."""
     name = getattr(file, "name", None)
     if type(name) is str:
         return name
@@ -179,6 +188,7 @@ cpdef str stream_name(file):
 
 
 cpdef ByteSource source_over(file, bint one_record=False):
+    """Return the kind of source that suits a file object best."""
     if one_record and type(file) is BufferedReader and type(file.raw) is FileIO and file.seekable():
         return BufferedFile.__new__(BufferedFile, file)
     if not hasattr(file, "read"):

@@ -1,5 +1,5 @@
-# Many small reads of one large file, at no call each: from a mapping, or else from cached pages.
-# The bytes are copied out and may be anything, so the caller checks them before it believes them.
+# Serves many small reads of one large file without a system call for each, from a memory mapping or
+# else from cached pages. The file may change, so the caller must check the bytes that it gets.
 
 cdef enum:
     PAGE_BYTES = 256 << 10
@@ -15,7 +15,10 @@ cdef struct Page:
 
 @cython.final
 cdef class Pages:
-    """`source` must be shared, and have a size. If `mappable` can be mapped, that is used."""
+    """A file that threads copy small pieces from.
+
+    `source` must be shared, and have a size. If `mappable` can be mapped, it is used instead.
+    """
 
     cdef ByteSource source
     cdef readonly i64 size
@@ -40,7 +43,7 @@ cdef class Pages:
         free(self.cache)
 
     cdef int copy(self, i64 offset, i64 count, void* out, Failure* failure) noexcept nogil:
-        """`count` is at most PAGE_OVERLAP. It may take the GIL."""
+        """Copy up to PAGE_OVERLAP bytes into `out`, and return 0 or -1. It may take the GIL."""
         if not 0 <= offset <= self.size - count:
             return fail(failure, MALFORMED, -1, "it is damaged: it points past its own end")
         if self.mapping != NULL:
@@ -61,6 +64,7 @@ cdef class Pages:
 
     cdef int fetch(self, i64 number, i64 offset, i64 count, void* out,
                    Failure* failure) noexcept nogil:
+        """Read a page from the source, copy the wanted bytes out of it, and cache it."""
         cdef Cursor c
         cdef Page page = Page(NULL, number * PAGE_BYTES, 0)
         page.end = min(page.start + PAGE_BYTES + PAGE_OVERLAP, self.size)
@@ -84,6 +88,7 @@ cdef class Pages:
 
 
 cdef inline bint copy_from_page(const Page* page, i64 offset, i64 count, void* out) noexcept nogil:
+    """Copy the bytes if the page has them all, and return whether it did."""
     if page.data == NULL or offset < page.start or offset + count > page.end:
         return False
     memcpy(out, page.data + (offset - page.start), count)

@@ -1,4 +1,4 @@
-# ByteSource: bytes at offsets, as Python code makes them and native code reads them.
+# `ByteSource`, the Python class around a `Source`, and its subclasses for memory and for pipes.
 
 cdef i64 checked_count(i64 got, i64 room) except -1:
     if not 0 <= got <= room:
@@ -8,6 +8,7 @@ cdef i64 checked_count(i64 got, i64 room) except -1:
 
 cdef i64 read_in_python(Cursor* c, i64 offset, Span* parts, int count,
                         size_t needed) noexcept with gil:
+    """Serve as `Source.read` by calling the `read_at` of a Python subclass."""
     cdef i64 got, started = nanoseconds_now()
     try:
         view = PyMemoryView_FromMemory(<char*>parts.data, parts.size, PyBUF_WRITE)
@@ -22,7 +23,7 @@ cdef i64 read_in_python(Cursor* c, i64 offset, Span* parts, int count,
 
 
 cdef class ByteSource:
-    """A subclass in Python gives `read_at`, which is called with the GIL.
+    """Bytes that can be read at offsets. A subclass in Python gives `read_at`.
 
     `size` is None where only reading finds the end. A read of a `live` source may wait for a
     writer. Many threads may read a `shared` one at once. A `lent` one is a stream that its owner
@@ -34,7 +35,7 @@ cdef class ByteSource:
     cdef object __weakref__
 
     def __cinit__(self):
-        self.native = Source(read_in_python, keep_size, never_changes, <void*>self, NULL, -1, True,
+        self.native = Source(read_in_python, fixed_size, never_changes, <void*>self, NULL, -1, True,
                              False, False, NULL)
 
     def __init__(self, size=None, *, bint live=False, bint shared=False):
@@ -56,7 +57,10 @@ cdef class ByteSource:
         return 0
 
     def confirm(self):
-        """Raise if the bytes are no longer those first seen. Return how often they may not be."""
+        """Raise if the file was replaced or rewritten since it was first seen.
+
+        Return how often it has been modified in ways that this check may have missed.
+        """
         cdef Cursor c
         cdef Failure failure
         init_cursor(&c, &failure)
@@ -90,7 +94,7 @@ cdef class ByteSource:
         return 0
 
     cpdef bint settle(self, i64 offset) except -1:
-        """Leave the stream at `offset`. Return whether bytes read beyond it still hold."""
+        """Leave the stream at `offset`. Return whether bytes buffered beyond it are still valid."""
         return True
 
     def drain(self):
@@ -124,11 +128,14 @@ cdef class MemorySource(ByteSource):
 cdef inline Source memory_source(const uint8_t* data, i64 size) noexcept nogil:
     if size == 0:
         data = <const uint8_t*>""
-    return Source(read_memory, keep_size, never_changes, NULL, data, size, False, True, True, NULL)
+    return Source(read_memory, fixed_size, never_changes, NULL, data, size, False, True, True, NULL)
 
 
 cdef int retry_after(Cursor* c, i64 offset, int error_number) noexcept nogil:
-    """Fails unless a signal caused the error, and its Python handler raised nothing."""
+    """Return 0 if a read that gave this error should be tried again, and otherwise fail.
+
+    It should if a signal interrupted it, and the signal's Python handler raised nothing.
+    """
     if error_number != EINTR:
         return fail_system(c.failure, offset, error_number)
     with gil:
@@ -140,6 +147,7 @@ cdef int retry_after(Cursor* c, i64 offset, int error_number) noexcept nogil:
 
 
 cdef i64 read_pipe(Cursor* c, i64 offset, Span* parts, int count, size_t needed) noexcept nogil:
+    """Serve as `Source.read` for a pipe, waking every 50 ms to notice a cancel or a signal."""
     cdef void* pipe = c.source.owner
     cdef PyThreadState* paused
     cdef i64 got
@@ -150,9 +158,9 @@ cdef i64 read_pipe(Cursor* c, i64 offset, Span* parts, int count, size_t needed)
         if got:
             return got
     while not is_set(&(<PipeSource>pipe).cancelled):
-        paused = pause(c)
+        paused = suspend_gil(c)
         got = read_pipe_within((<PipeSource>pipe).fd, parts.data, min(parts.size, MAX_READ), 50)
-        resume(c, paused)
+        restore_gil(c, paused)
         if got >= 0:
             (<PipeSource>pipe).taken = offset + got
             return got if got else report_end(c, offset)
@@ -164,6 +172,7 @@ cdef i64 read_pipe(Cursor* c, i64 offset, Span* parts, int count, size_t needed)
 
 
 cdef i64 take_backlog(Cursor* c, Span* part) noexcept with gil:
+    """Read from the bytes that the Python stream had buffered before its descriptor was used."""
     cdef PipeSource pipe = <PipeSource>c.source.owner
     cdef size_t size
     try:
@@ -180,6 +189,7 @@ cdef i64 take_backlog(Cursor* c, Span* part) noexcept with gil:
 
 
 cdef int report_end(Cursor* c, i64 offset) noexcept with gil:
+    """Tell the PipeSource that its pipe has ended. Return 0, or -1 if it raises."""
     try:
         (<object>c.source.owner).reached_end()
     except BaseException as error:
@@ -192,7 +202,7 @@ cdef class PipeSource(ByteSource):
 
     cdef readonly object stream
     cdef int fd
-    cdef i64 taken
+    cdef i64 taken  # how many bytes have been read
     cdef bytes backlog
     cdef bint has_backlog
     cdef bint cancelled

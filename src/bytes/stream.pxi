@@ -1,4 +1,4 @@
-# A cursor as Python sees it: how formats written in Python, and lists, take their bytes.
+# `ByteStream`, a cursor as Python sees it. Lists, and formats written in Python, read through it.
 
 @cython.final
 cdef class ByteStream:
@@ -16,7 +16,7 @@ cdef class ByteStream:
     cdef bint borrowed
     cdef bint busy
     cdef bint closed
-    cdef size_t last_thread  # which may look at the window after it has left
+    cdef size_t last_thread  # to read it; that thread may use the window even after `leave`
 
     def __cinit__(self, source, str name=None, str path=None, bint borrowed=False):
         init_cursor(&self.cursor, &self.failure)
@@ -38,7 +38,8 @@ cdef class ByteStream:
     def close(self):
         if is_set(&self.closed):
             return
-        if not claim(&self.busy):  # a thread is reading, so the source closes once it is dropped
+        if not try_mark_busy(&self.busy):
+            # Another thread is reading. The source closes once that has dropped it.
             self.source.cancel()
             return
         set_flag(&self.closed, True)  # and it stays busy
@@ -49,7 +50,8 @@ cdef class ByteStream:
             self.source.close()
 
     cdef inline Cursor* enter(self) except NULL:
-        if not claim(&self.busy):
+        """Reserve the stream for this thread, and return its cursor. `leave` must follow."""
+        if not try_mark_busy(&self.busy):
             raise ValueError(f"{self.name} is " + ("closed" if is_set(&self.closed) else
                                                    "being read by another thread"))
         self.cursor.holds_gil, self.last_thread = True, thread_number()
@@ -57,12 +59,13 @@ cdef class ByteStream:
         return &self.cursor
 
     cdef inline i64 leave(self, i64 status) except -1:
+        """Undo `enter`. Return `status`, or raise the cursor's failure if that is -1."""
         try:
             if status == -1:
                 raise exception_of(&self.failure, self.name)
             return status
         finally:
-            unclaim(&self.busy)
+            mark_idle(&self.busy)
 
     @property
     def size(self):
@@ -114,12 +117,14 @@ cdef class ByteStream:
         self.leave(require(self.enter(), count))
 
     cpdef bytes take(self, i64 count):
+        """Read exactly `count` bytes."""
         self.require(count)
         data = PyBytes_FromStringAndSize(NULL, count)
         self.leave(read_into(self.enter(), <uint8_t*>PyBytes_AS_STRING(data), count))
         return data
 
     def take_into(self, uint8_t[::1] out not None):
+        """Read exactly as many bytes as fill `out`."""
         if out.shape[0]:
             self.leave(read_into(self.enter(), &out[0], out.shape[0]))
 

@@ -8,6 +8,7 @@ Repeats = namedtuple("Repeats", "total first clash")
 
 
 cdef int32_t archive_number(Index* index, Line path) except -1:
+    """Return the number of an archive's path, adding it if it is new."""
     cdef size_t count = count_strings(&index.paths)
     if count and same_text(string_at(&index.paths, count - 1), path):
         return count - 1
@@ -15,12 +16,14 @@ cdef int32_t archive_number(Index* index, Line path) except -1:
 
 
 cdef inline int add_entry(Index* index, Line key, int32_t archive, i64 offset) except -1:
+    """Append a key. It cannot be found until `hash_new_keys` has run."""
     cdef Entry entry = Entry(offset, archive)
     append_or_raise(&index.entries, &entry, sizeof(Entry))
     return add_string(&index.keys, key)
 
 
 cdef inline int add_location(Index* index, Line key, Line text) except -1:
+    """Append a key with its location as an scp line spells it."""
     cdef Location location
     cdef int32_t archive
     parse_location(text, &location)
@@ -28,28 +31,28 @@ cdef inline int add_location(Index* index, Line key, Line text) except -1:
         archive = archive_number(index, path_of(&location))
         if not location.range.axes:
             return add_entry(index, key, archive, location.offset)
-    add_string(&index.spelled, text)
-    return add_entry(index, key, SPELLED_OUT, count_strings(&index.spelled) - 1)
+    add_string(&index.texts, text)
+    return add_entry(index, key, AS_TEXT, count_strings(&index.texts) - 1)
 
 
 cdef int copy_entry(Index* index, KeyIndex other, i64 position) except -1:
-    """With what the other index lists of it."""
-    cdef Place place
-    other.place(position, &place)
-    if place.archive < 0 or place.location.range.axes:
+    """Append another index's entry, with what that index knows of the record."""
+    cdef RecordRef ref
+    other.get_ref(position, &ref)
+    if ref.archive < 0 or ref.location.range.axes:
         location = encoded(other.location_at(position))
-        add_location(index, place.key, line_of(location))
+        add_location(index, ref.key, line_of(location))
     else:
-        add_entry(index, place.key, archive_number(index, path_of(&place.location)),
-                  place.location.offset)
-    if place.listed != NULL:
-        append_or_raise(&index.listed, place.listed, sizeof(Listed))
+        add_entry(index, ref.key, archive_number(index, path_of(&ref.location)),
+                  ref.location.offset)
+    if ref.listed != NULL:
+        append_or_raise(&index.listed, ref.listed, sizeof(ListedInfo))
     return 0
 
 
-cdef int list_up_to_here(Index* index) except -1:
-    """Gives a Listed of zeros to each entry that has none."""
-    cdef size_t size = count_strings(&index.keys) * sizeof(Listed)
+cdef int pad_listed_info(Index* index) except -1:
+    """Give a blank ListedInfo to each entry that has none."""
+    cdef size_t size = count_strings(&index.keys) * sizeof(ListedInfo)
     if reserve(&index.listed, size) < 0:
         raise MemoryError()
     memset(index.listed.data + index.listed.size, 0, size - index.listed.size)
@@ -64,6 +67,11 @@ cdef inline void move_entry(Index* index, size_t source, size_t target) noexcept
 
 
 cdef object hash_new_keys(Index* index, bint keep_repeats):
+    """Enter the keys that were appended into the hash table, and return their Repeats.
+
+    Unless `keep_repeats`, a repeated key gives its location to the earlier entry and is removed,
+    and the later keys move up to close the gap.
+    """
     cdef Strings* keys = &index.keys
     cdef size_t i, batch, size, earlier = keys.hashed, total = count_strings(keys)
     cdef uint64_t* ends = <uint64_t*>keys.ends.data
@@ -109,44 +117,48 @@ cdef object hash_new_keys(Index* index, bint keep_repeats):
     keys.text.size = kept_to
     keys.ends.size = 8 * keys.hashed
     index.entries.size = sizeof(Entry) * keys.hashed
-    index.listed.size = min(index.listed.size, sizeof(Listed) * keys.hashed)
+    index.listed.size = min(index.listed.size, sizeof(ListedInfo) * keys.hashed)
     return Repeats(repeats, first, clash)
 
 
-cdef Listed listed_in(const IndexRun* run, i64 number) noexcept nogil:
-    cdef uint64_t rows = kf_load64(run.numbers + 8 * (run.count + number))
-    cdef uint64_t cols = kf_load64(run.numbers + 8 * (2 * run.count + number))
-    cdef uint8_t kind = run.codes[number], ndim = run.codes[2 * run.count + number]
-    return listed_shape(kind, type_coded(run.codes[run.count + number]), ndim, rows, cols)
+cdef ListedInfo listed_in(const IndexColumns* columns, i64 number) noexcept nogil:
+    """Return the shape that an arkz index section gives for one of its records."""
+    cdef uint64_t rows = kf_load64(columns.numbers + 8 * (columns.count + number))
+    cdef uint64_t cols = kf_load64(columns.numbers + 8 * (2 * columns.count + number))
+    cdef uint8_t kind = columns.codes[number], ndim = columns.codes[2 * columns.count + number]
+    return listed_shape(kind, type_coded(columns.codes[columns.count + number]), ndim, rows, cols)
 
 
-cdef bint add_index_run(Index* index, int32_t archive, const IndexRun* run, i64 start,
-                        i64 index_start) except -1:
-    """Returns whether its keys and addresses are sound."""
-    cdef const uint8_t* at = run.keys.at
+cdef bint add_index_section(Index* index, int32_t archive, const IndexColumns* columns, i64 start,
+                            i64 index_start) except -1:
+    """Append the records of an arkz index section. Return whether they are valid."""
+    cdef const uint8_t* at = columns.keys.at
     cdef const uint8_t* end
     cdef uint64_t address = 0
-    cdef Listed listed
+    cdef ListedInfo listed
     cdef i64 number
-    for number in range(run.count):
-        end = <const uint8_t*>memchr(at, c'\n', run.keys.end - at)
-        if (end == NULL) != (number == run.count - 1):
+    for number in range(columns.count):
+        end = <const uint8_t*>memchr(at, c'\n', columns.keys.end - at)
+        if (end == NULL) != (number == columns.count - 1):
             return False
-        end = run.keys.end if end == NULL else end
-        address += kf_load64(run.numbers + 8 * number)
+        end = columns.keys.end if end == NULL else end
+        address += kf_load64(columns.numbers + 8 * number)
         if end == at or not 0 < address >> SLOT_BITS < <uint64_t>(index_start - start):
             return False
         add_entry(index, Line(at, end), archive, (start << SLOT_BITS) + address)
-        listed = listed_in(run, number)
-        append_or_raise(&index.listed, &listed, sizeof(Listed))
+        listed = listed_in(columns, number)
+        append_or_raise(&index.listed, &listed, sizeof(ListedInfo))
         at = end + 1
     return True
 
 
 cdef void measure_blocks(Index* index, i64 first, i64 end) noexcept nogil:
-    """A block runs up to the next. A shape that its block could not hold is not believed."""
+    """Set each record's stored size to that of its block, which reaches up to the next block.
+
+    A shape that is too large for its block is dropped.
+    """
     cdef i64 position, offset, start = end
-    cdef Listed* listed
+    cdef ListedInfo* listed
     for position in range(<i64>count_strings(&index.keys) - 1, first - 1, -1):
         offset, listed = entry_at(index, position).offset >> SLOT_BITS, listed_at(index, position)
         if offset != start:
@@ -156,13 +168,14 @@ cdef void measure_blocks(Index* index, i64 first, i64 end) noexcept nogil:
             listed.ndim = 0
 
 
-cdef bint holds_a_line(const Cursor* c) noexcept:
-    """Whether a line that is not blank has come whole."""
+cdef bint has_whole_line(const Cursor* c) noexcept:
+    """Return whether a whole line that is not blank is buffered."""
     cdef Line rest = Line(here(c), here(c) + buffered(c))
     return next_byte(&rest) != END and memchr(rest.at, c'\n', rest.end - rest.at) != NULL
 
 
 cdef object unnamed_list_error(ListLines lines):
+    """Return the error for a command in a file that was not opened as an scp."""
     name = lines.stream.name
     source = {"<stdin>": "-", "<stream>": "FILE"}.get(name, name)
     return CommandError(
@@ -172,19 +185,23 @@ cdef object unnamed_list_error(ListLines lines):
 
 
 @cython.final
-cdef class Admission:
-    """Puts a list's paths to its fence, once for each run of lines that name the same."""
+cdef class PathRewriter:
+    """Passes each path of a list through a URL policy, which may replace or refuse it.
 
-    cdef object fence
+    It remembers the last answer, since neighbouring lines mostly name the same archive.
+    """
+
+    cdef object url_policy
     cdef bint fetched
     cdef bytes asked
     cdef bytes answer
     cdef bytes location
 
     def __cinit__(self, fence):
-        self.fence, self.fetched = fence, fence.fetched
+        self.url_policy, self.fetched = fence, fence.fetched
 
     cdef int rewrite(self, ListLines lines) except -1:
+        """Replace the path in `lines.rest` with the one that the policy gives."""
         cdef Location location
         parse_location(lines.rest, &location)
         cdef Line path = path_of(&location)
@@ -192,7 +209,7 @@ cdef class Admission:
             return 0
         if self.asked is None or not same_text(path, line_of(self.asked)):
             try:
-                self.answer = encoded(self.fence.admit(text_of(path.at, location.path_size)))
+                self.answer = encoded(self.url_policy.admit(text_of(path.at, location.path_size)))
             except FormatError as error:
                 raise located(error, lines.stream.name, lines.key_text(), None,
                               lines.line) from None
@@ -208,6 +225,8 @@ cdef class Admission:
 
 @cython.final
 cdef class KeyIndexBuilder:
+    """Collects keys and locations, and then hands them over as a KeyIndex."""
+
     cdef KeyIndex growing
 
     def __cinit__(self):
@@ -227,26 +246,27 @@ cdef class KeyIndexBuilder:
 
     def add_lines(self, ListLines lines not None, bint may_run, i64 most=PY_SSIZE_T_MAX,
                   fence=None):
-        """Return whether more may follow. With `most`, stop early rather than wait for a pipe.
+        """Add the lines of an scp, and return whether more may follow.
 
-        A `fence` says where each path leads, or refuses it.
+        With `most`, stop after that many, or earlier rather than wait for a pipe. `fence` is the
+        URL policy that says where each path leads, or refuses it.
         """
-        cdef Admission admission = None if fence is None else Admission(fence)
+        cdef PathRewriter rewriter = None if fence is None else PathRewriter(fence)
         cdef Cursor* c = &lines.stream.cursor
         cdef Location location
         cdef i64 count = 0
         while lines.advance():
-            if admission is not None:
-                admission.rewrite(lines)
+            if rewriter is not None:
+                rewriter.rewrite(lines)
             if not may_run:
                 parse_location(lines.rest, &location)
                 if location.command:
                     raise unnamed_list_error(lines)
             add_location(&self.growing.index, lines.key, lines.rest)
             count += 1
-            if count == most or (most < PY_SSIZE_T_MAX and c.live and not holds_a_line(c)):
+            if count == most or (most < PY_SSIZE_T_MAX and c.live and not has_whole_line(c)):
                 return True
-            if (most == PY_SSIZE_T_MAX and add_like_lines(&self.growing.index, lines) > 255
+            if (most == PY_SSIZE_T_MAX and add_similar_lines(&self.growing.index, lines) > 255
                     or not count & 0xFFF):
                 PyErr_CheckSignals()
         return False
@@ -258,13 +278,13 @@ cdef class KeyIndexBuilder:
     def add_keys(self, keys):
         """Add keys that have no records."""
         cdef Index* index = &self.growing.index
-        cdef i64 nowhere = count_strings(&index.spelled)
-        add_string(&index.spelled, line_of(b"-"))
+        cdef i64 nowhere = count_strings(&index.texts)
+        add_string(&index.texts, line_of(b"-"))
         for key in keys:
             if not isinstance(key, str):
                 raise TypeError(f"a key is a string, not {key!r}")
             data = str.encode(key, "utf-8", "surrogateescape")
-            add_entry(index, line_of(data), SPELLED_OUT, nowhere)
+            add_entry(index, line_of(data), AS_TEXT, nowhere)
 
     def add_entries(self, str path not None, entries):
         """Add (key, address) pairs that lie in one archive."""
@@ -278,21 +298,21 @@ cdef class KeyIndexBuilder:
         """Add a block archive's records from its own index, with their sizes and shapes."""
         cdef Index* index = &self.growing.index
         cdef Buffer plain = Buffer(NULL, 0, 0)
-        cdef IndexRun run = IndexRun(0, NULL, NULL, Line(NULL, NULL))
+        cdef IndexColumns columns = IndexColumns(0, NULL, NULL, Line(NULL, NULL))
         cdef Section s
         data = encoded(path)
         cdef int32_t archive = archive_number(index, line_of(data))
         try:
             for start, index_start, index_end, records, _, _ in arkz_segments(stream):
-                list_up_to_here(index)
+                pad_listed_info(index)
                 first, s.end, room = len(self), index_start, index_start - start
                 while s.end < index_end:
                     section_at(stream, s.end, &s)
                     if s.type != INDEX_SECTION:
                         continue
-                    stream.leave(unpack_index(stream.enter(), &s, room, &plain, &run))
-                    room -= run.keys.end - run.keys.at
-                    if not add_index_run(index, archive, &run, start, index_start):
+                    stream.leave(unpack_index(stream.enter(), &s, room, &plain, &columns))
+                    room -= columns.keys.end - columns.keys.at
+                    if not add_index_section(index, archive, &columns, start, index_start):
                         stream.leave(fail_index(stream.enter(), &s))
                 if len(self) - first != records:
                     raise FormatError("the index does not list every record", offset=s.end)
@@ -306,7 +326,7 @@ cdef class KeyIndexBuilder:
         cdef i64 position
         if other.compiled is None:
             raise TypeError("a compiled list is needed here")
-        list_up_to_here(index)
+        pad_listed_info(index)
         self.growing.files = [*self.growing.listed_files(), *other.files]
         for position in range(<i64>count_keys(&other.index)):
             if passed and position in passed:
@@ -322,28 +342,27 @@ cdef class KeyIndexBuilder:
         many did, the position of the first, and that of one which an earlier call had, or -1.
         """
         if self.growing.index.listed.size:
-            list_up_to_here(&self.growing.index)
+            pad_listed_info(&self.growing.index)
         return hash_new_keys(&self.growing.index, False)
 
     def build(self):
         """Hand the index over. Where keys come again that `hash_keys` never saw, all are kept."""
         if self.growing.index.listed.size:
-            list_up_to_here(&self.growing.index)
+            pad_listed_info(&self.growing.index)
         hash_new_keys(&self.growing.index, True)
         built, self.growing = self.growing, KeyIndex.__new__(KeyIndex)
         return built
 
 
-# Most lines of an scp differ from the one before only in their key and offset.
+cdef i64 add_similar_lines(Index* index, ListLines lines) except -1:
+    """Add the buffered lines that are just `key PATH:offset`, with the last entry's PATH.
 
-cdef i64 add_like_lines(Index* index, ListLines lines) except -1:
-    """Adds the buffered lines that are just `key PATH:offset`, with the last entry's PATH.
-
-    The cursor is on the end of that entry's line. Returns how many it added.
+    Most lines of an scp are such, and need no general parser. The cursor must be on the end of that
+    entry's line. Returns how many it added.
     """
     cdef Cursor* c = &lines.stream.cursor
     cdef int32_t archive = entry_at(index, count_strings(&index.keys) - 1).archive
-    if archive == SPELLED_OUT or lines.separator is not None or lines.line_ends != LINE_FEEDS:
+    if archive == AS_TEXT or lines.separator is not None or lines.line_ends != LINE_FEEDS:
         return 0
     cdef Line key, path = string_at(&index.paths, archive)
     cdef const uint8_t* at = here(c)

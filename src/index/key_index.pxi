@@ -1,18 +1,22 @@
 # The index of a table, which maps keys to positions and positions to locations.
 
-# An index as native code sees it: a few flat arrays, or a compiled list in their place.
+# An index is a few flat arrays, or a compiled list instead. It has no Python object for any key,
+# since their reference counts would make forked workers copy its pages. A pickle stores the same
+# arrays, with the hash tables.
 
 cdef enum:
-    SPELLED_OUT = -1  # the entry's offset is the number of its location in `Index.spelled`
+    AS_TEXT = -1  # as an entry's archive: its offset then numbers a location in `Index.texts`
     INDEX_BUFFERS = 11
 
 
+# One key's location: an archive's number and an address in it.
 cdef packed struct Entry:
     i64 offset
     int32_t archive
 
 
-cdef struct KeyTraits:  # what rules most texts out as keys without hashing them
+# What all keys have in common, which rules out most other texts without hashing them.
+cdef struct KeyTraits:
     uint32_t longest
     uint8_t first_bytes[256]
 
@@ -21,10 +25,10 @@ cdef struct Index:
     Strings keys
     Buffer traits
     Buffer entries
-    Buffer listed  # empty, or a Listed for each entry
+    Buffer listed  # empty, or a ListedInfo for each entry
     Strings paths  # of the archives
-    Strings spelled  # locations that are more than path:offset, or less
-    # An index of utterances has these three in place of the five above.
+    Strings texts  # the locations that are not just path:offset
+    # An index of utterances has these three instead of the five above.
     Buffer segments  # a Segment for each key
     Buffer segments_name
     const Index* recordings
@@ -35,8 +39,8 @@ cdef inline Entry* entry_at(const Index* index, size_t position) noexcept nogil:
     return <Entry*>index.entries.data + position
 
 
-cdef inline Listed* listed_at(const Index* index, size_t position) noexcept nogil:
-    return <Listed*>index.listed.data + position if index.listed.size else NULL
+cdef inline ListedInfo* listed_at(const Index* index, size_t position) noexcept nogil:
+    return <ListedInfo*>index.listed.data + position if index.listed.size else NULL
 
 
 cdef inline KeyTraits* key_traits(const Index* index) noexcept nogil:
@@ -50,7 +54,7 @@ cdef inline size_t count_keys(const Index* index) noexcept nogil:
 
 
 cdef inline i64 find_key(const Index* index, Line key) noexcept nogil:
-    """Returns the position, -1, or for a compiled list perhaps LIST_FAILED."""
+    """Return the key's position, -1 if it is absent, or LIST_FAILED from a compiled list."""
     if not index.keys.slot_count:
         return -1 if index.compiled == NULL else (<CompiledList>index.compiled).find(key)
     cdef uint64_t hash = hash_of(key)
@@ -65,54 +69,61 @@ cdef inline Segment* segment_at(const Index* index, size_t position) noexcept no
 
 
 cdef inline const Index* records_of(const Index* index) noexcept nogil:
-    """The index that lists the stored records."""
+    """Return the index that lists the stored records: for utterances, that of the recordings."""
     return index if index.recordings == NULL else index.recordings
 
 
 cdef inline size_t record_at(const Index* index, size_t position) noexcept nogil:
+    """Return the position of a key's stored record in `records_of(index)`."""
     return position if index.recordings == NULL else <size_t>segment_at(index, position).recording
 
 
-cdef inline void place_at(const Index* index, size_t position, Place* place) noexcept nogil:
-    """A compiled list may take the GIL for it, and may leave it `lost`."""
+cdef inline void ref_at(const Index* index, size_t position, RecordRef* ref) noexcept nogil:
+    """Fill in `ref` for the key at a position.
+
+    A compiled list may take the GIL for it, so the caller must have no mutex locked. If the list
+    fails, it sets `ref.failed_list`.
+    """
     cdef const Buffer* name = &index.segments_name
-    place_of_record(records_of(index), record_at(index, position), place)
+    ref_of_record(records_of(index), record_at(index, position), ref)
     if index.recordings != NULL:
-        place.key = string_at(&index.keys, position)
-        place.location.range.segment = NamedSegment(
-            segment_at(index, position), place.record_key, Line(name.data, &name.data[name.size]))
+        ref.key = string_at(&index.keys, position)
+        ref.location.range.segment = NamedSegment(
+            segment_at(index, position), ref.record_key, Line(name.data, &name.data[name.size]))
 
 
-cdef inline void place_of_record(const Index* index, size_t position, Place* place) noexcept nogil:
+cdef inline void ref_of_record(const Index* index, size_t position, RecordRef* ref) noexcept nogil:
+    """Like `ref_at`, for an index that lists stored records itself."""
     if index.compiled != NULL:
-        (<CompiledList>index.compiled).give_place(&index.paths, position, place)
+        (<CompiledList>index.compiled).get_ref(&index.paths, position, ref)
         return
     cdef Entry entry = entry_at(index, position)[0]
     cdef Line path
-    place.lost = NULL
-    place.key = place.record_key = string_at(&index.keys, position)
-    place.record, place.archive, place.listed = position, entry.archive, listed_at(index, position)
-    if entry.archive == SPELLED_OUT:
-        parse_location(string_at(&index.spelled, entry.offset), &place.location)
-        if place.location.offset >= 0:
-            place.archive = find_string(&index.paths, path_of(&place.location))
+    ref.failed_list = NULL
+    ref.key = ref.record_key = string_at(&index.keys, position)
+    ref.record, ref.archive, ref.listed = position, entry.archive, listed_at(index, position)
+    if entry.archive == AS_TEXT:
+        parse_location(string_at(&index.texts, entry.offset), &ref.location)
+        if ref.location.offset >= 0:
+            ref.archive = find_string(&index.paths, path_of(&ref.location))
     else:
         path = string_at(&index.paths, entry.archive)
-        place.location.path, place.location.path_size = path.at, path.end - path.at
-        place.location.offset = entry.offset
-        place.location.command = False
-        clear_range(&place.location.range)
+        ref.location.path, ref.location.path_size = path.at, path.end - path.at
+        ref.location.offset = entry.offset
+        ref.location.command = False
+        clear_range(&ref.location.range)
 
 
 cdef void list_buffers(Index* index, Buffer** out) noexcept nogil:
+    """Point `out` at each array of the index, in the order that a pickle stores them."""
     out[0], out[1] = &index.keys.text, &index.keys.ends
     out[2], out[3] = &index.paths.text, &index.paths.ends
-    out[4], out[5] = &index.spelled.text, &index.spelled.ends
+    out[4], out[5] = &index.texts.text, &index.texts.ends
     out[6], out[7] = &index.entries, &index.listed
     out[8], out[9], out[10] = &index.traits, &index.segments, &index.segments_name
 
 
-# Keys and where their records lie. It never changes once built, so threads and forks share it.
+# The index as Python sees it. It never changes once it is built, so threads and forks share it.
 
 cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object)
@@ -134,7 +145,7 @@ cdef class KeyIndex:
     def __dealloc__(self):
         free_strings(&self.index.keys)
         free_strings(&self.index.paths)
-        free_strings(&self.index.spelled)
+        free_strings(&self.index.texts)
         release(&self.index.entries)
         release(&self.index.listed)
         release(&self.index.traits)
@@ -142,6 +153,7 @@ cdef class KeyIndex:
         release(&self.index.segments_name)
 
     cdef void cut_from(self, KeyIndex recordings) noexcept:
+        """Make this an index of utterances within these recordings."""
         self.recordings = recordings
         self.index.recordings = NULL if recordings is None else &recordings.index
 
@@ -188,22 +200,25 @@ cdef class KeyIndex:
         return position
 
     cdef inline i64 find_near(self, Line key, size_t likely) except -2:
-        """A corpus's lists are mostly in one order, where no key need be hashed."""
-        cdef Place room
-        if likely < count_keys(&self.index) and same_text(self.key_line(likely, &room), key):
+        """Return the key's position or -1, trying the position `likely` first.
+
+        A corpus's lists are mostly in one order, so no key need be hashed.
+        """
+        cdef RecordRef key_ref
+        if likely < count_keys(&self.index) and same_text(self.key_line(likely, &key_ref), key):
             return likely
         return self.find_text(key)
 
-    cdef inline int place(self, i64 position, Place* place) except -1:
-        place_at(&self.index, self.checked(position), place)
-        return check_place(place)
+    cdef inline int get_ref(self, i64 position, RecordRef* ref) except -1:
+        ref_at(&self.index, self.checked(position), ref)
+        return check_ref(ref)
 
-    cdef inline Line key_line(self, i64 position, Place* room) except *:
-        """The key may lie in `room`."""
+    cdef inline Line key_line(self, i64 position, RecordRef* key_ref) except *:
+        """Return the key at a position. Its bytes may lie in `key_ref`."""
         if self.index.compiled == NULL:
             return string_at(&self.index.keys, self.checked(position))
-        self.place(position, room)
-        return room.key
+        self.get_ref(position, key_ref)
+        return key_ref.key
 
     def find_keys_of(self, KeyIndex other not None):
         """Return the position here of each of the other's keys, or -1."""
@@ -211,9 +226,9 @@ cdef class KeyIndex:
         cdef i64[::1] out = positions
         cdef Py_ssize_t i
         cdef i64 found = -1
-        cdef Place room
+        cdef RecordRef key_ref
         for i in range(out.shape[0]):
-            found = out[i] = self.find_near(other.key_line(i, &room), found + 1)
+            found = out[i] = self.find_near(other.key_line(i, &key_ref), found + 1)
         return positions
 
     def is_keyed_like(self, KeyIndex other not None):
@@ -249,10 +264,10 @@ cdef class KeyIndex:
         cdef Buffer text = Buffer(NULL, 0, 0)
         cdef Py_ssize_t i
         cdef Line key
-        cdef Place room
+        cdef RecordRef key_ref
         try:
             for i in range(positions.shape[0]):
-                key = self.key_line(positions[i], &room)
+                key = self.key_line(positions[i], &key_ref)
                 append_or_raise(&text, key.at, key.end - key.at)
                 append_or_raise(&text, b" ", 1)
             return bytes_of(&text)
@@ -260,62 +275,63 @@ cdef class KeyIndex:
             release(&text)
 
     cdef inline size_t checked(self, i64 position) except? 0:
+        """Return the position, or raise IndexError if it is outside the index."""
         if not 0 <= position < <i64>count_keys(&self.index):
             raise IndexError(f"position {position} is outside a table of {len(self)} records")
         return position
 
     cdef int check_all(self, const i64[::1] positions) except -1:
-        """None stands for every position."""
+        """Raise IndexError if any position is outside the index. None stands for all."""
         cdef Py_ssize_t i
         for i in range(0 if positions is None else positions.shape[0]):
             self.checked(positions[i])
         return 0
 
     cpdef str key_at(self, i64 position):
-        cdef Place room
-        cdef Line key = self.key_line(position, &room)
+        cdef RecordRef key_ref
+        cdef Line key = self.key_line(position, &key_ref)
         return text_of(key.at, key.end - key.at)
 
     def location_at(self, i64 position):
         """Return what an scp line would have after the key."""
         cdef const Index* index = records_of(&self.index)
-        cdef Place place
+        cdef RecordRef ref
         if index.compiled != NULL:
-            self.place(position, &place)
-            rest = text_of(place.spelled.at, place.spelled.end - place.spelled.at)
-            if place.archive < 0:
+            self.get_ref(position, &ref)
+            rest = text_of(ref.location_text.at, ref.location_text.end - ref.location_text.at)
+            if ref.archive < 0:
                 return rest
-            return f"{string_text(&index.paths, place.archive)}:{place.location.offset}{rest}"
+            return f"{string_text(&index.paths, ref.archive)}:{ref.location.offset}{rest}"
         cdef Entry entry = entry_at(index, record_at(&self.index, self.checked(position)))[0]
-        if entry.archive == SPELLED_OUT:
-            return string_text(&index.spelled, entry.offset)
+        if entry.archive == AS_TEXT:
+            return string_text(&index.texts, entry.offset)
         return f"{string_text(&index.paths, entry.archive)}:{entry.offset}"
 
     def is_command(self, i64 position):
-        cdef Place place
-        self.place(position, &place)
-        return place.location.command
+        cdef RecordRef ref
+        self.get_ref(position, &ref)
+        return ref.location.command
 
     def has_commands(self):
-        cdef const Strings* spelled = &records_of(&self.index).spelled
+        cdef const Strings* texts = &records_of(&self.index).texts
         cdef Location location
         cdef size_t i
-        for i in range(count_strings(spelled)):
-            parse_location(string_at(spelled, i), &location)
+        for i in range(count_strings(texts)):
+            parse_location(string_at(texts, i), &location)
             if location.command:
                 return True
         return False
 
     def entries_in(self, str path not None):
         """Yield the key and address of each record in one archive."""
-        cdef Place place
+        cdef RecordRef ref
         cdef size_t position
         data = encoded(path)
         cdef i64 archive = find_string(&self.index.paths, line_of(data))
         for position in range(count_keys(&self.index) if archive >= 0 else 0):
-            self.place(position, &place)
-            if place.archive == archive:
-                yield self.key_at(position), place.location.offset
+            self.get_ref(position, &ref)
+            if ref.archive == archive:
+                yield self.key_at(position), ref.location.offset
 
     def archives(self, size_t first=0):
         """Return the paths that records are found in by an address."""
@@ -328,11 +344,11 @@ cdef class KeyIndex:
 
     def whole_files(self):
         """Yield the paths that are named without an offset."""
-        cdef const Strings* spelled = &records_of(&self.index).spelled
+        cdef const Strings* texts = &records_of(&self.index).texts
         cdef Location location
         cdef size_t i
-        for i in range(count_strings(spelled)):
-            parse_location(string_at(spelled, i), &location)
+        for i in range(count_strings(texts)):
+            parse_location(string_at(texts, i), &location)
             if location.offset < 0 and not location.command:
                 yield text_of(location.path, location.path_size)
         cdef KeyIndex records = self if self.recordings is None else self.recordings
@@ -344,19 +360,20 @@ cdef class KeyIndex:
 
     def disk_order(self, const i64[::1] positions not None):
         """Return the permutation that sorts the positions by file and offset, or by recording."""
-        places = np.empty((2, positions.shape[0]), np.int64)
-        cdef i64[:, ::1] out = places
+        sort_keys = np.empty((2, positions.shape[0]), np.int64)
+        cdef i64[:, ::1] out = sort_keys
         cdef Py_ssize_t i
         for i in range(positions.shape[0]):
-            self.spot(positions[i], &out[1, i], &out[0, i])
-        return np.lexsort(places)
+            self.get_sort_key(positions[i], &out[1, i], &out[0, i])
+        return np.lexsort(sort_keys)
 
-    cdef inline int spot(self, i64 position, i64* archive, i64* offset) except -1:
-        cdef Place place
-        self.place(position, &place)
-        archive[0], offset[0] = place.archive, place.location.offset
-        if place.archive < 0 and self.recordings is not None:
-            offset[0] = place.record
+    cdef inline int get_sort_key(self, i64 position, i64* archive, i64* offset) except -1:
+        """Give the two numbers that `disk_order` sorts a position by."""
+        cdef RecordRef ref
+        self.get_ref(position, &ref)
+        archive[0], offset[0] = ref.archive, ref.location.offset
+        if ref.archive < 0 and self.recordings is not None:
+            offset[0] = ref.record
         return 0
 
     def in_disk_order(self):
@@ -365,7 +382,7 @@ cdef class KeyIndex:
         if self.compiled is not None:
             return self.compiled.header.in_disk_order
         for position in range(<i64>count_keys(&self.index)):
-            self.spot(position, &archive, &offset)
+            self.get_sort_key(position, &archive, &offset)
             if archive < last_archive or (archive == last_archive and offset < last_offset):
                 return False
             last_archive, last_offset = archive, offset
@@ -376,24 +393,25 @@ cdef class KeyIndex:
 
         Records without rows may have any. With a range or a segment anywhere, there is none.
         """
-        cdef const Listed* listed = <const Listed*>self.index.listed.data
+        cdef const ListedInfo* listed = <const ListedInfo*>self.index.listed.data
         cdef i64 i, found = -1
         if self.compiled is not None:
             return self.compiled.header.example
-        if count_strings(&self.index.spelled):
+        if count_strings(&self.index.texts):
             return -1
-        for i in range(<i64>(self.index.listed.size // sizeof(Listed))):
+        for i in range(<i64>(self.index.listed.size // sizeof(ListedInfo))):
             found = i if found < 0 and listed[i].rows else found
             if not listed[i].ndim or (listed[i].rows and not are_alike(&listed[i], &listed[found])):
                 return -1
         return found
 
 
-cdef inline bint are_alike(const Listed* a, const Listed* b) noexcept nogil:
+cdef inline bint are_alike(const ListedInfo* a, const ListedInfo* b) noexcept nogil:
     return a.kind == b.kind and a.type == b.type and a.ndim == b.ndim and a.cols == b.cols
 
 
 def index_over(CompiledList compiled not None):
+    """Return a KeyIndex that leaves its keys in a compiled list."""
     cdef KeyIndex index = KeyIndex.__new__(KeyIndex)
     cdef KeyTraits unknown  # its rows carry witnesses, so no stored key is looked up
     memset(&unknown, 0, sizeof(unknown))

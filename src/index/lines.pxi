@@ -1,4 +1,4 @@
-# The lines of an scp file, or of any list whose lines are a key and the rest.
+# Splits an scp file, or any list whose lines are a key and the rest, into its lines.
 
 cdef enum:
     MAX_LINE = 16 << 20
@@ -16,7 +16,7 @@ cdef class ListLines:
     cdef bint may_be_empty  # the key, or the rest of the line
     cdef Line key
     cdef Line rest
-    cdef bint line_open
+    cdef bint line_open  # the cursor has yet to pass the end of the last line
     cdef LineEnds line_ends
 
     def __cinit__(self, ByteStream stream not None, separator=None, bint may_be_empty=False):
@@ -26,16 +26,17 @@ cdef class ListLines:
         self.separator = None if separator is None else encoded(separator)
 
     cdef int advance(self) except -1:
-        """Returns 0 at the end. `key` and `rest` hold until the next call."""
+        """Move to the next line, or return 0 at the end. `key` and `rest` last until then."""
         cdef Cursor* c = self.stream.enter()
         cdef int status = self.take_line(c)
-        unclaim(&self.stream.busy)
+        mark_idle(&self.stream.busy)
         if status < 0:
             key = text_of(self.key.at, min(self.key.end - self.key.at, 256)) or None
             raise exception_of(c.failure, self.stream.name, key, self.line)
         return status
 
     cdef inline int take_line(self, Cursor* c) noexcept:
+        """Read and split the next line that is not blank. Return 1, 0 at the end, or -1."""
         cdef Line text = Line(NULL, NULL)
         cdef int status
         cdef i64 size
@@ -56,7 +57,7 @@ cdef class ListLines:
                 return -1
             size = line_length(c, MAX_LINE)
             if 0 <= size < <i64>buffered(c) and here(c)[size] == c'\r' and self.may_go_on(c, size):
-                size = past_returns(c, size, MAX_LINE, &self.line_ends)
+                size = extend_past_returns(c, size, MAX_LINE, &self.line_ends)
             if size < 0:
                 return -1
             text = Line(here(c), here(c) + size)
@@ -75,7 +76,10 @@ cdef class ListLines:
         return 1
 
     cdef inline bint may_go_on(self, Cursor* c, i64 size) noexcept:
-        """Past a carriage return. It does not after an offset or a command, in any file."""
+        """Return whether the line may continue after the carriage return that is `size` ahead.
+
+        It never does after an offset or a command.
+        """
         cdef Location location
         cdef Line text = Line(here(c), here(c) + size)
         trim(&text)
@@ -83,6 +87,7 @@ cdef class ListLines:
         return self.separator is None and location.offset < 0 and not location.command
 
     cdef inline bint split(self, Line text) noexcept:
+        """Set `key` and `rest`, and return whether the caller's separator was found."""
         cdef const uint8_t* cut = text.at
         cdef size_t width = 0
         if self.separator is None:

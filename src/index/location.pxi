@@ -1,6 +1,7 @@
 # Where a record is: as an scp line spells it, and as an index gives it.
 
-# The right-hand side of an scp line: path, path:offset or command, then perhaps a range.
+# A location is what follows the key on an scp line: a path, a path and an offset, or a command, and
+# then perhaps a range.
 
 cdef struct Location:
     const uint8_t* path
@@ -21,7 +22,7 @@ cdef inline void trim(Line* text) noexcept nogil:
 
 
 cdef i64 take_index(Line* text) noexcept nogil:
-    """Returns -1 where no digits stand. Huge numbers are held at a size that no file has."""
+    """Parse a decimal number, or return -1 if none stands here. Huge ones give MAX_OFFSET."""
     cdef uint64_t value = 0
     next_byte(text)
     cdef const uint8_t* at = text.at
@@ -34,6 +35,7 @@ cdef i64 take_index(Line* text) noexcept nogil:
 
 
 cdef inline bint take_mark(Line* text, int mark) noexcept nogil:
+    """Move past the character `mark` if it comes next, and return whether it did."""
     if next_byte(text) != mark:
         return False
     text.at += 1
@@ -41,7 +43,7 @@ cdef inline bint take_mark(Line* text, int mark) noexcept nogil:
 
 
 cdef int parse_range(Line text, Range* out) noexcept nogil:
-    """Returns the number of axes, or MALFORMED_RANGE."""
+    """Parse what stands between a range's brackets. Return its axes, or MALFORMED_RANGE."""
     cdef int axis
     cdef i64 first, last, step
     out.bare, out.clipped = True, False
@@ -64,22 +66,24 @@ cdef int parse_range(Line text, Range* out) noexcept nogil:
 
 
 cdef inline void parse_target(Line text, Location* out) noexcept nogil:
+    """Parse a location that has no range."""
     cdef const uint8_t* at = text.end
-    cdef uint64_t offset = 0, place = 1
+    cdef uint64_t offset = 0, power = 1
     out.path = text.at
     out.path_size = text.end - text.at
     out.offset = -1
     out.command = last_byte(text) == c'|'
     while at > text.at and <uint8_t>((at - 1)[0] - c'0') < 10:
         at -= 1
-        offset += place * (at[0] - c'0')
-        place *= 10
+        offset += power * (at[0] - c'0')
+        power *= 10
     if text.at + 1 < at < text.end and (at - 1)[0] == c':':
         out.path_size = at - 1 - text.at
         out.offset = MAX_OFFSET if text.end - at > 18 else <i64>offset
 
 
 cdef inline void parse_location(Line text, Location* out) noexcept nogil:
+    """Parse a location that has been trimmed. `out` then points into `text`."""
     cdef Line target = text
     clear_range(&out.range)
     if last_byte(text) == c']':
@@ -123,47 +127,54 @@ def with_htk_range(Part part not None):
     return part
 
 
-# What an index says of one record.
-
 cdef enum:
     MAX_ROW_TEXT = 4096  # in a compiled list: a key with its range or its own file's path
     MAX_FOLDER = 4096
 
 
-cdef struct Listed:  # what is known of a record without reading it; zeros where nothing is
+# What an index knows of a record without reading it. Fields that it does not know are zero.
+#
+# A record's *witness* is a checksum of what stood as its key when its scpx was compiled. If other
+# bytes stand there now, the scpx is stale.
+cdef struct ListedInfo:
     i64 rows
     uint32_t stored_size
-    uint32_t witness  # the checksum of what stood as its key when it was compiled
+    uint32_t witness
     int32_t cols
     uint8_t kind
     uint8_t type
     uint8_t ndim
-    uint8_t witnessed
+    uint8_t witnessed  # whether `witness` is set
 
 
-cdef struct Place:
+# Everything that an index gives for one key: where its record is, and what is known of it.
+cdef struct RecordRef:
     Line key
     Line record_key  # what the list calls the stored record; for a segment, its recording
     Location location
     size_t record  # its position in the index that lists it
     int32_t archive  # -1 for a whole file or a command
-    const Listed* listed  # or NULL
-    void* lost  # the CompiledList that could not give it, so that all the above is blank; or NULL
-    # A compiled list lends no memory, so what the above point to is copied here.
-    Line spelled  # a whole file's location, or the range after an address
-    Listed own_listed
+    const ListedInfo* listed  # or NULL
+    void* failed_list  # NULL, or the CompiledList that failed, leaving all the above blank
+    # A compiled list's rows are not in memory, so what the fields above point to is copied here.
+    Line location_text  # a whole file's location, or the range after an address
+    ListedInfo own_listed
     uint8_t text[MAX_ROW_TEXT + MAX_FOLDER]
 
 
 cdef inline bint is_listable(int kind, int type, int ndim, uint64_t rows,
                              uint64_t cols) noexcept nogil:
-    """Sparse matrices are left out, as their stored size says little of their shape."""
+    """Return whether an index can list the shape of such a record.
+
+    Sparse matrices are left out, as their stored size says little of their shape.
+    """
     return (kind in (MATRIX, VECTOR, INT_VECTOR, WAVE, NPY) and ndim in (1, 2) and type >= 0
             and max(rows, cols) <= INT32_MAX)
 
 
-cdef inline Listed listed_shape(int kind, int type, int ndim, uint64_t rows,
-                                uint64_t cols) noexcept nogil:
+cdef inline ListedInfo listed_shape(int kind, int type, int ndim, uint64_t rows,
+                                    uint64_t cols) noexcept nogil:
+    """Return a ListedInfo with this shape, or a blank one if it cannot be listed."""
     if not is_listable(kind, type, ndim, rows, cols):
-        return Listed(0, 0, 0, 0, 0, 0, 0, 0)
-    return Listed(rows, 0, 0, cols if ndim == 2 else 1, kind, type, ndim, False)
+        return ListedInfo(0, 0, 0, 0, 0, 0, 0, 0)
+    return ListedInfo(rows, 0, 0, cols if ndim == 2 else 1, kind, type, ndim, False)

@@ -1,4 +1,8 @@
-# Reads the rows and buckets of a compiled list (docs/scpx-format.md), checking each as it comes.
+# Reads and writes the rows and buckets of a compiled list, an scpx (docs/scpx-format.md).
+#
+# Each key has a row, and a hash table of buckets leads from keys to rows. All rows have one size,
+# so a position needs no directory, and a key costs two ranges from a remote store. Every row and
+# bucket starts with a check, which is verified each time that it is read.
 
 cdef enum:
     BUCKET_SLOTS = 10
@@ -36,7 +40,7 @@ cdef packed struct Bucket:
 
 
 cdef inline uint64_t scpx_hash(Line key) noexcept nogil:
-    """Files hold its results, so unlike `hash_of` it never changes."""
+    """Return a key's hash. Files store these, so unlike `hash_of` it must never change."""
     cdef uint64_t hash = 0xCBF29CE484222325ULL
     while key.at < key.end:
         hash = (hash ^ key.at[0]) * 0x100000001B3ULL
@@ -47,7 +51,10 @@ cdef inline uint64_t scpx_hash(Line key) noexcept nogil:
 
 cdef inline uint32_t check_of(const void* unit, size_t size, uint32_t seal,
                               i64 offset) noexcept nogil:
-    """A unit from another place, or from another list, fails it as a damaged one does."""
+    """Return the check that a row or a bucket starts with.
+
+    It includes the offset and the list's seal, so bytes from elsewhere fail it as damaged ones do.
+    """
     return kf_crc32c(<const uint8_t*>unit + 4, size - 4) + seal + <uint32_t>offset
 
 
@@ -63,8 +70,10 @@ cdef inline bint is_absolute(Line path) noexcept nogil:
 cdef class CompiledList:
     """An open scpx. `header` has been checked against the size of `pages`.
 
-    `files` has a ListedFile for each archive. `reference` is what a pickle holds. A `fence`
-    confines the whole files that its rows name.
+    `files` has a ListedFile for each archive. `reference` is what a pickle stores. `fence` is the
+    URL policy that decides which whole files its rows may name.
+
+    Its methods run without the GIL. One that fails leaves its exception for `error` to return.
     """
 
     cdef Pages pages
@@ -79,54 +88,57 @@ cdef class CompiledList:
     cdef i64 width  # of a row's text
     cdef i64 rows_at
     cdef i64 buckets_at
-    cdef uint64_t homes
+    cdef uint64_t home_buckets
     cdef i64 buckets
     cdef uint32_t seal
-    cdef object fence
-    cdef object trouble  # why the last call failed
+    cdef object url_policy
+    cdef object last_error
 
     def __cinit__(self, Pages pages not None, str name not None, header, str folder not None,
                   list files not None, tuple reference not None, fence=None):
         self.pages, self.name, self.header, self.files = pages, name, header, files
         self.reference, self.folder_data = reference, encoded(os.path.join(folder, ""))
-        self.folder, self.fence = line_of(self.folder_data), fence
+        self.folder, self.url_policy = line_of(self.folder_data), fence
         self.count, self.archive_count, self.width = header.keys, len(files), header.width
         self.rows_at, self.buckets_at = header.rows_at, header.buckets_at
-        self.homes, self.buckets, self.seal = header.homes, header.buckets, header.seal
+        self.home_buckets, self.buckets, self.seal = header.homes, header.buckets, header.seal
         if len(self.folder_data) > MAX_FOLDER:
             raise FormatError("the path of its folder is too long", name)
         if not LEAST_ROW_TEXT <= self.width <= MAX_ROW_TEXT:
             raise FormatError("its header is damaged", name)
 
     cdef object error(self):
+        """Return a copy of the exception of the last call that failed."""
         with cython.critical_section(self):
-            trouble = self.trouble
-        return copy.copy(trouble)
+            last_error = self.last_error
+        return copy.copy(last_error)
 
-    cdef object swap_trouble(self, trouble):
-        """Returns the last one, so that it dies outside the lock."""
+    cdef object swap_error(self, last_error):
+        """Store an exception. Return the one before, so that it is freed outside the lock."""
         with cython.critical_section(self):
-            trouble, self.trouble = self.trouble, trouble
-        return trouble
+            last_error, self.last_error = self.last_error, last_error
+        return last_error
 
-    cdef int keep_trouble(self, Failure* failure) noexcept with gil:
+    cdef int keep_failure(self, Failure* failure) noexcept with gil:
+        """Store a failure's exception for `error`. Always return -1."""
         try:
-            self.swap_trouble(exception_of(failure, self.name))
+            self.swap_error(exception_of(failure, self.name))
         except BaseException as error:
-            self.swap_trouble(error)
+            self.swap_error(error)
         return -1
 
     cdef int fail_damaged(self, i64 offset) noexcept nogil:
         cdef Failure failure
         init_failure(&failure)
         fail(&failure, MALFORMED, offset, "it is damaged, or was cut or overwritten while open")
-        return self.keep_trouble(&failure)
+        return self.keep_failure(&failure)
 
     cdef int take(self, i64 offset, size_t size, void* unit) noexcept nogil:
+        """Copy a row, a bucket or a long text into `unit`, and verify its check."""
         cdef Failure failure
         init_failure(&failure)
         if self.pages.copy(offset, size, unit, &failure) < 0:
-            return self.keep_trouble(&failure)
+            return self.keep_failure(&failure)
         if kf_load32(<const uint8_t*>unit) != check_of(unit, size, self.seal, offset):
             return self.fail_damaged(offset)
         return 0
@@ -135,6 +147,7 @@ cdef class CompiledList:
         return self.rows_at + position * (<i64>sizeof(RowHead) + self.width)
 
     cdef int take_row(self, i64 position, Row* row) noexcept nogil:
+        """Read the row at a position, with its text even if that is stored elsewhere."""
         cdef uint8_t spilled[4 + MAX_ROW_TEXT]
         if self.take(self.offset_of(position), sizeof(RowHead) + self.width, row) < 0:
             return -1
@@ -149,13 +162,13 @@ cdef class CompiledList:
         return 0
 
     cdef i64 find(self, Line key) noexcept nogil:
-        """Returns the position, -1 or LIST_FAILED."""
+        """Return the key's position, -1 if it is absent, or LIST_FAILED."""
         cdef Bucket bucket
         cdef Row row
         cdef uint64_t hash = scpx_hash(key)
         cdef i64 number, offset, position
         cdef int slot
-        for number in range(<i64>((hash >> 32) * self.homes >> 32), self.buckets):
+        for number in range(<i64>((hash >> 32) * self.home_buckets >> 32), self.buckets):
             offset = self.buckets_at + number * <i64>sizeof(Bucket)
             if self.take(offset, sizeof(Bucket), &bucket) < 0:
                 return LIST_FAILED
@@ -174,76 +187,82 @@ cdef class CompiledList:
                     return position
         return -1
 
-    cdef void give_place(self, const Strings* paths, i64 position, Place* place) noexcept nogil:
+    cdef void get_ref(self, const Strings* paths, i64 position, RecordRef* ref) noexcept nogil:
+        """Fill in `ref` from the row at a position. If that fails, set `ref.failed_list`."""
         cdef Row row
-        place.record = position
+        ref.record = position
         if self.take_row(position, &row) == 0:
-            if not self.unpack(paths, &row, place):
+            if not self.unpack(paths, &row, ref):
                 self.fail_damaged(self.offset_of(position))
-            elif self.fence is None or row.head.archive >= 0 or self.is_admitted(&row):
+            elif self.url_policy is None or row.head.archive >= 0 or self.is_allowed(&row):
                 return
-        place.key = place.record_key = place.spelled = Line(&place.text[0], &place.text[0])
-        parse_location(place.spelled, &place.location)
-        place.lost, place.archive, place.listed = <void*>self, -1, NULL
+        ref.key = ref.record_key = ref.location_text = Line(&ref.text[0], &ref.text[0])
+        parse_location(ref.location_text, &ref.location)
+        ref.failed_list, ref.archive, ref.listed = <void*>self, -1, NULL
 
-    cdef bint is_admitted(self, const Row* row) noexcept nogil:
-        """A relative path gets the folder in front, and no store lets ".." leave a bucket."""
+    cdef bint is_allowed(self, const Row* row) noexcept nogil:
+        """Return whether the URL policy allows the whole file that a row names.
+
+        A relative path needs no check: it gets the list's folder in front, and no store lets ".."
+        leave a bucket.
+        """
         cdef const uint8_t* path = &row.text[row.head.key_size]
         if not is_absolute(Line(path, path + row.head.extra_size)):
             return True
         with gil:
             try:
-                self.fence.admit(text_of(path, row.head.extra_size))
+                self.url_policy.admit(text_of(path, row.head.extra_size))
             except BaseException as error:
-                self.swap_trouble(located(error, self.name, text_of(row.text, row.head.key_size)))
+                self.swap_error(located(error, self.name, text_of(row.text, row.head.key_size)))
                 return False
         return True
 
-    cdef bint unpack(self, const Strings* paths, const Row* row, Place* place) noexcept nogil:
-        """Returns whether the row makes sense. No row may name a command."""
+    cdef bint unpack(self, const Strings* paths, const Row* row, RecordRef* ref) noexcept nogil:
+        """Copy a row into `ref`, and return whether it is valid. No row may name a command."""
         cdef const RowHead* head = &row.head
         cdef Line path, extra = Line(&row.text[head.key_size],
                                      &row.text[head.key_size + head.extra_size])
         cdef size_t lead = 0
         if head.archive < 0 and not is_absolute(extra):
             lead = self.folder.end - self.folder.at
-        memcpy(place.text, row.text, head.key_size)
-        memcpy(&place.text[head.key_size], self.folder.at, lead)
-        memcpy(&place.text[head.key_size + lead], extra.at, head.extra_size)
-        place.key = place.record_key = Line(&place.text[0], &place.text[head.key_size])
-        place.spelled = Line(place.key.end, &place.key.end[lead + head.extra_size])
-        place.own_listed = listed_shape(head.kind, type_coded(head.type_code), head.ndim, head.rows,
-                                        head.cols)
-        place.own_listed.stored_size, place.own_listed.witness = head.stored_size, head.witness
-        place.own_listed.witnessed = head.witnessed
-        place.lost, place.archive, place.listed = NULL, head.archive, &place.own_listed
+        memcpy(ref.text, row.text, head.key_size)
+        memcpy(&ref.text[head.key_size], self.folder.at, lead)
+        memcpy(&ref.text[head.key_size + lead], extra.at, head.extra_size)
+        ref.key = ref.record_key = Line(&ref.text[0], &ref.text[head.key_size])
+        ref.location_text = Line(ref.key.end, &ref.key.end[lead + head.extra_size])
+        ref.own_listed = listed_shape(head.kind, type_coded(head.type_code), head.ndim, head.rows,
+                                      head.cols)
+        ref.own_listed.stored_size, ref.own_listed.witness = head.stored_size, head.witness
+        ref.own_listed.witnessed = head.witnessed
+        ref.failed_list, ref.archive, ref.listed = NULL, head.archive, &ref.own_listed
         if head.archive < 0:
-            parse_location(place.spelled, &place.location)
-            return (place.location.offset < 0 and not place.location.command
+            parse_location(ref.location_text, &ref.location)
+            return (ref.location.offset < 0 and not ref.location.command
                     and memchr(extra.at, 0, head.extra_size) == NULL)
         path = string_at(paths, head.archive)
-        place.location.path, place.location.path_size = path.at, path.end - path.at
-        place.location.offset, place.location.command = head.address, False
-        clear_range(&place.location.range)
+        ref.location.path, ref.location.path_size = path.at, path.end - path.at
+        ref.location.offset, ref.location.command = head.address, False
+        clear_range(&ref.location.range)
         if not head.extra_size:
             return True
         if extra.at[0] != c'[' or last_byte(extra) != c']':
             return False
-        place.location.range.axes = parse_range(Line(&extra.at[1], extra.end - 1),
-                                                &place.location.range)
+        ref.location.range.axes = parse_range(Line(&extra.at[1], extra.end - 1),
+                                              &ref.location.range)
         return True
 
 
-cdef inline int check_place(const Place* place) except -1:
-    if place.lost != NULL:
-        raise (<CompiledList>place.lost).error()
+cdef inline int check_ref(const RecordRef* ref) except -1:
+    """Raise the compiled list's error if it failed to fill in `ref`."""
+    if ref.failed_list != NULL:
+        raise (<CompiledList>ref.failed_list).error()
     return 0
 
 
-# The loops over every key that writing a compiled list needs. writing/scpx.py does the rest.
+# The loops over every key that compiling a list needs. Python does the rest.
 
 cdef i64 count_heads(const uint8_t[::1] heads, const uint8_t[::1] texts) except -1:
-    """`texts` has each row's key and extra text, end to end."""
+    """Return how many rows there are, and check that `texts` has their texts end to end."""
     cdef const RowHead* head = <const RowHead*>&heads[0]
     cdef i64 i, size = 0, count = heads.shape[0] // sizeof(RowHead)
     for i in range(count):

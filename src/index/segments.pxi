@@ -1,7 +1,7 @@
-# Kaldi's `segments` file, as an index of utterances over an index of recordings.
+# Indexes that are made from another: the utterances of a `segments` file, and subsets.
 
 cdef bint any_underscore(list fields) except -1:
-    """Python reads 1_0 as ten, and Kaldi as no number."""
+    """Return whether a number has an underscore. Python reads 1_0 as ten, but Kaldi refuses it."""
     cdef Py_ssize_t i
     cdef bytes field
     for i in range(1, len(fields)):
@@ -12,7 +12,7 @@ cdef bint any_underscore(list fields) except -1:
 
 
 cdef bytes parse_segment(ListLines lines, Segment* segment):
-    """Fills in the times and the channel of the current line, and returns its recording's key."""
+    """Fill in the times and the channel of the current line, and return its recording's key."""
     cdef bytes rest = lines.rest.at[:lines.rest.end - lines.rest.at]
     cdef list fields = rest.split(lines.separator)
     reason = "expected 'utterance recording start end', and perhaps a channel"
@@ -41,7 +41,10 @@ def segment_spans(ListLines lines not None):
 
 
 def index_segments(ListLines lines not None, KeyIndex recordings not None, skip=None):
-    """A line whose recording is missing is an error, which goes to `skip` if that is given."""
+    """Return the index of the utterances in a `segments` file.
+
+    A line whose recording is missing is an error, which goes to `skip` if that is given.
+    """
     cdef KeyIndex utterances = KeyIndex.__new__(KeyIndex)
     cdef Index* index = &utterances.index
     cdef Segment segment
@@ -70,14 +73,15 @@ def index_segments(ListLines lines not None, KeyIndex recordings not None, skip=
             append_or_raise(&index.segments, &segment, sizeof(Segment))
         else:
             segment_at(index, position)[0] = segment
-            place = place_name(name, lines.key_text(), None, lines.line)
-            warnings.warn(f"{place}: the key is repeated; its last line wins", stacklevel=3)
+            where = place_name(name, lines.key_text(), None, lines.line)
+            warnings.warn(f"{where}: the key is repeated; its last line wins", stacklevel=3)
     return utterances
 
 
-# Some of an index's keys as an index of their own, which is small to send to another process.
+# A subset is an index of its own, so that it is small to send to another process.
 
 cdef KeyIndex records_part(KeyIndex whole, const i64[::1] positions):
+    """Return an index of just these positions, from one that lists stored records."""
     cdef KeyIndexBuilder builder = KeyIndexBuilder()
     cdef Py_ssize_t i
     for i in range(positions.shape[0]):

@@ -1,5 +1,6 @@
 # A numbered set of byte strings in three flat arrays, with no Python object for any of them.
 
+# The strings end to end, where each one ends, and a hash table with linear probing.
 cdef struct Strings:
     Buffer text
     Buffer ends  # a uint64 for each string
@@ -46,11 +47,12 @@ cdef inline bint same_text(Line a, Line b) noexcept nogil:
 
 
 cdef inline uint64_t* first_slot(const Strings* s, uint64_t hash) noexcept nogil:
+    """Return the slot at which the search for a hash starts."""
     return s.slots + (((hash >> 32) * s.slot_count) >> 32)
 
 
 cdef inline uint64_t* find_slot(const Strings* s, Line text, uint64_t hash) noexcept nogil:
-    """The slot that holds `text`, or the free one where it would go."""
+    """Return the slot that has `text`, or the free one where it would go."""
     cdef uint64_t* slot = first_slot(s, hash)
     while slot[0] and (slot[0] >> 32 != hash >> 32
                        or not same_text(string_at(s, <uint32_t>slot[0] - 1), text)):
@@ -61,17 +63,19 @@ cdef inline uint64_t* find_slot(const Strings* s, Line text, uint64_t hash) noex
 
 
 cdef inline void take_slot(uint64_t* slot, uint64_t hash, size_t number) noexcept nogil:
+    """Enter string `number` in a free slot."""
     slot[0] = hash >> 32 << 32 | (number + 1)
 
 
 cdef inline i64 find_string(const Strings* s, Line text) noexcept nogil:
+    """Return the string's number, or -1."""
     if not s.slot_count:
         return -1
     return <i64><uint32_t>find_slot(s, text, hash_of(text))[0] - 1
 
 
 cdef inline int add_string(Strings* s, Line text) except -1:
-    """The string cannot be found until it is given a slot."""
+    """Append a string. It cannot be found until it is given a slot."""
     cdef uint64_t end = s.text.size + (text.end - text.at)
     if count_strings(s) >= INT32_MAX:
         raise OverflowError("a table holds at most 2,147,483,647 keys")
@@ -80,7 +84,7 @@ cdef inline int add_string(Strings* s, Line text) except -1:
 
 
 cdef int make_slots(Strings* s) except -1:
-    """Makes room for every string, keeping the slots at most three quarters full."""
+    """Grow the hash table if need be, so that all strings fill at most three quarters of it."""
     cdef size_t i, old_count = s.slot_count, needed = count_strings(s)
     cdef uint64_t* old = s.slots
     cdef uint64_t* slot
@@ -103,6 +107,7 @@ cdef int make_slots(Strings* s) except -1:
 
 
 cdef i64 intern_string(Strings* s, Line text) except -1:
+    """Return the string's number, adding it if it is new."""
     cdef i64 number = find_string(s, text)
     if number >= 0:
         return number
@@ -125,6 +130,7 @@ cdef bytes slot_bytes(const Strings* s):
 
 
 cdef int restore_slots(Strings* s, bytes data) except -1:
+    """Take over a hash table that `slot_bytes` gave."""
     cdef Buffer slots = Buffer(NULL, 0, 0)
     append_or_raise(&slots, <const char*>data, len(data))
     s.slots, s.slot_count = <uint64_t*>slots.data, len(data) // 8

@@ -1,4 +1,4 @@
-# The plain C beside this file.
+# Declares the C kernels of this folder to Cython. Their headers document them.
 
 cdef extern from "kernels/cpu.h" nogil:
     enum:

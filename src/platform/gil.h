@@ -7,9 +7,9 @@
 
 #ifdef Py_GIL_DISABLED
 
-static inline int kf_claim(int *busy) { return !__atomic_exchange_n(busy, 1, __ATOMIC_ACQUIRE); }
+static inline int kf_try_mark_busy(int *busy) { return !__atomic_exchange_n(busy, 1, __ATOMIC_ACQUIRE); }
 
-static inline void kf_unclaim(int *busy) { __atomic_store_n(busy, 0, __ATOMIC_RELEASE); }
+static inline void kf_mark_idle(int *busy) { __atomic_store_n(busy, 0, __ATOMIC_RELEASE); }
 
 static inline void *kf_exchange(void **slot, void *pointer)
 {
@@ -29,9 +29,9 @@ static inline int kf_is_sole_reference(PyObject *object) { return 0; }
 
 #else
 
-static inline int kf_claim(int *busy) { return *busy ? 0 : (*busy = 1); }
+static inline int kf_try_mark_busy(int *busy) { return *busy ? 0 : (*busy = 1); }
 
-static inline void kf_unclaim(int *busy) { *busy = 0; }
+static inline void kf_mark_idle(int *busy) { *busy = 0; }
 
 static inline void *kf_exchange(void **slot, void *pointer)
 {

@@ -1,7 +1,8 @@
-# A lock for Python code that Ctrl-C cannot leave held.
+# A lock for Python code that Ctrl-C cannot leave locked.
 #
-# Python 3.14 may run a signal's handler just after `__enter__`, and then never calls `__exit__`.
-# It does drop the object, so each `with` gets one of its own, which unlocks as it dies.
+# Python 3.14 may run a signal's handler just after `__enter__`, and then never calls `__exit__`
+# (CPython bug 148874). It does drop the context manager. So each `with` statement gets one of its
+# own, which also unlocks when it is freed.
 
 from _thread import RLock
 
@@ -9,6 +10,8 @@ from _thread import RLock
 @cython.final
 @cython.no_gc
 cdef class LockTurn:
+    """The context manager for one `with` statement on a PythonLock."""
+
     cdef object mutex
     cdef bint waits
     cdef bint taken
@@ -28,13 +31,15 @@ cdef class LockTurn:
 
 
 cdef class PythonLock:
+    """A reentrant lock, used as `with guard.lock:`."""
+
     cdef object mutex
 
     def __cinit__(self):
         self.mutex = RLock()
 
     def renew(self):
-        """For a forked child, where no other thread runs."""
+        """Replace the lock with an unlocked one. Call it in a forked child."""
         self.mutex = RLock()
 
     cdef LockTurn turn(self, bint waits):
@@ -44,7 +49,10 @@ cdef class PythonLock:
 
     @property
     def lock(self):
-        """Enter it at once, and give it no name."""
+        """A context manager that waits for the lock.
+
+        Enter it at once and keep no reference to it, so that it is freed when the `with` ends.
+        """
         return self.turn(True)
 
     @property

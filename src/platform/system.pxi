@@ -1,7 +1,5 @@
 # What the operating system and the compiler offer for memory and files, beyond standard C.
 
-# What the system and the compiler offer for memory, beyond standard C.
-
 cdef extern from "platform/memory.h" nogil:
     void prefer_huge_pages "kf_prefer_huge_pages"(void* start, size_t size)
     void keep_heap_for_records "kf_keep_heap_for_records"(size_t size)
@@ -16,6 +14,9 @@ cdef extern from "<strings.h>" nogil:
 
 
 # System calls on files. One that fails returns minus its error number.
+#
+# Archives are read with `pread`, and never mapped: a mapped file that is truncated kills the
+# process or reads as zeros. `pread` also shares no file position among threads and forks.
 
 cdef extern from "platform/files.h" nogil:
     enum:
@@ -47,6 +48,8 @@ cdef extern from "platform/files.h" nogil:
     i64 read_pipe_within "kf_read_pipe"(int fd, void* out, size_t room, int milliseconds)
     uint64_t descriptor_limit "kf_descriptor_limit"()
 
+# An scpx is mapped, so that processes share it and a lookup costs no system call. It is only copied
+# from, and each row has a checksum, so a change to the file cannot give a wrong answer.
 cdef extern from "platform/mapping.h" nogil:
     void* map_file "kf_map_file"(int fd, size_t size)
     int unmap_file "munmap"(void* start, size_t size)

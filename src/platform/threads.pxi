@@ -1,6 +1,11 @@
 # What threads need: mutexes, atomics, fork handlers and the GIL.
 
-# Locks, waiting, forks and the GIL.
+# Whoever has a mutex locked never calls Python or waits for the GIL, so no mutex can deadlock with
+# the GIL or the garbage collector. No mutex is locked while a record is read or decoded.
+#
+# `cython.critical_section` guards only the swap of a Python object that other threads read. It is
+# dropped whenever its thread blocks, so it protects nothing across a call. With a GIL, those
+# sections and all of gil.h compile to plain loads and stores.
 
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
@@ -28,13 +33,14 @@ cdef extern from "Python.h" nogil:
     void take_gil "PyEval_RestoreThread"(PyThreadState*)
 
 cdef extern from "platform/gil.h":
-    bint claim "kf_claim"(bint* busy)
-    void unclaim "kf_unclaim"(bint* busy)
+    # A stream or an iterator has a `busy` flag, so that a second thread gets an error, not a wait.
+    bint try_mark_busy "kf_try_mark_busy"(bint* busy)
+    void mark_idle "kf_mark_idle"(bint* busy)
     void* exchange "kf_exchange"(void** slot, void* pointer)
     size_t thread_number "kf_thread_number"()
     bint is_sole_reference "kf_is_sole_reference"(PyObject*)
 
-cdef int fork_count = 0
+cdef int fork_count = 0  # an object that noted a lower count was made in a parent process
 
 
 cdef void count_fork() noexcept nogil:
@@ -43,6 +49,7 @@ cdef void count_fork() noexcept nogil:
 
 
 cdef void wait_at_most(Condition* condition, Mutex* mutex, i64 microseconds) noexcept nogil:
+    """Wait on a condition until it is signalled or the time is up."""
     cdef timespec until
     clock_gettime(CLOCK_REALTIME, &until)
     cdef i64 nanoseconds = until.tv_nsec + 1000 * microseconds
@@ -54,19 +61,20 @@ cdef void wait_at_most(Condition* condition, Mutex* mutex, i64 microseconds) noe
 around_fork(NULL, NULL, count_fork)
 
 
-# What threads share with no lock for a fork to catch: a pointer that is set once, by whichever
-# thread comes first, and a number or a flag that orders nothing else.
+# Atomics serve two cases, and leave no lock for a fork to inherit. A pointer is published once:
+# threads may each work out its value, and all then use that of the first. A number or a flag that
+# orders no other memory is loaded and stored relaxed.
 
 cdef extern from * nogil:
     """
     #define kf_published(slot) __atomic_load_n(slot, __ATOMIC_ACQUIRE)
     #define kf_publish(slot, pointer) __sync_bool_compare_and_swap(slot, NULL, pointer)
-    #define kf_load_loosely(shared) __atomic_load_n(shared, __ATOMIC_RELAXED)
-    #define kf_store_loosely(shared, value) __atomic_store_n(shared, value, __ATOMIC_RELAXED)
+    #define kf_load_relaxed(shared) __atomic_load_n(shared, __ATOMIC_RELAXED)
+    #define kf_store_relaxed(shared, value) __atomic_store_n(shared, value, __ATOMIC_RELAXED)
     """
     void* published "kf_published"(void** slot)
     bint publish_once "kf_publish"(void** slot, void* pointer)
-    i64 load_loosely "kf_load_loosely"(const i64* shared)
-    void store_loosely "kf_store_loosely"(i64* shared, i64 value)
-    bint is_set "kf_load_loosely"(const bint* flag)
-    void set_flag "kf_store_loosely"(bint* flag, bint value)
+    i64 load_relaxed "kf_load_relaxed"(const i64* shared)
+    void store_relaxed "kf_store_relaxed"(i64* shared, i64 value)
+    bint is_set "kf_load_relaxed"(const bint* flag)
+    void set_flag "kf_store_relaxed"(bint* flag, bint value)

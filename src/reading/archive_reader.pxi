@@ -1,43 +1,42 @@
 # One thread's state for reading records, and the steps from a header to an array.
 
-# Where reads wait, a pool has many more threads than it may use processors. They take turns here.
-
-cdef struct Gate:
+# Limits how many workers decode at once. Where reads are slow, a pool has many more threads than it
+# may use processors, and those whose bytes have come take turns.
+cdef struct CpuSemaphore:
     Mutex mutex
-    Condition opened
-    int free  # processors
-    i64 crowded  # whether there are more threads than that
+    Condition released
+    int free  # how many more workers may decode now
+    i64 oversubscribed  # whether the pool has more threads than processors
 
 
-cdef inline bint is_crowded(const Gate* gate) noexcept nogil:
-    return gate != NULL and load_loosely(&gate.crowded)
+cdef inline bint is_oversubscribed(const CpuSemaphore* cpus) noexcept nogil:
+    return cpus != NULL and load_relaxed(&cpus.oversubscribed)
 
 
-cdef void enter_gate(Gate* gate) noexcept nogil:
-    """Whoever is inside waits for nothing, so this always returns."""
-    lock(&gate.mutex)
-    while not gate.free:
-        wait_on(&gate.opened, &gate.mutex)
-    gate.free -= 1
-    unlock(&gate.mutex)
+cdef void acquire_cpu(CpuSemaphore* cpus) noexcept nogil:
+    """Wait for a turn to decode. Those who have one never block, so this always returns."""
+    lock(&cpus.mutex)
+    while not cpus.free:
+        wait_on(&cpus.released, &cpus.mutex)
+    cpus.free -= 1
+    unlock(&cpus.mutex)
 
 
-cdef void leave_gate(Gate* gate) noexcept nogil:
-    lock(&gate.mutex)
-    gate.free += 1
-    unlock(&gate.mutex)
-    wake_one(&gate.opened)
+cdef void release_cpu(CpuSemaphore* cpus) noexcept nogil:
+    lock(&cpus.mutex)
+    cpus.free += 1
+    unlock(&cpus.mutex)
+    wake_one(&cpus.released)
 
-
-# What one thread needs to read either native format, and the steps from a header to an array.
 
 cdef enum:
-    WORTH_A_WAIT = 1 << 20  # where reads wait, this much more costs less than a second one
+    SLOW_READ_SIZE = 1 << 20  # where reads are slow, this much more costs less than a second read
     LONGEST_QUICK_READ = 4 << 20  # beyond this, the second copy costs more than a call saves
     LONGEST_SLOW_READ = 64 << 20
 
 
-cdef struct Overlay:  # a stretch in memory, which stands in for a source while it can
+# A stretch of a file that is in memory, and stands in for the file's source. See read_ahead.pxi.
+cdef struct Overlay:
     Source under
     const uint8_t* data
     i64 start
@@ -45,28 +44,30 @@ cdef struct Overlay:  # a stretch in memory, which stands in for a source while 
     int changes
 
 
+# All that one thread needs to read records from arks and block archives.
 cdef struct ArchiveReader:
     Reader reader
     Block block
-    bint in_blocks
+    bint in_blocks  # the current file is a block archive
     i64 last_size  # of the record before, as a guess at the next
     i64 likely_size  # of this one, or 0
     i64 wanted_rows  # of this one, or -1 for all
-    i64 read_since  # where the records that this worker has claimed start
-    i64 read_until  # and where they end, or 0
-    bint met_latency  # in the last record's table, which may be gone
+    i64 read_since  # where the group of records that this worker was assigned starts
+    i64 read_until  # and where it ends, or 0
+    bint met_latency  # reads were slow for the last record, whose table may be gone
     Overlay overlay
-    Gate* gate  # a worker's
-    uint64_t reads_vouched  # the input's reads that are known to be of the right bytes
+    CpuSemaphore* cpus  # its pool's, or NULL unless this is a worker
+    uint64_t reads_verified  # the input's count of reads when its bytes were last known right
     Line stored_key  # that stood in front of the record, or else empty
-    i64 changes_before  # `changes_in_all_files` when it did
+    i64 changes_before  # `changes_in_all_files` when that key was read
     StageWork work
     Cursor cursor  # the input, unless that is a ByteStream's
     const void* entered  # the table's archive that `cursor` is on
     File whole_file  # or the file that it has opened for one record
 
 
-cdef struct Plan:  # what reading a described record will give
+# What reading a described record will give.
+cdef struct Plan:
     Selection stored  # the part that `fill` writes, or that the stages start from
     Selection chosen  # the part of the last stage's output that is wanted
     bint staged
@@ -74,7 +75,7 @@ cdef struct Plan:  # what reading a described record will give
 
 
 cdef inline void init_archive_reader(ArchiveReader* a) noexcept nogil:
-    """For memory that is all zeros."""
+    """Initialise a reader whose memory is all zeros."""
     init_cursor(&a.cursor, &a.reader.failure)
     a.reader.input = &a.cursor
     a.wanted_rows = a.block.offset = a.block.segment_start = a.whole_file.descriptor.fd = -1
@@ -89,38 +90,40 @@ cdef void free_archive_reader(ArchiveReader* a) noexcept:
 
 
 cdef inline void read_from(ArchiveReader* a, const Source* source) noexcept nogil:
+    """Put the reader at the start of a source, and forget what it knew of the last one."""
     attach(&a.cursor, source)
     a.block.offset, a.entered, a.stored_key = -1, NULL, Line(NULL, NULL)
 
 
 cdef inline int describe_next(ArchiveReader* a, Header* h) noexcept nogil:
-    """Returns 1 with the key in `a.reader.key`, or 0 at the end of the archive."""
+    """Describe the next record, with its key in `a.reader.key`. Return 1, 0 at the end, or -1."""
     if a.in_blocks:
         return describe_next_in_arkz(&a.reader, &a.block, h)
-    a.changes_before = load_loosely(&changes_in_all_files)
+    a.changes_before = load_relaxed(&changes_in_all_files)
     cdef int status = describe_next_in_ark(&a.reader, h)
     a.stored_key = Line(a.reader.key.data, a.reader.key.data + a.reader.key.size)
     return status
 
 
 cdef inline int describe_at(ArchiveReader* a, Header* h, i64 address) noexcept nogil:
+    """Describe the record at an address, in either format."""
     if a.in_blocks:
         return describe_in_arkz(&a.reader, &a.block, h, address)
     return describe_in_ark(&a.reader, h, address)
 
 
 cdef inline i64 stored_size(const ArchiveReader* a, const Header* h) noexcept nogil:
-    """How much of the file must be read for this record."""
+    """Return how much of the file must be read for this record."""
     return a.block.end - a.block.offset if a.in_blocks else h.end - h.start
 
 
 cdef inline void pass_record(ArchiveReader* a, const Header* h) noexcept nogil:
-    """Moves to the next record, reading ahead only while records are small."""
+    """Move past a record, and adapt the read-ahead: it grows while records are small."""
     cdef Cursor* c = a.reader.input
     if not a.in_blocks:
         seek(c, h.end)
-    if reads_wait(c):
-        c.ahead = min(max(2 * wait_of(latency_of(c)), WORTH_A_WAIT), 8 * WORTH_A_WAIT)
+    if reads_are_slow(c):
+        c.ahead = min(max(2 * slow_latency(latency_of(c)), SLOW_READ_SIZE), 8 * SLOW_READ_SIZE)
     elif stored_size(a, h) > LARGE_READ // 4 and not h.text:
         c.ahead = SMALL_READ
     elif c.ahead < LARGE_READ:
@@ -128,7 +131,10 @@ cdef inline void pass_record(ArchiveReader* a, const Header* h) noexcept nogil:
 
 
 cdef inline bint is_copied(const Reader* r, const Header* h) noexcept nogil:
-    """Text arrays are better kept parsed, and a whole-file integer vector fits no archive."""
+    """Return whether a copy takes the record's stored bytes, instead of decoding it.
+
+    Text arrays are better kept parsed, and a whole-file integer vector fits no archive.
+    """
     return not ((h.text and is_array(h) and h.kind != SPARSE_MATRIX)
                 or (h.kind == INT_VECTOR and h.encoding == WORDS and r.standalone)
                 or (r.settings.decode_audio and h.kind in (WAVE, SOUND_FILE))
@@ -138,7 +144,7 @@ cdef inline bint is_copied(const Reader* r, const Header* h) noexcept nogil:
 
 cdef int plan_part(ArchiveReader* a, const Header* h, const Request* request,
                    const NativeStages* stages, Plan* plan) noexcept nogil:
-    """An scp's range and a segment come first, then the stages, then the caller's slices."""
+    """Narrow a plan by the scp's range and the segment, then the stages, and then the slices."""
     cdef Failure* failure = &a.reader.failure
     cdef int ndim = h.ndim
     if narrow_to_record(&request.range, rate_of(h), &ndim, &plan.stored, failure) < 0:
@@ -159,7 +165,10 @@ cdef int plan_part(ArchiveReader* a, const Header* h, const Request* request,
 
 cdef inline int plan_read(ArchiveReader* a, Header* h, const Request* request,
                           const NativeStages* stages, Plan* plan) noexcept nogil:
-    """Values that Python decodes are planned whole here, and cut by `finish`."""
+    """Work out which part of a described record is read, and the result's shape.
+
+    Values that Python decodes are planned whole here, and cut by `finish_value`.
+    """
     cdef Reader* r = &a.reader
     cdef bint partial = asks_for_part(request)
     if r.settings.copying and not partial and is_copied(r, h):
@@ -176,13 +185,13 @@ cdef inline int plan_read(ArchiveReader* a, Header* h, const Request* request,
 
 cdef int run_stages(ArchiveReader* a, const Header* h, const Plan* plan,
                     uint8_t* out) noexcept nogil:
-    """Reads only the rows that the chosen ones depend on."""
+    """Fill just the rows that the chosen ones depend on, and run the stages into `out`."""
     cdef Selection needed = plan.stored
-    cdef uint8_t* values = lay_out_steps(&a.work, &plan.chosen, out)
+    cdef uint8_t* values = assign_step_buffers(&a.work, &plan.chosen, out)
     if values == NULL:
         return fail_memory(&a.reader.failure)
-    needed.rows.start += a.work.steps[0].held.first * needed.rows.step
-    needed.rows.count = a.work.steps[0].held.count
+    needed.rows.start += a.work.steps[0].supplied.first * needed.rows.step
+    needed.rows.count = a.work.steps[0].supplied.count
     if fill(&a.reader, h, &needed, values) < 0:
         return -1
     if apply_steps(&a.work, values, &plan.chosen, out) < 0:
@@ -192,7 +201,10 @@ cdef int run_stages(ArchiveReader* a, const Header* h, const Plan* plan,
 
 
 cdef int find_key_again(ArchiveReader* a, const Header* h) noexcept nogil:
-    """The file was touched while this record was read, and its sample may have missed a change."""
+    """Read the record's key once more, and fail if it is no longer there.
+
+    This is for a file that was modified during the read, where the sample may miss the change.
+    """
     cdef Cursor* c = a.reader.input
     cdef size_t size = a.stored_key.end - a.stored_key.at
     if size == 0:
@@ -206,23 +218,24 @@ cdef int find_key_again(ArchiveReader* a, const Header* h) noexcept nogil:
 
 
 cdef inline int confirm_reads(ArchiveReader* a, const Header* h) noexcept nogil:
-    """A file that is rewritten between two reads gives one record's key and another's values.
+    """Fail if the file was rewritten between the read of a record's key and that of its values.
 
-    In a block archive the checksums tie them together.
+    That would give one record's key and another's values. A block archive's checksums rule it out.
     """
     cdef Cursor* c = a.reader.input
-    if a.in_blocks or c.reads == a.reads_vouched:
+    if a.in_blocks or c.reads == a.reads_verified:
         return 0
     cdef int changes = c.source.confirm(c)
-    if changes < 0 or (changes and a.changes_before != load_loosely(&changes_in_all_files)
+    if changes < 0 or (changes and a.changes_before != load_relaxed(&changes_in_all_files)
                        and find_key_again(a, h) < 0):
         a.reader.failure.offset = h.address
         return -1
-    a.reads_vouched = c.reads
+    a.reads_verified = c.reads
     return 0
 
 
 cdef inline bint has_all_bytes(const ArchiveReader* a, const Header* h) noexcept nogil:
+    """Return whether the record is wholly in memory, so that decoding it will not block."""
     cdef const Cursor* c = a.reader.input
     cdef i64 start = a.block.payload if a.in_blocks else h.body
     cdef i64 end = a.block.end if a.in_blocks else h.end
@@ -231,37 +244,38 @@ cdef inline bint has_all_bytes(const ArchiveReader* a, const Header* h) noexcept
     return c.base <= start and end <= c.base + <i64>c.filled
 
 
-cdef inline int produce(ArchiveReader* a, const Header* h, const Plan* plan,
-                        uint8_t* out) noexcept nogil:
-    """Writes what this reader has just planned to `out`, and moves past the record."""
+cdef inline int read_planned(ArchiveReader* a, const Header* h, const Plan* plan,
+                             uint8_t* out) noexcept nogil:
+    """Write the record that was just planned to `out`, and move past it. Return 0 or -1."""
     cdef PyThreadState* paused
     cdef int status
-    cdef bint in_turn = is_crowded(a.gate) and not a.cursor.holds_gil and has_all_bytes(a, h)
-    if in_turn:
-        enter_gate(a.gate)
+    cdef bint needs_cpu = (is_oversubscribed(a.cpus) and not a.cursor.holds_gil
+                           and has_all_bytes(a, h))
+    if needs_cpu:
+        acquire_cpu(a.cpus)
     if plan.staged and bytes_in(&plan.shape):
-        paused = pause(a.reader.input) if bytes_in(&plan.shape) > LARGE_READ // 4 else NULL
+        paused = suspend_gil(a.reader.input) if bytes_in(&plan.shape) > LARGE_READ // 4 else NULL
         status = run_stages(a, h, plan, out)
-        resume(a.reader.input, paused)
+        restore_gil(a.reader.input, paused)
     else:
         status = 0 if plan.staged else fill(&a.reader, h, &plan.stored, out)
-    if in_turn:
-        leave_gate(a.gate)
+    if needs_cpu:
+        release_cpu(a.cpus)
     if status < 0 or confirm_reads(a, h) < 0:
         return -1
     pass_record(a, h)
     return 0
 
 
-# Readers that are kept between lookups, so that their buffers are allocated once for many records.
+# Readers are kept between lookups, so that their buffers are allocated once for many records.
 
 cdef enum:
-    SHELF_PLACES = 32  # threads beyond these share a place, and allocate when they find it empty
+    SCRATCH_SLOTS = 32  # threads beyond these share a slot, and allocate when they find it empty
 
 
 @cython.final
 cdef class Scratch:
-    """Owns an ArchiveReader."""
+    """Owns an ArchiveReader, and frees it when it is dropped."""
 
     cdef ArchiveReader state
 
@@ -272,21 +286,23 @@ cdef class Scratch:
         free_archive_reader(&self.state)
 
 
-cdef struct ShelfPlace:
+cdef struct ScratchSlot:
     void* scratch  # or NULL
     uint8_t apart[56]  # so that each thread has a cache line to itself
 
 
-cdef struct Shelf:  # a spare Scratch for each thread
-    ShelfPlace places[SHELF_PLACES]
+# A spare Scratch for each thread, so that they need no lock.
+cdef struct ScratchCache:
+    ScratchSlot slots[SCRATCH_SLOTS]
 
 
-cdef inline void** own_place(Shelf* shelf) noexcept:
-    return &shelf.places[thread_number() % SHELF_PLACES].scratch
+cdef inline void** own_slot(ScratchCache* spares) noexcept:
+    return &spares.slots[thread_number() % SCRATCH_SLOTS].scratch
 
 
-cdef inline Scratch take_scratch(Shelf* shelf):
-    cdef void* spare = exchange(own_place(shelf), NULL)
+cdef inline Scratch take_scratch(ScratchCache* spares):
+    """Return this thread's spare Scratch, or a new one."""
+    cdef void* spare = exchange(own_slot(spares), NULL)
     if spare == NULL:
         return Scratch.__new__(Scratch)
     cdef Scratch scratch = <Scratch>spare
@@ -294,12 +310,13 @@ cdef inline Scratch take_scratch(Shelf* shelf):
     return scratch
 
 
-cdef inline void shelve_scratch(Shelf* shelf, Scratch scratch) noexcept:
+cdef inline void return_scratch(ScratchCache* spares, Scratch scratch) noexcept:
+    """Keep a Scratch as this thread's spare."""
     Py_INCREF(scratch)
-    Py_XDECREF(<PyObject*>exchange(own_place(shelf), <void*>scratch))
+    Py_XDECREF(<PyObject*>exchange(own_slot(spares), <void*>scratch))
 
 
-cdef void clear_shelf(Shelf* shelf) noexcept:
+cdef void clear_scratch_cache(ScratchCache* spares) noexcept:
     cdef int i
-    for i in range(SHELF_PLACES):
-        Py_XDECREF(<PyObject*>exchange(&shelf.places[i].scratch, NULL))
+    for i in range(SCRATCH_SLOTS):
+        Py_XDECREF(<PyObject*>exchange(&spares.slots[i].scratch, NULL))

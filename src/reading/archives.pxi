@@ -1,10 +1,11 @@
 # The files behind a table, and what a list of lengths says of their records.
 
-# `lengths=`: what a list says of each record's rows. Planning believes it, and reading checks it.
-
 @cython.final
 cdef class TrustedLengths:
-    """Every record is taken to have the type and the row shape of `example`, a RecordInfo."""
+    """The rows of each record, from `lengths=`. Planning relies on them, and reading checks them.
+
+    Every record is taken to have the type and the row shape of `example`, a RecordInfo.
+    """
 
     cdef const i64[::1] rows
     cdef bytes name
@@ -28,21 +29,22 @@ cdef class TrustedLengths:
         name = text_of(self.c_name, len(self.name))
         return TrustedLengths, (np.array(self.rows), name, self.example)
 
-    cdef inline void claim(self, size_t position, Range* range) noexcept nogil:
+    cdef inline void expect_rows(self, size_t position, Range* range) noexcept nogil:
+        """Put the record's listed length into its range, for reading to check."""
         if position < <size_t>self.rows.shape[0]:
-            range.claimed_rows, range.claimed_by = self.rows[position], self.c_name
+            range.expected_rows, range.lengths_file = self.rows[position], self.c_name
 
     cdef void describe(self, Range* range, Header* h) noexcept nogil:
-        """Stands in for the header. What `range` would cut out is counted in already."""
+        """Make up a header from the listed length. That is after the range, so clear the range."""
         h[0] = self.like
-        h.rows = range.claimed_rows
+        h.rows = range.expected_rows
         clear_range(range)
 
 
-# Fetch: from a record's place to a cursor on its bytes, in whichever store they lie.
+# The fetch step, which leads from a RecordRef to a cursor on the record's bytes, in any store.
 
 cdef enum:
-    NEEDS_PYTHON = 1  # from `enter_place`, beside 0 and -1
+    NEEDS_PYTHON = 1  # a status beside 0 and -1: only Python can read this record
 
 
 @cython.final
@@ -55,7 +57,7 @@ cdef class Archive:
     cdef ByteSource source  # None until its store has opened it
     cdef void* native  # its Source, published once `source` is set
     cdef i64 format
-    cdef bint in_order  # going back in it means starting over
+    cdef bint in_order  # it may be compressed, so that going back in it means starting over
 
     def __cinit__(self, str path not None):
         self.path, self.path_data = path, encoded(without_secrets(path))
@@ -63,27 +65,30 @@ cdef class Archive:
 
 
 cdef inline const Source* source_of(void* archive) noexcept nogil:
+    """Return an Archive's source, or NULL if it has not been opened."""
     return <const Source*>published(&(<Archive>archive).native)
 
 
 cdef inline int format_of(void* archive) noexcept nogil:
-    return load_loosely(&(<Archive>archive).format)
+    return load_relaxed(&(<Archive>archive).format)
 
 
-cdef inline str name_of(const Place* place, void* archive):
-    """Every way back to Python asks for this, so here a lost place raises its list's error."""
-    check_place(place)
+cdef inline str name_of(const RecordRef* ref, void* archive):
+    """Return the name of the record's file, or raise if a compiled list failed to give `ref`.
+
+    Every path back to Python asks for the name, so this is where that error surfaces.
+    """
+    check_ref(ref)
     if archive != NULL:
         return (<Archive>archive).path
-    return text_of(place.location.path, place.location.path_size)
+    return text_of(ref.location.path, ref.location.path_size)
 
 
 cdef class Archives:
     """The files behind a table. Relative paths start from `root`, or else the current folder.
 
-    A subclass gives `open_archive(path)`, which asks a store for a ByteSource, `python_read` for
-    what no native reader takes, and `check_listing` for when the stored keys are suspect.
-    `uncast()` gives the same files without `dtype`, for stages to start from.
+    A subclass opens them, and reads what native code cannot. `_core.pyi` lists the methods that it
+    must have.
     """
 
     cdef readonly Options options
@@ -104,14 +109,15 @@ cdef class Archives:
     @property
     def wait(self):
         """How many nanoseconds a read has been seen to wait, or 0 if that is not worth hiding."""
-        return wait_of(&self.latency)
+        return slow_latency(&self.latency)
 
     def is_far(self, path):
+        """Return whether opening the file costs a request, and so should wait until it is read."""
         return False
 
     def expect_waits(self):
         """Say that an archive is far away, so that threads start before reads have shown that."""
-        if not wait_of(&self.latency):
+        if not slow_latency(&self.latency):
             note_miss(&self.latency, 0)
 
     def close(self):
@@ -123,7 +129,10 @@ cdef class Archives:
         return 0
 
     cdef Archive archive_at(self, str path):
-        """Opens it now unless it is far, noting its identity. An error waits for a record."""
+        """Return the Archive for a path. Open it now, to record its identity, unless it is remote.
+
+        If that fails, the error comes when one of its records is read.
+        """
         archive = self.by_path.get(path)
         if archive is None:
             archive = self.by_path.setdefault(path, Archive.__new__(Archive, path))
@@ -135,7 +144,7 @@ cdef class Archives:
         return archive
 
     cdef int expect(self, file) except -1:
-        """An archive that a compiled list describes is not looked at until a record is read."""
+        """Add an archive that a compiled list describes, without opening it yet."""
         cdef Archive archive
         if file.path not in self.by_path:
             archive = Archive.__new__(Archive, file.path)
@@ -146,6 +155,7 @@ cdef class Archives:
         return 0
 
     cdef int bind(self, Archive archive) except -1:
+        """Have the subclass open an archive, and publish its source to the workers."""
         cdef ByteSource source = self.open_archive(archive.path)
         with cython.critical_section(archive):
             if archive.source is None:  # else another thread was quicker
@@ -154,6 +164,7 @@ cdef class Archives:
         return 0
 
     cdef int bind_late(self, void* archive, Failure* failure) noexcept with gil:
+        """Like `bind`, for a thread without the GIL. Return 0 or -1."""
         try:
             return self.bind(<Archive>archive)
         except BaseException as error:
@@ -161,6 +172,7 @@ cdef class Archives:
 
     @cython.final
     cdef inline int enter_archive(self, ArchiveReader* a, void* archive) noexcept nogil:
+        """Put the reader on an archive, opening it if need be. Return its format, or -1."""
         cdef int format = format_of(archive)
         a.cursor.shared_latency = &self.latency
         if format > ARKZ or a.entered == archive:
@@ -172,22 +184,26 @@ cdef class Archives:
             format = detect_format(&a.cursor, (<Archive>archive).c_path, self.options.format, False)
             if format < 0:
                 return -1
-            store_loosely(&(<Archive>archive).format, format)
+            store_relaxed(&(<Archive>archive).format, format)
         a.entered = archive
         return format
 
     @cython.final
     cdef int enter_file(self, ArchiveReader* a, const Source* source,
                         const char* path) noexcept nogil:
+        """Put the reader on a file that no Archive stands for. Return its format, or -1."""
         read_from(a, source)
         a.cursor.shared_latency = &self.latency
         a.cursor.ahead = SMALL_READ
-        if reads_wait(&a.cursor) and not a.reader.header_only and source.size <= WORTH_A_WAIT:
+        if reads_are_slow(&a.cursor) and not a.reader.header_only and source.size <= SLOW_READ_SIZE:
             a.cursor.ahead = max(source.size, SMALL_READ)
+        # Detected on every call: a remembered format could be stale, and an arkz address that is
+        # read as an offset could give wrong values.
         return detect_format(&a.cursor, path, self.options.format, False)
 
     @cython.final
     cdef int enter_whole_file(self, ArchiveReader* a, const Location* location) noexcept nogil:
+        """Open the local file that a location names. Return its format, IN_PYTHON or -1."""
         cdef Line path = path_of(location)
         cdef Buffer* full = &a.reader.staging
         cdef Source source
@@ -202,42 +218,48 @@ cdef class Archives:
             return fail_memory(&a.reader.failure)
         if memmem(self.c_prefix.at, self.c_prefix.end - self.c_prefix.at, b"://", 3) != NULL:
             return IN_PYTHON
-        cdef PyThreadState* paused = pause(&a.cursor)
+        cdef PyThreadState* paused = suspend_gil(&a.cursor)
         cdef int status = open_regular_file(&a.whole_file, <const char*>full.data, True, &source,
                                             &a.reader.failure)
         if status > 0:
             status = self.enter_file(a, &source, <const char*>full.data)
         elif status == 0:
             status = IN_PYTHON
-        resume(&a.cursor, paused)
+        restore_gil(&a.cursor, paused)
         return status
 
     @cython.final
-    cdef inline int enter_place(self, ArchiveReader* a, const Place* place,
-                                void* archive) noexcept nogil:
-        """Returns 0, -1 or NEEDS_PYTHON. `leave_place` must follow in each case."""
+    cdef inline int enter_record(self, ArchiveReader* a, const RecordRef* ref,
+                                 void* archive) noexcept nogil:
+        """Put the reader on the record's file. `archive` is NULL for a whole file or a command.
+
+        Returns 0, -1 or NEEDS_PYTHON. `leave_record` must follow in each case.
+        """
         if self.options.python_only:
             return NEEDS_PYTHON
         if archive == NULL:
-            return self.start_reading(a, place, self.enter_whole_file(a, &place.location))
-        return self.start_reading(a, place, self.enter_archive(a, archive))
+            return self.start_reading(a, ref, self.enter_whole_file(a, &ref.location))
+        return self.start_reading(a, ref, self.enter_archive(a, archive))
 
     @cython.final
-    cdef inline int start_reading(self, ArchiveReader* a, const Place* place,
+    cdef inline int start_reading(self, ArchiveReader* a, const RecordRef* ref,
                                   int format) noexcept nogil:
+        """Set the reader up for the format that was found. Return 0, -1 or NEEDS_PYTHON."""
         if format < 0:
-            a.reader.failure.offset = place.location.offset
+            a.reader.failure.offset = ref.location.offset
         if format < 0 or format > ARKZ:
             return -1 if format < 0 else NEEDS_PYTHON
         a.reader.settings, a.in_blocks = self.options.settings, format == ARKZ
-        choose_read_ahead(a, place)
+        choose_read_ahead(a, ref)
         return 0
 
     cdef object error_of(self, Failure* failure, name, key):
+        """Like `exception_of`, but let the subclass explain a missing file."""
         if failure.fault == SYSTEM and failure.error_number == ENOENT:
             return self.explain_missing(exception_of(failure, name, key))
         return exception_of(failure, name, key)
 
 
-cdef inline void leave_place(ArchiveReader* a) noexcept nogil:
+cdef inline void leave_record(ArchiveReader* a) noexcept nogil:
+    """Close the file that `enter_record` opened for one record, if it did."""
     close_file(&a.whole_file)

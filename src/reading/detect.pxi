@@ -1,5 +1,5 @@
-# The one function that decides a file's format. formats/detect.py gives it the rules; it runs
-# here so that a worker needs no GIL for a file that no rule doubts.
+# Decides a file's format, by rules that Python registers at import. They run here because a wav.scp
+# has a file for each record, so workers must tell formats apart without the GIL.
 
 cdef enum:
     UNDETECTED = -1
@@ -11,6 +11,7 @@ cdef enum:
     CONFIRMED_BY = 1024  # bytes
 
 
+# One test for a format. `add_format_rule` explains its fields.
 cdef struct Rule:
     int format
     Line signature
@@ -23,13 +24,13 @@ cdef struct Rule:
 
 cdef Rule rules[MAX_RULES]
 cdef int rule_count = 0
-cdef list rule_owners = []
+cdef list rule_owners = []  # keeps alive what the rules point to
 cdef list format_names = ["ark", "arkz", "compressed"]
 
 
 def add_format_rule(str format not None, *, bytes signature=b"", size_t at=0, bytes suffix=None,
                     confirm=None, size_t wait_for=0):
-    """A file is of this format if no earlier rule took it, and it passes each test given.
+    """Add a rule: a file has this format if no earlier rule took it and it passes each test.
 
     `suffix` may stand anywhere in the file's name. `confirm` gets the first bytes and the path.
     """
@@ -47,6 +48,7 @@ def add_format_rule(str format not None, *, bytes signature=b"", size_t at=0, by
 
 
 cdef int format_number(str name) except -2:
+    """Return the number of a format's name, giving it one if it is new."""
     if name is None:
         return UNDETECTED
     if name not in format_names:
@@ -55,6 +57,7 @@ cdef int format_number(str name) except -2:
 
 
 cdef bint is_whole_line(const Cursor* c) noexcept nogil:
+    """Return whether the buffered bytes are text, and include the end of a line."""
     cdef size_t i
     for i in range(buffered(c)):
         if here(c)[i] < c' ' and not kf_is_space(here(c)[i]):
@@ -63,7 +66,10 @@ cdef bint is_whole_line(const Cursor* c) noexcept nogil:
 
 
 cdef inline int has_signature(Cursor* c, const Rule* rule) noexcept nogil:
-    """A pipe is waited on only while what has come cannot be a whole record of an archive."""
+    """Return 1 if the rule's signature is there, 0 if not, or -1.
+
+    A pipe is waited on only while what has come cannot be a whole record of an archive.
+    """
     cdef size_t i
     cdef int byte
     for i in range(rule.signature_at + <size_t>(rule.signature.end - rule.signature.at)):
@@ -77,6 +83,7 @@ cdef inline int has_signature(Cursor* c, const Rule* rule) noexcept nogil:
 
 
 cdef int is_confirmed(Cursor* c, const Rule* rule, const char* path) noexcept nogil:
+    """Call the rule's Python test. Return 1, 0 or -1."""
     if available(c, rule.wait_for if c.live else <size_t>CONFIRMED_BY) < 0:
         return -1
     with gil:
@@ -88,12 +95,16 @@ cdef int is_confirmed(Cursor* c, const Rule* rule, const char* path) noexcept no
 
 
 cdef int detect_format(Cursor* c, const char* path, int asked, bint unpacked) noexcept nogil:
-    """Returns the format of what starts at the cursor, or -1 for a failure."""
+    """Return the format of what starts at the cursor, or -1 for a failure.
+
+    If the caller has `asked` for a format, only compression is looked for. If the bytes are already
+    `unpacked`, compression is not.
+    """
     cdef const char* name = strrchr(path, c'/')
     cdef const Rule* rule
     cdef int found, i
     if asked == UNDETECTED:
-        found = signature_faults(c)
+        found = signature_mismatches(c)
         if found < 2:
             return -1 if found < 0 else ARKZ
     name = path if name == NULL else name

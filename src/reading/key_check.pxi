@@ -1,9 +1,12 @@
-# Whether the record at a listed address is its key's, judged by the key stored with it. That comes
-# with the record's first read, so a key that matches costs no system call.
+# Checks that the record at a listed address is the key's, by the key that is stored with it.
+#
+# That key comes with the record's first read, so a short record still costs one system call. The
+# file's identity is checked only if the key does not match, or the record took a second read.
 
-cdef enum Evidence:
+# How the stored key compares with the one that the index has.
+cdef enum KeyMatch:
     SAME_KEY
-    UNLISTED_KEY  # as where an scp renames its keys
+    UNLISTED_KEY  # a key that the list does not have, as where an scp renames its keys
     SUSPECT  # another of the list's keys stands here, or none at all
     STALE  # something else stood here when the list was compiled
 
@@ -15,56 +18,58 @@ cdef enum:
 
 cdef inline bint is_listed(const Index* index, const uint8_t* start,
                            const uint8_t* end) noexcept nogil:
+    """Return whether the index has the key that lies between two pointers."""
     return (key_traits(index).first_bytes[start[0]]
             and find_string(&index.keys, Line(start, end)) >= 0)
 
 
-cdef inline int witness_in_ark(Cursor* c, const Place* place, uint32_t* witness) noexcept nogil:
-    """The checksum of the bytes in front of the record, which hold its stored key."""
-    cdef i64 span = witness_span(place)
-    seek(c, place.location.offset - span)
+cdef inline int witness_in_ark(Cursor* c, const RecordRef* ref, uint32_t* witness) noexcept nogil:
+    """Compute a record's witness: the checksum of the bytes in front of it, with its key."""
+    cdef i64 span = witness_span(ref)
+    seek(c, ref.location.offset - span)
     if need(c, span + 1) < 0:
         return -1
     witness[0] = kf_crc32c(here(c), span)
     return 0
 
 
-cdef inline i64 witness_span(const Place* place) noexcept nogil:
-    cdef i64 size = place.record_key.end - place.record_key.at
-    return min(place.location.offset, max(size + WITNESS_LEAD, <i64>LEAST_WITNESS))
+cdef inline i64 witness_span(const RecordRef* ref) noexcept nogil:
+    """Return how many bytes in front of the record its witness covers."""
+    cdef i64 size = ref.record_key.end - ref.record_key.at
+    return min(ref.location.offset, max(size + WITNESS_LEAD, <i64>LEAST_WITNESS))
 
 
-cdef inline bint is_witnessed(const Place* place) noexcept nogil:
-    return place.listed != NULL and place.listed.witnessed
+cdef inline bint is_witnessed(const RecordRef* ref) noexcept nogil:
+    return ref.listed != NULL and ref.listed.witnessed
 
 
-cdef int key_before(ArchiveReader* a, const Index* index, const Place* place) noexcept nogil:
-    """Returns the Evidence in an ark, or -1.
+cdef int key_before(ArchiveReader* a, const Index* index, const RecordRef* ref) noexcept nogil:
+    """Compare the key in front of a record in an ark. Return a KeyMatch, or -1.
 
-    Nothing marks where a stored key starts, so "utt1" also matches the end of "sp0.9-utt1".
-    That counts only if no longer key of the list ends here too.
+    Nothing marks where a stored key starts, so "utt1" also matches the end of "sp0.9-utt1". That
+    counts only if no longer key of the list ends here too.
     """
     cdef Cursor* c = &a.cursor
-    cdef i64 offset = place.location.offset
-    cdef i64 size = place.record_key.end - place.record_key.at
+    cdef i64 offset = ref.location.offset
+    cdef i64 size = ref.record_key.end - ref.record_key.at
     cdef i64 span = min(offset, max(size, min(<i64>key_traits(index).longest, SMALL_READ)) + 1)
-    if is_witnessed(place):
-        span = witness_span(place)
+    if is_witnessed(ref):
+        span = witness_span(ref)
     c.keep, a.stored_key = -1, Line(NULL, NULL)
-    a.changes_before = load_loosely(&changes_in_all_files)
+    a.changes_before = load_relaxed(&changes_in_all_files)
     seek(c, offset - span)
     cdef bint one_read = not buffered(c) or <i64>buffered(c) > span
     cdef int status = available(c, span + 1)
     if status <= 0 or span == 0:
         return -1 if status < 0 else UNLISTED_KEY
     cdef const uint8_t* end = here(c) + span - 1
-    cdef bint same = size < span and not memcmp(end - size, place.record_key.at, size)
+    cdef bint same = size < span and not memcmp(end - size, ref.record_key.at, size)
     cdef const uint8_t* start = end - size if same else end
-    if is_witnessed(place):
-        if kf_crc32c(here(c), span) != place.listed.witness:
+    if is_witnessed(ref):
+        if kf_crc32c(here(c), span) != ref.listed.witness:
             return STALE
-        a.stored_key = place.record_key if same else a.stored_key
-        a.reads_vouched = c.reads if one_read else a.reads_vouched
+        a.stored_key = ref.record_key if same else a.stored_key
+        a.reads_verified = c.reads if one_read else a.reads_verified
         return SAME_KEY
     if not kf_is_space(end[0]):
         return SUSPECT
@@ -73,49 +78,53 @@ cdef int key_before(ArchiveReader* a, const Index* index, const Place* place) no
         if is_listed(index, start, end):
             return SUSPECT
     if same:
-        a.stored_key = place.record_key
+        a.stored_key = ref.record_key
     if same and one_read:
-        a.reads_vouched = c.reads
+        a.reads_verified = c.reads
     return SAME_KEY if same else UNLISTED_KEY
 
 
 cdef inline bint is_split_and_short(ArchiveReader* a, const Header* h) noexcept nogil:
-    """Reading such a record again with its key costs less than its rest and a look at the file."""
+    """Return whether the record is short, and did not come whole in the same read as its key.
+
+    Reading both again then costs less than reading the rest and checking the file's identity.
+    """
     cdef Cursor* c = &a.cursor
     return (not (a.in_blocks or h.text) and c.source.quick and h.end - h.address <= FIRST_READ
-            and (c.reads != a.reads_vouched or h.end > tell(c) + <i64>buffered(c)))
+            and (c.reads != a.reads_verified or h.end > tell(c) + <i64>buffered(c)))
 
 
-cdef inline int describe_with_key(ArchiveReader* a, const Index* index, const Place* place,
-                                  Header* h, int* evidence) noexcept nogil:
+cdef inline int describe_with_key(ArchiveReader* a, const Index* index, const RecordRef* ref,
+                                  Header* h, int* key_match) noexcept nogil:
     """Parse the header of a record in an ark, and compare the key in front of it.
 
-    Returns 0 or -1, and sets `evidence` to what `key_before` gave.
+    Returns 0 or -1, and sets `key_match` to what `key_before` gave.
     """
-    evidence[0] = key_before(a, index, place)
-    if evidence[0] < 0 or describe_at(a, h, place.location.offset) < 0:
+    key_match[0] = key_before(a, index, ref)
+    if key_match[0] < 0 or describe_at(a, h, ref.location.offset) < 0:
         return -1
-    if evidence[0] != SAME_KEY or not is_split_and_short(a, h):
+    if key_match[0] != SAME_KEY or not is_split_and_short(a, h):
         return 0
     drop_window(&a.cursor, h.address)
     a.cursor.ahead = max(a.cursor.ahead, <size_t>(h.end - h.address + 32))
-    evidence[0] = key_before(a, index, place)
-    return -1 if evidence[0] < 0 else describe_at(a, h, place.location.offset)
+    key_match[0] = key_before(a, index, ref)
+    return -1 if key_match[0] < 0 else describe_at(a, h, ref.location.offset)
 
 
-cdef inline Evidence key_in_block(const ArchiveReader* a, const Index* index,
-                                  const Place* place) noexcept nogil:
+cdef inline KeyMatch key_in_block(const ArchiveReader* a, const Index* index,
+                                  const RecordRef* ref) noexcept nogil:
+    """Compare the key in the slot of the record that was just described."""
     cdef Line stored = Line(a.block.slot.key, a.block.slot.key + a.block.slot.key_size)
-    if same_text(stored, place.record_key):
+    if same_text(stored, ref.record_key):
         return SAME_KEY
-    if is_witnessed(place):
-        if kf_crc32c(stored.at, stored.end - stored.at) == place.listed.witness:
+    if is_witnessed(ref):
+        if kf_crc32c(stored.at, stored.end - stored.at) == ref.listed.witness:
             return SAME_KEY
         return STALE
     return SUSPECT if is_listed(index, stored.at, stored.end) else UNLISTED_KEY
 
 
-cdef inline bint has_other_shape(const Listed* listed, const Header* h) noexcept nogil:
+cdef inline bint has_other_shape(const ListedInfo* listed, const Header* h) noexcept nogil:
     """Return whether the index lists a shape for the record, and its header gives another."""
     if listed == NULL or not listed.ndim or h.kind == SOUND_FILE:
         return False

@@ -1,27 +1,31 @@
-# One record from a location or a file object, with no table around it: a table's steps, less the
-# index. Programs make this call once for each utterance, so it sets nothing up that it can keep.
+# Reads one record from a location or a file object, with no table around it. Programs make this
+# call once for each utterance, so the reader's buffers are kept between calls.
 
 cdef class LocationReader(Archives):
-    """Threads may share it. `python_read` gets the caller's file object, or None, as its key."""
+    """Reads single records, as for `load_mat`. Threads may share it.
 
-    cdef Shelf shelf
+    The subclass's `python_read` gets the caller's file object, or None, as its key.
+    """
+
+    cdef ScratchCache spares
 
     def __dealloc__(self):
-        clear_shelf(&self.shelf)
+        clear_scratch_cache(&self.spares)
 
     cdef inline Scratch borrow_scratch(self):
-        cdef Scratch scratch = take_scratch(&self.shelf)
+        cdef Scratch scratch = take_scratch(&self.spares)
         scratch.state.cursor.holds_gil = True
         return scratch
 
     cdef inline void keep_scratch(self, Scratch scratch) noexcept:
+        """Keep the reader for the next call, unless its buffers have grown large."""
         cdef ArchiveReader* a = &scratch.state
         if a.cursor.window.capacity + a.reader.values.capacity + a.reader.staging.capacity < 4e6:
-            shelve_scratch(&self.shelf, scratch)
+            return_scratch(&self.spares, scratch)
 
     def read(self, location, files=None):
         """Return the value at a location. `files` maps paths to open files, and gains new ones."""
-        cdef Place place
+        cdef RecordRef ref
         cdef Request request
         cdef Header h
         cdef Source source
@@ -30,27 +34,27 @@ cdef class LocationReader(Archives):
         data = encoded(text)
         cdef Line line = line_of(data)
         trim(&line)
-        parse_location(line, &place.location)
-        place.listed, place.lost = NULL, NULL
+        parse_location(line, &ref.location)
+        ref.listed, ref.failed_list = NULL, NULL
         ask_for_all(&request)
-        request.range = place.location.range
-        name, file = name_of(&place, NULL), None
+        request.range = ref.location.range
+        name, file = name_of(&ref, NULL), None
         if memchr(line.at, 0, line.end - line.at) != NULL:
             raise ValueError(f"the location {text!r} holds a null byte")
-        if files is not None and not place.location.command and name != "-":
+        if files is not None and not ref.location.command and name != "-":
             file = files[name] if name in files else self.open_for(files, name)
         scratch = self.borrow_scratch()
         cdef ArchiveReader* a = &scratch.state
         if file is None:
-            status = self.enter_place(a, &place, NULL)
+            status = self.enter_record(a, &ref, NULL)
         elif type(file) is BufferedReader and type(file.raw) is FileIO:
             path = encoded(name)
             source = lend_descriptor(&a.whole_file, file.fileno())
-            status = self.start_reading(a, &place, self.enter_file(a, &source, path))
+            status = self.start_reading(a, &ref, self.enter_file(a, &source, path))
         else:
             status = NEEDS_PYTHON
         try:
-            if status < 0 or (status == 0 and describe_at(a, &h, place.location.offset) < 0):
+            if status < 0 or (status == 0 and describe_at(a, &h, ref.location.offset) < 0):
                 raise exception_of(&a.reader.failure, name)
             if status == 0:
                 a.last_size = stored_size(a, &h)
@@ -61,9 +65,9 @@ cdef class LocationReader(Archives):
         finally:
             if file is not None:
                 a.whole_file.descriptor.fd = -1
-            leave_place(a)
+            leave_record(a)
             self.keep_scratch(scratch)
-        return self.python_read(file, name, place.location.offset, part_of(&request), False)
+        return self.python_read(file, name, ref.location.offset, part_of(&request), False)
 
     def read_here(self, file, bint alone=False, bint with_size=False):
         """Return the Kaldi object at a file object's position, and perhaps the bytes that it took.

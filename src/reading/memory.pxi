@@ -1,5 +1,5 @@
-# Memory for arrays that workers fill. Fresh pages cost more to fault in than a record costs to
-# decode, so while workers run, the blocks of arrays that have died are used again.
+# A pool of memory for the arrays that workers fill. Faulting in fresh pages costs more than
+# decoding a record, so while workers run, the memory of arrays that have been freed is used again.
 
 cdef enum:
     POOLED_FROM = 32 << 10
@@ -14,13 +14,14 @@ cdef struct Memory:
     int size_class  # -1 if it is not to be pooled
 
 
-cdef Mutex pool_lock
+cdef Mutex pool_lock  # guards the three below, and is locked across a fork
 cdef uint8_t* spare_blocks[SIZE_CLASSES]  # lists, linked through each block's first bytes
 cdef size_t pooled_bytes = 0
 cdef int pool_users = 0
 
 
 cdef inline size_t class_size(int size_class) noexcept nogil:
+    """Return the bytes in a block of this class. There are eight classes to each doubling."""
     return <size_t>(8 + size_class % 8) * (POOLED_FROM // 8) << (size_class // 8)
 
 
@@ -34,6 +35,7 @@ cdef inline uint8_t* pop_spare(int size_class) noexcept nogil:
 
 
 cdef void trim_pool(size_t keep) noexcept nogil:
+    """Free spare blocks until at most `keep` bytes are left. The caller has `pool_lock`."""
     cdef int size_class
     for size_class in range(SIZE_CLASSES):
         while pooled_bytes > keep and spare_blocks[size_class] != NULL:
@@ -41,6 +43,7 @@ cdef void trim_pool(size_t keep) noexcept nogil:
 
 
 cdef Memory take_memory(size_t size) noexcept nogil:
+    """Return at least `size` bytes, from the pool if possible. `data` is NULL on failure."""
     if not POOLED_FROM <= size <= POOL_LIMIT // 2:
         return Memory(<uint8_t*>malloc(max(size, <size_t>1)), -1)
     cdef int fitting = 0, size_class
@@ -64,6 +67,7 @@ cdef Memory take_memory(size_t size) noexcept nogil:
 
 
 cdef void give_back(Memory* memory) noexcept nogil:
+    """Put memory into the pool if workers are running and there is room, or else free it."""
     global pooled_bytes
     if memory.data != NULL and memory.size_class >= 0:
         lock(&pool_lock)
@@ -78,6 +82,7 @@ cdef void give_back(Memory* memory) noexcept nogil:
 
 
 cdef void count_pool_user(int change) noexcept nogil:
+    """Count a worker in or out. The pool is emptied when the last one leaves."""
     global pool_users
     lock(&pool_lock)
     pool_users += change
@@ -106,7 +111,7 @@ around_fork(lock_pool, unlock_pool, adopt_pool_after_fork)
 
 @cython.final
 cdef class ArrayMemory:
-    """The base of an array. It dies with the last view, and only then is the block reused."""
+    """The base object of an array, which gives its memory back once the last view is gone."""
 
     cdef Memory memory
 
@@ -115,6 +120,7 @@ cdef class ArrayMemory:
 
 
 cdef cnp.ndarray adopt_memory(Memory* memory, const Shape* shape):
+    """Return an array that takes over the memory."""
     cdef ArrayMemory base = ArrayMemory.__new__(ArrayMemory)
     base.memory = memory[0]
     memory.data = NULL

@@ -6,7 +6,7 @@ cdef void free_side_reader(void* reader) noexcept:
 
 
 cdef ArchiveReader* side_reader(StageWork* work) noexcept nogil:
-    """Returns NULL for want of memory."""
+    """Return the thread's reader for side tables, or NULL if memory has run out."""
     if work.side_reader == NULL:
         work.side_reader = calloc(1, sizeof(ArchiveReader))
         if work.side_reader != NULL:
@@ -17,7 +17,7 @@ cdef ArchiveReader* side_reader(StageWork* work) noexcept nogil:
 
 @cython.final
 cdef class StoredArrays(SideTable):
-    """Reads a table's record when it is needed, on the thread that needs it."""
+    """A side table that reads each record when it is needed, on the thread that needs it."""
 
     cdef TableReader table
 
@@ -30,29 +30,29 @@ cdef class StoredArrays(SideTable):
 
     cdef int load(self, i64 position, Step* step, SideRecord* record) noexcept nogil:
         cdef ArchiveReader* a = side_reader(step.work)
-        cdef Place place
+        cdef RecordRef ref
         if a == NULL:
             return fail_memory(step.failure)
         if is_set(&self.table.archives.closed):
             return fail(step.failure, BAD_REQUEST, -1, "%.200s is closed", self.c_name)
         a.entered, a.cursor.holds_gil = NULL, step.work.holds_gil
-        cdef void* archive = self.table.locate(position, &place)
-        cdef int status = self.read(a, &place, archive, step, record)
-        leave_place(a)
+        cdef void* archive = self.table.locate(position, &ref)
+        cdef int status = self.read(a, &ref, archive, step, record)
+        leave_record(a)
         if status:
             return self.finish_with_gil(a, status, position, step, record)
         return 0
 
-    cdef int read(self, ArchiveReader* a, const Place* place, void* archive, Step* step,
+    cdef int read(self, ArchiveReader* a, const RecordRef* ref, void* archive, Step* step,
                   SideRecord* record) noexcept nogil:
-        """Returns 0, -1 or NEEDS_PYTHON."""
+        """Read a record natively into the step's workspace. Return 0, -1 or NEEDS_PYTHON."""
         cdef Request request
         cdef Header h
         cdef Plan plan
         cdef Buffer* stored = &step.work.side_values
         ask_for_all(&request)
-        request.range = place.location.range
-        cdef int status = self.table.describe_place(a, place, archive, &h)
+        request.range = ref.location.range
+        cdef int status = self.table.describe_record(a, ref, archive, &h)
         if status or not is_array(&h) or h.kind == WAVE or h.ndim > 2:
             return status or NEEDS_PYTHON
         if plan_read(a, &h, &request, &self.table.pipeline.native, &plan) < 0:
@@ -60,7 +60,7 @@ cdef class StoredArrays(SideTable):
         record.rows, record.cols, record.ndim = plan.shape.rows, plan.shape.cols, plan.shape.ndim
         if reserve(stored, bytes_in(&plan.shape)) < 0 or room_for(record, step) == NULL:
             return fail_memory(&a.reader.failure)
-        if produce(a, &h, &plan, stored.data) < 0:
+        if read_planned(a, &h, &plan, stored.data) < 0:
             return -1
         if widen(stored.data, plan.shape.type, record.rows * record.cols, <double*>record.values):
             return 0
@@ -68,10 +68,11 @@ cdef class StoredArrays(SideTable):
 
     cdef int finish_with_gil(self, ArchiveReader* a, int status, i64 position, Step* step,
                              SideRecord* record) noexcept with gil:
-        cdef Place place
+        """Make the exception for a failed `read`, or have Python read what that could not."""
+        cdef RecordRef ref
         cdef cnp.ndarray array
         try:
-            name = name_of(&place, self.table.locate(position, &place))
+            name = name_of(&ref, self.table.locate(position, &ref))
             key = self.index.key_at(position)
             if status < 0:
                 raise self.table.archives.error_of(&a.reader.failure, name, key)
@@ -80,7 +81,7 @@ cdef class StoredArrays(SideTable):
             record.cols = array.shape[1] if array.ndim == 2 else 1
             if room_for(record, step) == NULL:
                 return -1
-            memcpy(step.notes.data, cnp.PyArray_DATA(array), cnp.PyArray_NBYTES(array))
+            memcpy(step.workspace.data, cnp.PyArray_DATA(array), cnp.PyArray_NBYTES(array))
         except BaseException as error:
             return fail_with(step.failure, -1, error)
         return 0

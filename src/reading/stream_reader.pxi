@@ -5,6 +5,7 @@ ask_for_all(&EVERYTHING)
 
 
 cdef inline tuple pair_of(key, value, tuple spare):
+    """Return the tuple `(key, value)`, reusing `spare` unless that is None."""
     if spare is None:
         return key, value
     cdef PyObject* old_key = PyTuple_GET_ITEM(spare, 0)
@@ -36,18 +37,22 @@ cdef class StreamReader:
         self.scratch.state.reader.settings = options.settings
 
     cdef inline ArchiveReader* enter(self) except NULL:
-        """The stream is busy until `leave`."""
+        """Reserve the stream for this thread until `leave`, and return the reader."""
         self.stream.enter().failure = &self.scratch.state.reader.failure
         return &self.scratch.state
 
     cdef inline void leave(self) noexcept:
-        unclaim(&self.stream.busy)
+        mark_idle(&self.stream.busy)
 
     cdef object error(self):
         cdef Reader* r = &self.scratch.state.reader
         return exception_of(&r.failure, self.stream.name, text_of(r.key.data, r.key.size) or None)
 
     cdef int hand_back(self) except -1:
+        """Leave the caller's file object just after the record that was read.
+
+        In a block archive, that is possible only after a block's last record.
+        """
         cdef ArchiveReader* a = &self.scratch.state
         cdef Cursor* c = &self.stream.cursor
         if a.in_blocks:
@@ -92,7 +97,7 @@ cdef class StreamReader:
         return record
 
     cdef inline bint pass_next(self, ArchiveReader* a, Header* h) except -1:
-        """Describes the next record and moves past it. Returns False at the end."""
+        """Describe the next record and move past it. Return False at the end."""
         cdef int status = describe_next(a, h)
         if status < 0:
             raise self.error()
@@ -136,6 +141,7 @@ cdef class StreamReader:
         return self.take(address, part, False)
 
     def describe(self, i64 address, Part part=None):
+        """Return the RecordInfo of the value at `address`."""
         return self.take(address, part, True)
 
     cdef object take(self, i64 address, Part part, bint info):

@@ -1,11 +1,9 @@
 # Answers one question for many records at once: where they lie, their shapes, or their values.
 
-# Where a table's records lie and how large they are, for whoever reads ahead of them.
-
 def unopened_archives(TableReader table not None, const i64[::1] positions not None):
     """Return one of these positions for each archive that `record_places` would look into."""
     cdef dict found = {}
-    cdef Place place
+    cdef RecordRef ref
     cdef void* archive
     cdef void* last = NULL
     cdef Py_ssize_t i
@@ -13,9 +11,9 @@ def unopened_archives(TableReader table not None, const i64[::1] positions not N
             format_of(<void*>known) for known in table.by_number]:
         return []
     for i in range(positions.shape[0]):
-        archive = table.locate(table.index.checked(positions[i]), &place)
+        archive = table.locate(table.index.checked(positions[i]), &ref)
         if archive != NULL and archive != last and format_of(archive) == UNDETECTED:
-            found[place.archive] = positions[i]
+            found[ref.archive] = positions[i]
         last = archive
     return list(found.values())
 
@@ -25,25 +23,23 @@ def record_places(TableReader table not None, const i64[::1] positions not None)
     found = np.empty((positions.shape[0], 3), np.int64)
     cdef i64[:, ::1] out = found
     cdef Scratch scratch = Scratch.__new__(Scratch)
-    cdef Place place
+    cdef RecordRef ref
     cdef void* archive
     cdef int format
     cdef Py_ssize_t i
     table.archives.check_open()
     scratch.state.cursor.holds_gil = True
     for i in range(positions.shape[0]):
-        archive = table.locate(table.index.checked(positions[i]), &place)
+        archive = table.locate(table.index.checked(positions[i]), &ref)
         format = IN_PYTHON if archive == NULL else format_of(archive)
         if format == UNDETECTED:  # an error is left for the record's own read
             format = table.archives.enter_archive(&scratch.state, archive)
             clear_failure(&scratch.state.reader.failure)
-        out[i, 0] = place.archive if format in (ARK, ARKZ) else -1
-        out[i, 1] = byte_offset(place.location.offset, format == ARKZ)
-        out[i, 2] = 0 if out[i, 0] < 0 else likely_size(table, &place, format == ARKZ)
+        out[i, 0] = ref.archive if format in (ARK, ARKZ) else -1
+        out[i, 1] = byte_offset(ref.location.offset, format == ARKZ)
+        out[i, 2] = 0 if out[i, 0] < 0 else likely_size(table, &ref, format == ARKZ)
     return found
 
-
-# Records' shapes after the stages, from the index or else from their headers.
 
 cdef enum:
     UNREAD_HEADER = -2  # as a survey's rows
@@ -81,40 +77,41 @@ def survey_records(TableReader table not None, const i64[::1] positions not None
 
 cdef int survey_one(TableReader table, ArchiveReader* a, i64 position, i64* out,
                     bint reading) noexcept nogil:
-    cdef Place place
+    """Write one row of `survey_records` to `out`. Return 0 or -1."""
+    cdef RecordRef ref
     cdef Request request
     cdef Header h
     cdef Plan plan
-    cdef void* archive = table.locate(position, &place)
-    cdef const Listed* listed = place.listed
+    cdef void* archive = table.locate(position, &ref)
+    cdef const ListedInfo* listed = ref.listed
     cdef int status = 0
     ask_for_all(&request)
-    request.range = place.location.range
-    if request.range.claimed_by != NULL:
+    request.range = ref.location.range
+    if request.range.lengths_file != NULL:
         table.archives.trusted.describe(&request.range, &h)
-        h.address = place.location.offset
+        h.address = ref.location.offset
     elif (listed != NULL and listed.ndim and not table.archives.options.python_only
             and request.range.segment.times == NULL
             and satisfies(<Kind>listed.kind, table.archives.options.settings.kind)):
         set_array(&h, <Kind>listed.kind, WORDS, listed.type, listed.ndim, listed.rows,
                   listed.cols)
-        h.address = place.location.offset
+        h.address = ref.location.offset
         h.rate = max(table.archives.options.rate, 1)  # not listed, so reading checks it
     elif not reading:
         out[0] = UNREAD_HEADER
         return 0
     else:
-        status = table.describe_place(a, &place, archive, &h)
+        status = table.describe_record(a, &ref, archive, &h)
         if status == 0:
-            if table.learned_sizes() != NULL:
-                store_loosely(&table.learned_sizes()[place.record], a.last_size)
+            if table.measured_sizes() != NULL:
+                store_relaxed(&table.measured_sizes()[ref.record], a.last_size)
             status = describe_samples(&a.reader, &h)
             pass_record(a, &h)
-        leave_place(a)
+        leave_record(a)
     if status or not is_array(&h) or not h.ndim:
         return min(status, 0)
     plan.stored, plan.staged = everything(h.rows, h.cols), False
-    a.work.key = place.key
+    a.work.key = ref.key
     if plan_part(a, &h, &request, &table.pipeline.native, &plan) < 0:
         a.reader.failure.offset = h.address
         return -1
@@ -123,18 +120,16 @@ cdef int survey_one(TableReader table, ArchiveReader* a, i64 position, i64* out,
     return 0
 
 
-# A table of single numbers as one array, with no Python object for any of them.
-
 def read_number_column(TableReader table not None, const i64[::1] positions not None):
-    """Return the values as float64, which holds every int32.
+    """Return a table of single numbers as one float64 array, which is exact for every int32.
 
-    Return None if any is no plain number or cannot be read here, so that lookups must tell why.
+    Return None if any is no plain number or cannot be read here. Lookups must then tell why.
     """
     numbers = np.empty(positions.shape[0], np.float64)
     cdef double[::1] out = numbers
     cdef Scratch scratch = Scratch.__new__(Scratch)
     cdef ArchiveReader* a = &scratch.state
-    cdef Place place
+    cdef RecordRef ref
     cdef Header h
     cdef void* archive
     cdef i64 i, first
@@ -146,14 +141,14 @@ def read_number_column(TableReader table not None, const i64[::1] positions not 
     for first in range(0, positions.shape[0], 4096):
         with nogil:
             for i in range(first, min(first + 4096, positions.shape[0])):
-                archive = table.locate(positions[i], &place)
-                plain = (table.describe_place(a, &place, archive, &h) == 0
+                archive = table.locate(positions[i], &ref)
+                plain = (table.describe_record(a, &ref, archive, &h) == 0
                          and h.kind in (INT, FLOAT, DOUBLE) and h.encoding == PARSED
-                         and h.rows == 1 and not place.location.range.axes)
+                         and h.rows == 1 and not ref.location.range.axes)
                 if plain:
                     out[i] = (<const double*>a.reader.values.data)[0]
                     pass_record(a, &h)
-                leave_place(a)
+                leave_record(a)
                 if not plain:
                     break
         if not plain:

@@ -1,5 +1,6 @@
 # Reads a table's records by position: locate, fetch, describe, fill, stages.
 
+# Whether a lookup returns the record's value or its RecordInfo.
 cdef enum Want:
     VALUE
     INFO
@@ -16,17 +17,17 @@ cdef class TableReader:
     cdef Pipeline pipeline
     cdef list by_number  # each archive, as the index numbers them
     cdef Buffer pointers  # the same, for workers
-    cdef Buffer cleared  # for each, its count of changes when its keys last passed; or -1
-    cdef Buffer exact  # for each, whether the index was made from the archive itself
-    cdef Shelf shelf
+    cdef Buffer keys_checked  # for each, its count of changes at the last check of its keys; or -1
+    cdef Buffer self_indexed  # for each, whether the index was made from the archive itself
+    cdef ScratchCache spares
     cdef Stretches stretches  # or None
-    cdef void* learned  # each record's stored size, once a survey has read its header; or NULL
-    cdef TableReader original  # whose `learned` it is
+    cdef void* measured  # each record's stored size, once a survey has read its header; or NULL
+    cdef TableReader original  # the reader that owns `measured`, if this one came from `over`
 
     def __cinit__(self, KeyIndex index not None, Archives archives not None, tuple stages=()):
         cdef void* pointer
-        cdef i64 cleared
-        cdef bint exact
+        cdef i64 changes
+        cdef bint self_indexed
         self.index, self.archives = index, archives
         self.stages, self.pipeline = stages, archives.options.pipeline
         if stages:
@@ -37,37 +38,40 @@ cdef class TableReader:
         for archive in self.by_number:
             pointer = <void*>archive
             append_or_raise(&self.pointers, &pointer, sizeof(pointer))
-            cleared = -1 if (<Archive>archive).path in archives.doubted else 0
-            exact = (<Archive>archive).path in archives.indexed
-            append_or_raise(&self.cleared, &cleared, sizeof(cleared))
-            append_or_raise(&self.exact, &exact, sizeof(exact))
+            changes = -1 if (<Archive>archive).path in archives.doubted else 0
+            self_indexed = (<Archive>archive).path in archives.indexed
+            append_or_raise(&self.keys_checked, &changes, sizeof(changes))
+            append_or_raise(&self.self_indexed, &self_indexed, sizeof(self_indexed))
 
     def __dealloc__(self):
         release(&self.pointers)
-        release(&self.cleared)
-        release(&self.exact)
-        clear_shelf(&self.shelf)
+        release(&self.keys_checked)
+        release(&self.self_indexed)
+        clear_scratch_cache(&self.spares)
         if self.original is None:
-            free(self.learned)
+            free(self.measured)
 
     def __reduce__(self):
         return TableReader, (self.index, self.archives, self.stages)
 
-    cdef inline void* locate(self, size_t position, Place* place) noexcept nogil:
-        """Returns the record's Archive, or NULL for a whole file or a command."""
-        place_at(&self.index.index, position, place)
+    cdef inline void* locate(self, size_t position, RecordRef* ref) noexcept nogil:
+        """Fill in `ref`, and return the record's Archive, or NULL for a whole file or a command."""
+        ref_at(&self.index.index, position, ref)
         if self.archives.trusted is not None:
-            self.archives.trusted.claim(position, &place.location.range)
-        return self.archive_at(place.archive) if place.archive >= 0 else NULL
+            self.archives.trusted.expect_rows(position, &ref.location.range)
+        return self.archive_at(ref.archive) if ref.archive >= 0 else NULL
 
     cdef inline void* archive_at(self, size_t number) noexcept nogil:
         return (<void**>self.pointers.data)[number]
 
-    cdef inline i64* cleared_at(self, size_t number) noexcept nogil:
-        return <i64*>self.cleared.data + number
+    cdef inline i64* keys_checked_at(self, size_t number) noexcept nogil:
+        return <i64*>self.keys_checked.data + number
 
-    cdef inline i64* learned_sizes(self) noexcept nogil:
-        return <i64*>published(&self.learned)
+    cdef inline bint is_self_indexed(self, size_t number) noexcept nogil:
+        return (<bint*>self.self_indexed.data)[number]
+
+    cdef inline i64* measured_sizes(self) noexcept nogil:
+        return <i64*>published(&self.measured)
 
     def over(self, Stretches stretches not None):
         """Return a reader like this one, whose records come from these stretches if they can."""
@@ -77,117 +81,131 @@ cdef class TableReader:
             if not 0 <= stretches.stretches[i].archive < len(self.by_number):
                 raise ValueError("a stretch is of no archive of this table")
         twin.clipped, twin.stretches = self.clipped, stretches
-        twin.original, twin.learned = self, self.learned_sizes()
+        twin.original, twin.measured = self, self.measured_sizes()
         for i in range(len(self.by_number)):
-            twin.cleared_at(i)[0] = load_loosely(self.cleared_at(i))
+            twin.keys_checked_at(i)[0] = load_relaxed(self.keys_checked_at(i))
         return twin
 
-    cdef int prepare_to_learn(self) except -1:
+    cdef int allocate_measured_sizes(self) except -1:
+        """Make room for a survey to note each record's stored size."""
         cdef void* sizes
         self.archives.check_open()
-        if self.learned_sizes() == NULL and self.original is None:
+        if self.measured_sizes() == NULL and self.original is None:
             sizes = calloc(count_keys(records_of(&self.index.index)) + 1, sizeof(i64))
-            if not publish_once(&self.learned, sizes):
+            if not publish_once(&self.measured, sizes):
                 free(sizes)
         return 0
 
-    cdef inline int describe_place(self, ArchiveReader* a, const Place* place, void* archive,
-                                   Header* h) noexcept nogil:
+    cdef inline int describe_record(self, ArchiveReader* a, const RecordRef* ref, void* archive,
+                                    Header* h) noexcept nogil:
         """Fetch a record, parse its header, and check that it is the one that the index means.
 
-        Returns 0, -1 or NEEDS_PYTHON. `leave_place` must follow in each case.
+        Returns 0, -1 or NEEDS_PYTHON. `leave_record` must follow in each case.
         """
-        cdef int status = self.fetch(a, place, archive)
+        cdef int status = self.fetch(a, ref, archive)
         if status:
             return status
         if archive == NULL:  # a whole file stores no key
-            status = describe_at(a, h, place.location.offset)
+            status = describe_at(a, h, ref.location.offset)
         else:
-            status = self.describe_in_archive(a, place, h)
+            status = self.describe_in_archive(a, ref, h)
         if status < 0:
             return -1
         a.last_size = stored_size(a, h)
-        if has_other_shape(place.listed, h):
+        if has_other_shape(ref.listed, h):
             return self.fail_listed_shape(a, h)
         return 0
 
-    cdef inline int fetch(self, ArchiveReader* a, const Place* place, void* archive) noexcept nogil:
+    cdef inline int fetch(self, ArchiveReader* a, const RecordRef* ref,
+                          void* archive) noexcept nogil:
         """Put the reader's cursor on the record's file, and decide how much it reads at once.
 
         Returns 0, -1 or NEEDS_PYTHON.
         """
-        if place.lost != NULL:
+        if ref.failed_list != NULL:
             return fail(&a.reader.failure, BAD_REQUEST, -1, "its scpx could not be read")
-        cdef int status = self.archives.enter_place(a, place, archive)
-        a.work.key = place.key
+        cdef int status = self.archives.enter_record(a, ref, archive)
+        a.work.key = ref.key
         if status or archive == NULL:
             return status
         # Estimating the record's size costs a look at the index, which a local file can do without.
-        if self.stretches is not None or reads_wait(&a.cursor) or a.cursor.source.holds != NULL:
-            a.likely_size = likely_size(self, place, a.in_blocks)
+        if (self.stretches is not None or reads_are_slow(&a.cursor)
+                or a.cursor.source.is_cached != NULL):
+            a.likely_size = likely_size(self, ref, a.in_blocks)
             if self.stretches is None:
-                look_in_cache(a, place)
-            choose_read_ahead(a, place)
+                look_in_cache(a, ref)
+            choose_read_ahead(a, ref)
             if self.stretches is not None:
-                self.stretches.lay_over(a, place)
+                self.stretches.redirect(a, ref)
         return 0
 
-    cdef inline int describe_in_archive(self, ArchiveReader* a, const Place* place,
+    cdef inline int describe_in_archive(self, ArchiveReader* a, const RecordRef* ref,
                                         Header* h) noexcept nogil:
         """Parse the header of a record in an archive, and check its stored key. Return 0 or -1."""
         cdef const Index* listing = records_of(&self.index.index)
-        cdef int status, evidence
+        cdef int status, key_match
+        cdef bint suspect
         if a.in_blocks:
-            status = describe_at(a, h, place.location.offset)
-            evidence = UNLISTED_KEY if status < 0 else key_in_block(a, listing, place)
+            status = describe_at(a, h, ref.location.offset)
+            key_match = UNLISTED_KEY if status < 0 else key_in_block(a, listing, ref)
         else:
-            status = describe_with_key(a, listing, place, h, &evidence)
-        if evidence == SAME_KEY:
+            status = describe_with_key(a, listing, ref, h, &key_match)
+        if key_match == SAME_KEY:
             return status
-        if evidence == STALE:
-            forget_failure(&a.reader.failure)
+        if key_match == STALE:
+            clear_failure_nogil(&a.reader.failure)
             status = fail_stale(&a.reader.failure)
         elif status == 0 or is_bad_data(a.reader.failure.fault):
             # Any word may stand before an offset that has come to lie within a line of text.
-            if self.look_closer(a, place, evidence == SUSPECT or (status == 0 and h.text)) < 0:
+            suspect = key_match == SUSPECT or (status == 0 and h.text)
+            if self.check_unmatched_key(a, ref, suspect) < 0:
                 status = -1
         if status < 0:
-            a.reader.failure.offset = place.location.offset
+            a.reader.failure.offset = ref.location.offset
         return status
 
     cdef int fail_listed_shape(self, ArchiveReader* a, const Header* h) noexcept nogil:
+        """Fail because the record's shape is not the listed one, naming the likeliest cause."""
         if a.cursor.source.confirm(&a.cursor) < 0:
             return -1
         if self.index.index.compiled != NULL:
             return fail_stale(&a.reader.failure)
         return fail_damaged(&a.cursor, h.address, "its index gives this record another shape")
 
-    cdef int look_closer(self, ArchiveReader* a, const Place* place, bint suspect) noexcept nogil:
-        """For a record whose stored key does not vouch for it. Returns 0 or -1."""
+    cdef int check_unmatched_key(self, ArchiveReader* a, const RecordRef* ref,
+                                 bint suspect) noexcept nogil:
+        """Decide whether a record whose stored key is not the listed one may be read.
+
+        An scp may rename its keys, so that alone is no error. The file's identity is checked. If
+        the key is `suspect`, or the index was made from this very archive, Python also compares the
+        archive's keys with the index. Returns 0 or -1.
+        """
         cdef int changes = a.cursor.source.confirm(&a.cursor)
         if changes < 0:
             return -1
-        a.reads_vouched = a.cursor.reads
-        if load_loosely(self.cleared_at(place.archive)) == changes or not (
-                suspect or (<bint*>self.exact.data)[place.archive]):
+        a.reads_verified = a.cursor.reads
+        if load_relaxed(self.keys_checked_at(ref.archive)) == changes or not (
+                suspect or self.is_self_indexed(ref.archive)):
             return 0
         with gil:
             try:
-                self.check_listing(place.archive, changes, True)
+                self.check_listing(ref.archive, changes, True)
             except BaseException as error:
                 return fail_with(&a.reader.failure, -1, error)
         return 0
 
     cdef int check_listing(self, int number, int changes, bint suspect) except -1:
+        """Have Python compare an archive's keys with the index, and note that they passed."""
         listing = self.index if self.index.recordings is None else self.index.recordings
         self.archives.check_listing(listing, (<Archive>self.by_number[number]).path, suspect)
-        store_loosely(self.cleared_at(number), changes)
+        store_relaxed(self.keys_checked_at(number), changes)
         return 0
 
-    cdef object python_read(self, const Place* place, void* archive, const Request* request, key,
+    cdef object python_read(self, const RecordRef* ref, void* archive, const Request* request, key,
                             Want want):
+        """Have Python read a record that native code cannot, and run the stages on it."""
         cdef Request whole = without_slices(request)
-        name, address = name_of(place, archive), place.location.offset
+        name, address = name_of(ref, archive), ref.location.offset
         try:
             if not self.stages:
                 return self.archives.python_read(key, name, address, part_of(request), want == INFO)
@@ -198,32 +216,34 @@ cdef class TableReader:
             return value_after_stages(self.pipeline, found, request, name, key)
         finally:
             if archive != NULL and source_of(archive) != NULL:
-                self.confirm_after_python(<Archive>archive, place, key)
+                self.confirm_after_python(<Archive>archive, ref, key)
 
-    cdef int confirm_after_python(self, Archive archive, const Place* place, key) except -1:
+    cdef int confirm_after_python(self, Archive archive, const RecordRef* ref, key) except -1:
+        """Check that an archive which Python has read from has not changed under its index."""
         try:
             changes = archive.source.confirm()
-            if load_loosely(self.cleared_at(place.archive)) != changes:
-                self.check_listing(place.archive, changes, changes > 0)
+            if load_relaxed(self.keys_checked_at(ref.archive)) != changes:
+                self.check_listing(ref.archive, changes, changes > 0)
         except FormatError as error:
-            raise located(error, archive.path, key, place.location.offset) from None
+            raise located(error, archive.path, key, ref.location.offset) from None
         if is_set(&archive.in_order):
             set_flag(&archive.in_order, self.archives.reads_in_order(archive.path))
         return 0
 
     cdef object take(self, ArchiveReader* a, size_t position, key, Request* request, Want want,
                      out):
-        cdef Place place
+        """Read the record at a position with the reader `a`, into `out` unless that is None."""
+        cdef RecordRef ref
         cdef Header h
         cdef Options options = self.archives.options
-        cdef void* archive = self.locate(position, &place)
+        cdef void* archive = self.locate(position, &ref)
         self.archives.check_open()
-        name = name_of(&place, archive)
-        request.range = place.location.range
+        name = name_of(&ref, archive)
+        request.range = ref.location.range
         request.range.clipped = self.clipped
         a.cursor.holds_gil, a.reader.header_only = True, want == INFO
         a.wanted_rows = rows_asked_for(request)
-        cdef int status = self.describe_place(a, &place, archive, &h)
+        cdef int status = self.describe_record(a, &ref, archive, &h)
         try:
             if status < 0:
                 raise self.archives.error_of(&a.reader.failure, name, key)
@@ -234,19 +254,21 @@ cdef class TableReader:
             if status == 0:
                 return take_into(a, &h, request, options, self.pipeline, name, key, out)
         finally:
-            leave_place(a)
-        value = self.python_read(&place, archive, request, key, want)
+            leave_record(a)
+        value = self.python_read(&ref, archive, request, key, want)
         return value if out is None else copy_into(out, value, name, key)
 
     cdef object look_up(self, size_t position, key, Request* request, Want want, out):
-        cdef Scratch scratch = take_scratch(&self.shelf)
+        """Like `take`, with this thread's spare reader."""
+        cdef Scratch scratch = take_scratch(&self.spares)
         scratch.state.entered = NULL  # every lookup reads afresh
         value = self.take(&scratch.state, position, key, request, want, out)
         if scratch.state.last_size < 64 * LARGE_READ:
-            shelve_scratch(&self.shelf, scratch)
+            return_scratch(&self.spares, scratch)
         return value
 
     def read(self, i64 position, rows=None, cols=None, cnp.ndarray out=None):
+        """Return the value at a position, or the part of it that two slices select."""
         cdef Request request
         set_slices(&request, rows, cols)
         return self.look_up(position, self.index.key_at(position), &request, VALUE, out)
@@ -258,19 +280,19 @@ cdef class TableReader:
         return self.look_up(position, self.index.key_at(position), &request, INFO, None)
 
     def probe(self, i64 position):
-        """Return whether some of a record's rows cost only their share.
+        """Return whether some rows of a record can be read without decoding the rest.
 
-        That is None where Python reads its format.
+        Return None where Python reads its format.
         """
         cdef Scratch scratch = Scratch.__new__(Scratch)
-        cdef Place place
+        cdef RecordRef ref
         cdef Header h
-        cdef void* archive = self.locate(self.index.checked(position), &place)
+        cdef void* archive = self.locate(self.index.checked(position), &ref)
         self.archives.check_open()
         scratch.state.reader.header_only = True
         with nogil:
-            status = self.describe_place(&scratch.state, &place, archive, &h)
-            leave_place(&scratch.state)
+            status = self.describe_record(&scratch.state, &ref, archive, &h)
+            leave_record(&scratch.state)
         if status < 0:
             raise self.error_at(&scratch.state, position)
         if status == NEEDS_PYTHON:
@@ -278,37 +300,44 @@ cdef class TableReader:
         return is_array(&h) and h.encoding not in (CELLS, PARSED, PARSED_SPARSE)
 
     cdef object error_at(self, ArchiveReader* a, i64 position):
-        cdef Place place
-        cdef void* archive = self.locate(position, &place)
-        name = name_of(&place, archive)
+        """Return the exception for the reader's failure on the record at a position."""
+        cdef RecordRef ref
+        cdef void* archive = self.locate(position, &ref)
+        name = name_of(&ref, archive)
         return self.archives.error_of(&a.reader.failure, name, self.index.key_at(position))
 
 
-cdef i64 likely_size(TableReader table, const Place* place, bint in_blocks) noexcept nogil:
-    """Its stored size, or else the way to the next record if that follows it; or 0."""
+cdef i64 likely_size(TableReader table, const RecordRef* ref, bint in_blocks) noexcept nogil:
+    """Estimate a record's stored size, or return 0.
+
+    If the index and the surveys do not know it, it is the distance to the next listed record.
+    """
     cdef const Index* records = records_of(&table.index.index)
-    cdef Place following
-    cdef size_t record = place.record
+    cdef RecordRef following
+    cdef size_t record = ref.record
     cdef i64 gap = 0
-    if place.listed != NULL and place.listed.stored_size:
-        return place.listed.stored_size
-    cdef const i64* learned = table.learned_sizes()
-    if learned != NULL and load_loosely(&learned[record]):
-        return load_loosely(&learned[record])
-    while not gap and record + 1 < min(count_keys(records), place.record + MAX_SLOTS):
+    if ref.listed != NULL and ref.listed.stored_size:
+        return ref.listed.stored_size
+    cdef const i64* measured = table.measured_sizes()
+    if measured != NULL and load_relaxed(&measured[record]):
+        return load_relaxed(&measured[record])
+    while not gap and record + 1 < min(count_keys(records), ref.record + MAX_SLOTS):
         record += 1
-        place_of_record(records, record, &following)
+        ref_of_record(records, record, &following)
         gap = (byte_offset(following.location.offset, in_blocks)
-               - byte_offset(place.location.offset, in_blocks))
-        if following.archive != place.archive or gap < 0:
+               - byte_offset(ref.location.offset, in_blocks))
+        if following.archive != ref.archive or gap < 0:
             return 0
-    return gap if gap <= 4 * WORTH_A_WAIT else 0  # a list may leave records out
+    return gap if gap <= 4 * SLOW_READ_SIZE else 0  # a list may leave records out
 
 
 cdef bint read_together(TableReader table, ArchiveReader* a, size_t first,
                         size_t last) noexcept nogil:
-    """Has one read fetch the records from `first` to `last`, if they seem to be neighbours."""
-    cdef Place one, other
+    """Make one read fetch the records from `first` to `last`, if they lie close together.
+
+    Returns False if they turn out to be scattered over their archive.
+    """
+    cdef RecordRef one, other
     cdef void* archive = table.locate(first, &one)
     a.read_until = 0
     if archive == NULL or table.locate(last, &other) != archive:
@@ -316,10 +345,10 @@ cdef bint read_together(TableReader table, ArchiveReader* a, size_t first,
     cdef bint in_blocks = format_of(archive) == ARKZ
     cdef i64 start = byte_offset(one.location.offset, in_blocks)
     cdef i64 end = byte_offset(other.location.offset, in_blocks)
-    if not 0 <= end - start <= 8 * WORTH_A_WAIT:
+    if not 0 <= end - start <= 8 * SLOW_READ_SIZE:
         return False
     a.read_until = end + (likely_size(table, &other, in_blocks) or a.last_size) + SMALL_READ
-    a.read_since, a.read_until = start, min(a.read_until, start + 8 * WORTH_A_WAIT)
+    a.read_since, a.read_until = start, min(a.read_until, start + 8 * SLOW_READ_SIZE)
     return True
 
 
@@ -354,8 +383,8 @@ cdef class Lookups:
         return self.reader.look_up(position, key, &request, VALUE, None)
 
 
-cdef inline int claim_iterator(bint* busy) except -1:
-    if not claim(busy):
+cdef inline int mark_iterator_busy(bint* busy) except -1:
+    if not try_mark_busy(busy):
         raise ValueError("another thread is reading this iterator")
     return 0
 
@@ -377,7 +406,7 @@ cdef class TableRecords:
 
     def __next__(self):
         cdef Request request
-        claim_iterator(&self.busy)
+        mark_iterator_busy(&self.busy)
         cdef size_t position = self.position
         try:
             if position == count_keys(&self.reader.index.index):
@@ -387,4 +416,4 @@ cdef class TableRecords:
             key = self.reader.index.key_at(position)
             return key, self.reader.take(&self.scratch.state, position, key, &request, VALUE, None)
         finally:
-            unclaim(&self.busy)
+            mark_idle(&self.busy)

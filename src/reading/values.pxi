@@ -1,14 +1,14 @@
 # Turns a described record into the Python value that the caller gets.
 
-# The caller's choices, as native code needs them.
-
 cdef class Options:
-    """A subclass decodes the records that need other libraries, and words the warnings.
+    """The caller's options for reading, as native code needs them.
+
+    A subclass decodes the records that need other libraries, and words the warnings.
 
     With `copying`, records come as `Stored`. `wide_text` parses text as float64 and leaves binary
-    records as they are. `python_only` says that no native format has what is asked for.
-    `audio` is a dtype or None, and `rate` is 0 for any. While `watching`, each record is shown to
-    the subclass's `note_record`.
+    records as they are. `python_only` says that no native format has what is asked for. `audio` is
+    a dtype or None, and `rate` is 0 for any. While `watching`, each record is shown to the
+    subclass's `note_record`.
     """
 
     cdef Settings settings
@@ -38,8 +38,6 @@ cdef class Options:
         return call_stages(self.pipeline.stages, value, None)
 
 
-# From a described record to the Python value that the caller gets.
-
 @cython.final
 cdef class Stored:
     """A record as an archive holds it, which can be copied without being decoded."""
@@ -62,6 +60,7 @@ class EmptyText(np.ndarray):
 
 
 cdef object unflatten(Kind kind, const double* p):
+    """Build the Python number or lists of this kind from the doubles that it was parsed to."""
     cdef i64 i, count
     if kind == INT:
         return <i64>p[0]
@@ -84,7 +83,10 @@ cdef object unflatten(Kind kind, const double* p):
 
 
 cdef cnp.ndarray with_true_sizes(cnp.ndarray wave, const Header* h):
-    """A streamed or cut WAV file must say where it ends before another record can follow it."""
+    """Correct the sizes in the header of a streamed or truncated WAV file.
+
+    It must say where it ends before another record can follow it in an archive.
+    """
     cdef i64 size = (h.rows - h.head_size) // h.frame_size * h.frame_size
     cdef uint8_t* data = <uint8_t*>cnp.PyArray_DATA(wave)
     if h.head_size + size >= 0xFFFF0000LL:
@@ -96,7 +98,8 @@ cdef cnp.ndarray with_true_sizes(cnp.ndarray wave, const Header* h):
 
 
 cdef object as_stored(cnp.ndarray array, const Header* h):
-    if h.missized:
+    """Return the bytes of a record that is being copied as a `Stored`."""
+    if h.wrong_sizes:
         array = with_true_sizes(array, h)
     data = as_in_ark(array, h)
     if h.text and INT_VECTOR_VECTOR <= h.stored_kind and data[len(data) - 1:] != b"\n":
@@ -105,6 +108,7 @@ cdef object as_stored(cnp.ndarray array, const Header* h):
 
 
 cdef object decode_in_python(cnp.ndarray array, const Header* h, Options options, name, key):
+    """Decode the bytes or flat doubles of a record that is no plain array."""
     if h.kind < TOKEN:
         return unflatten(h.kind, <const double*>cnp.PyArray_DATA(array))
     if h.kind <= TOKEN_VECTOR:
@@ -125,6 +129,7 @@ cdef object decode_in_python(cnp.ndarray array, const Header* h, Options options
 
 cdef object finish_in_python(cnp.ndarray array, const Header* h, const Request* request,
                              Options options, Pipeline pipeline, name, key):
+    """Decode a record that is no plain array, cut it to the request, and run the stages on it."""
     cdef Request whole
     value = decode_in_python(array, h, options, name, key)
     try:
@@ -148,21 +153,22 @@ cdef object finish_in_python(cnp.ndarray array, const Header* h, const Request* 
 
 
 cdef int show_record(Options options, info, const Header* h, name, key) except -1:
+    """Pass what is known of a record to the options' `note_record`."""
     cdef int kind = h.stored_kind if h.kind == STORED else h.kind
     cdef bint swapped = h.swap and not h.text and kind != WAVE and kind < TOKEN
     options.note_record(info, KIND_NAMES[kind], bool(h.text), swapped, name, key)
     return 0
 
 
-cdef inline object finish(cnp.ndarray array, const Header* h, const Request* request,
-                          Options options, Pipeline pipeline, name, key):
-    """Makes the value out of the array that `produce` wrote."""
+cdef inline object finish_value(cnp.ndarray array, const Header* h, const Request* request,
+                                Options options, Pipeline pipeline, name, key):
+    """Make the caller's value out of the array that `read_planned` wrote, and give any warnings."""
     cdef object value = array
     if h.cut:
         warnings.warn(f"{place_name(name, key, None, None)}: the WAV file is cut short; "
                       "reading the samples that are there", stacklevel=2)
     if h.kind == WAVE:
-        warn_if_doubtful(&request.range, h.rate, h.rows, key)
+        warn_if_bad_segment(&request.range, h.rate, h.rows, key)
         value = h.rate, array
     elif not is_array(h):
         value = finish_in_python(array, h, request, options, pipeline, name, key)
@@ -177,6 +183,7 @@ cdef inline object finish(cnp.ndarray array, const Header* h, const Request* req
 
 cdef inline object take_value(ArchiveReader* a, Header* h, const Request* request, Options options,
                               Pipeline pipeline, name, key):
+    """Read a described record into a new array, and return its value."""
     cdef Plan plan
     if can_seek_in_sound(a, h) and asks_for_part(request):
         return take_from_sound(a, h, request, options, pipeline, name, key, False)
@@ -184,9 +191,9 @@ cdef inline object take_value(ArchiveReader* a, Header* h, const Request* reques
         raise exception_of(&a.reader.failure, name, key)
     keep_heap_for_records(bytes_in(&plan.shape))
     cdef cnp.ndarray array = new_array(&plan.shape, NULL)
-    if produce(a, h, &plan, <uint8_t*>cnp.PyArray_DATA(array)) < 0:
+    if read_planned(a, h, &plan, <uint8_t*>cnp.PyArray_DATA(array)) < 0:
         raise exception_of(&a.reader.failure, name, key)
-    return finish(array, h, request, options, pipeline, name, key)
+    return finish_value(array, h, request, options, pipeline, name, key)
 
 
 cdef inline object planned_info(const Plan* plan, const Header* h):
@@ -195,6 +202,7 @@ cdef inline object planned_info(const Plan* plan, const Header* h):
 
 cdef object take_info(ArchiveReader* a, Header* h, const Request* request, Options options,
                       Pipeline pipeline, name, key):
+    """Return the RecordInfo of a described record, decoding it only if its header does not tell."""
     cdef Plan plan
     if not a.reader.settings.copying and describe_samples(&a.reader, h) < 0:
         raise exception_of(&a.reader.failure, name, key)
@@ -211,18 +219,20 @@ cdef object take_info(ArchiveReader* a, Header* h, const Request* request, Optio
 
 cdef object take_into(ArchiveReader* a, Header* h, const Request* request, Options options,
                       Pipeline pipeline, name, key, cnp.ndarray out):
+    """Read a described record into the caller's array, and return its value."""
     cdef Plan plan
     if not is_array(h) or not cnp.PyArray_ISCARRAY(out):
         return copy_into(out, take_value(a, h, request, options, pipeline, name, key), name, key)
     if plan_read(a, h, request, &pipeline.native, &plan) < 0:
         raise exception_of(&a.reader.failure, name, key)
     check_out(out, planned_info(&plan, h), name, key)
-    if produce(a, h, &plan, <uint8_t*>cnp.PyArray_DATA(out)) < 0:
+    if read_planned(a, h, &plan, <uint8_t*>cnp.PyArray_DATA(out)) < 0:
         raise exception_of(&a.reader.failure, name, key)
-    return finish(out, h, request, options, pipeline, name, key)
+    return finish_value(out, h, request, options, pipeline, name, key)
 
 
 cdef int check_out(out, info, name, key) except -1:
+    """Raise ValueError unless `out` has the record's shape and type."""
     if out.shape != info.shape or out.dtype != info.dtype:
         raise ValueError(f"{place_name(name, key, None, None)}: the record is {info.dtype} of "
                          f"shape {info.shape}, but is to be read into {out.dtype} of shape "
@@ -231,18 +241,19 @@ cdef int check_out(out, info, name, key) except -1:
 
 
 cdef object copy_into(out, value, name, key):
+    """Copy a value's array into `out`, and return the value with `out` as its array."""
     info = info_of(value)
     check_out(out, info, name, key)
     out[...] = value if info.rate is None else value[1]
     return out if info.rate is None else (info.rate, out)
 
 
-# Parts of audio that Python decodes. libsndfile seeks in a record through the reader's own cursor,
-# so a file, an ark and an arkz all serve, and only the bytes that it asks for are fetched.
+# Parts of compressed audio. libsndfile seeks in a record through the reader's own cursor, so a
+# file, an ark and an arkz all serve, and only the bytes that it asks for are fetched.
 
 @cython.final
 cdef class RecordBytes:
-    """The stored bytes of the record that a reader is on, for as long as it is."""
+    """Gives Python slices of a record's stored bytes, while the reader is still on that record."""
 
     cdef Reader* reader
     cdef i64 start
@@ -269,9 +280,10 @@ cdef inline bint can_seek_in_sound(const ArchiveReader* a, const Header* h) noex
 
 cdef object cut_sound(rate, tuple shape, read_rows, const Request* request, name, key,
                       bint info):
-    """`read_rows(slice)` gives samples that the caller may keep.
+    """Read the requested part of some audio, by `read_rows(slice)`.
 
-    With `info`, none are read, and the shape comes with an empty array of their type.
+    That must give samples that the caller may keep. With `info`, none are read, and the result is
+    the part's shape and an empty array of their type.
     """
     cdef Selection s = everything(shape[0] if shape else 1, shape[1] if len(shape) > 1 else 1)
     cdef i64 stored_rows = s.rows.count
@@ -283,11 +295,11 @@ cdef object cut_sound(rate, tuple shape, read_rows, const Request* request, name
         raise exception_of(&failure, name, key)
     if info:
         return ((s.rows.count, s.cols.count) + shape[2:])[:ndim], read_rows(slice(0, 0))
-    cdef Rows held = rows_spanning(s.rows) if s.rows.count else Rows(0, 0)
-    samples = read_rows(slice(held.first, held.first + held.count))[::s.rows.step]
+    cdef Rows span = rows_spanning(s.rows) if s.rows.count else Rows(0, 0)
+    samples = read_rows(slice(span.first, span.first + span.count))[::s.rows.step]
     if len(shape) > 1:
         samples = samples[:, s.cols.start] if ndim == 1 else samples[:, slice_of(s.cols)]
-    warn_if_doubtful(&request.range, whole_rate, stored_rows, key)
+    warn_if_bad_segment(&request.range, whole_rate, stored_rows, key)
     return np.ascontiguousarray(samples)
 
 
@@ -308,13 +320,13 @@ def cut_audio(audio, Part part not None, name, key, bint info):
 
 cdef object take_from_sound(ArchiveReader* a, const Header* h, const Request* request,
                             Options options, Pipeline pipeline, name, key, bint info):
-    """Returns part of a sound file as a value, or with `info` its RecordInfo."""
+    """Return part of a sound file as a value, or with `info` its RecordInfo."""
     cdef RecordBytes data = RecordBytes.__new__(RecordBytes)
     data.reader, data.start, data.size = &a.reader, h.body, h.rows
     sort = None if h.foreign_name == NULL else h.foreign_name.decode()
-    place = (name, h.address) if request.range.segment.times != NULL else None
+    recording = (name, h.address) if request.range.segment.times != NULL else None
     try:
-        with options.open_sound(data, sort, h.samples, place) as sound:
+        with options.open_sound(data, sort, h.samples, recording) as sound:
             found = cut_sound(sound.rate, sound.shape, sound.read, request, name, key, info)
         rate, samples = staged_audio(pipeline.stages, sound.rate, found[1] if info else found, key)
     except FormatError as error:

@@ -1,10 +1,12 @@
-# Binary objects, from just after the "\0B" marker.
+# Parses Kaldi's binary objects, from just after the "\0B" marker.
 
+# A sparse matrix is returned dense. It may take this many bytes, or this multiple of its own size.
 cdef i64 FREE_DENSE_BYTES = 64 << 20
 cdef i64 MAX_DENSE_RATIO = 16384
 
 
 cdef int take_int(Reader* r, int32_t* value) noexcept nogil:
+    """Read a size byte and an int32. Return 0 or -1."""
     cdef Cursor* c = r.cursor
     if need(c, 5) < 0:
         return -1
@@ -18,6 +20,7 @@ cdef int take_int(Reader* r, int32_t* value) noexcept nogil:
 
 
 cdef inline i64 take_count(Reader* r) noexcept nogil:
+    """Read an integer that may not be negative. Return it, or -1."""
     cdef int32_t count = 0
     if take_int(r, &count) < 0:
         return -1
@@ -27,7 +30,7 @@ cdef inline i64 take_count(Reader* r) noexcept nogil:
 
 
 cdef int take_real(Reader* r, double* value) noexcept nogil:
-    """Returns the stored width."""
+    """Read a size byte and a float or a double. Return its width in bytes, or -1."""
     cdef Cursor* c = r.cursor
     if need(c, 1) < 0:
         return -1
@@ -47,8 +50,11 @@ cdef int take_real(Reader* r, double* value) noexcept nogil:
     return width
 
 
-cdef inline int claim_body(Reader* r, Header* h, i64 lead) noexcept nogil:
-    """Passes over `lead` bytes and the stored values, if the input holds them."""
+cdef inline int require_body(Reader* r, Header* h, i64 lead) noexcept nogil:
+    """Set where the values start and end, and fail unless the input has them all.
+
+    They start `lead` bytes after the cursor.
+    """
     if h.rows * h.cols > MAX_RECORD:
         return fail(&r.failure, MALFORMED, -1, "the header claims %lld x %lld values, over the "
                     "limit of 64 GiB for a record", h.rows, h.cols)
@@ -63,14 +69,14 @@ cdef inline int describe_dense(Reader* r, Header* h, int type, int ndim) noexcep
     if rows < 0 or cols < 0:
         return -1
     set_array(h, MATRIX if ndim == 2 else VECTOR, WORDS, type, ndim, rows, cols)
-    return claim_body(r, h, 0)
+    return require_body(r, h, 0)
 
 
 cdef int skip_empty_cm_surplus(Cursor* c) noexcept nogil:
-    """Kaldi writes four more zero bytes for an empty compressed matrix than it reads."""
+    """Skip the four zero bytes that Kaldi writes for an empty compressed matrix but never reads."""
     cdef int byte
     for _ in range(4):
-        byte = glance(c)
+        byte = peek_nowait(c)
         if byte != 0:
             return -1 if byte == -1 else 0
         c.at += 1
@@ -99,13 +105,17 @@ cdef int describe_compressed(Reader* r, Header* h, int version) noexcept nogil:
     set_array(h, MATRIX, CM_BY_COLUMN if version == 1 else LINEAR_CODES, cnp.NPY_FLOAT32, 2,
               rows, cols)
     h.stored_width = 2 if version == 2 else 1
-    return claim_body(r, h, 8 * cols if version == 1 else 0)
+    return require_body(r, h, 8 * cols if version == 1 else 0)
 
 
 cdef int is_bare_int_vector(Reader* r, i64 count) noexcept nogil:
-    """A whole-file vector has no size bytes. One that could be a cut table vector is not."""
+    """Return 1 if the rest of the file is `count` integers without size bytes, 0 if not, or -1.
+
+    Kaldi stores a vector that way in a file of its own. Bytes that could also be a truncated vector
+    with size bytes count as that.
+    """
     cdef Cursor* c = r.cursor
-    cdef i64 i, present = extent(c, min(5 * count, MAX_RECORD))
+    cdef i64 i, present = bytes_present(c, min(5 * count, MAX_RECORD))
     if present != 4 * count:
         return -1 if present < 0 else 0
     if need(c, min(present, 4096)) < 0:
@@ -126,17 +136,17 @@ cdef int describe_int_vector(Reader* r, Header* h) noexcept nogil:
         return -1
     set_array(h, INT_VECTOR, WORDS if bare else CELLS, cnp.NPY_INT32, 1, count, 1)
     if bare:
-        return claim_body(r, h, 0)
+        return require_body(r, h, 0)
     h.stored_width = 5
     cdef int byte = peek(c, 0) if count else 4
     if byte >= 0 and byte != 4:
         return fail(&r.failure, MALFORMED, -1, "not an integer vector: no integer follows")
-    if byte == -1 or claim_body(r, h, 0) < 0:
+    if byte == -1 or require_body(r, h, 0) < 0:
         return -1
     if count < LARGE_READ and not c.live and available(c, 5 * count + 1) < 0:
         return -1
     seek(c, h.end)
-    byte = glance(c)
+    byte = peek_nowait(c)
     if byte == 4 or byte == 8:  # a size byte, which no key starts with
         return fail(&r.failure, MALFORMED, -1,
                     "not an integer vector: more numbers follow than its length says")
@@ -149,9 +159,9 @@ cdef i64 push_count(Reader* r) noexcept nogil:
 
 
 cdef int push_cells(Reader* r, const char* pattern) noexcept nogil:
-    """Reads what `pattern` spells: `i` an integer, `r` a real, `*` a count of all that follows.
+    """Parse binary numbers into `r.values`, and return the width of the widest real, or -1.
 
-    Returns the width of the widest real.
+    In `pattern`, `i` is an integer, `r` a real, and `*` a count of how often the rest repeats.
     """
     cdef int32_t whole = 0
     cdef double real = 0
@@ -175,11 +185,13 @@ cdef int push_cells(Reader* r, const char* pattern) noexcept nogil:
 
 
 cdef inline void set_flat(Reader* r, Header* h) noexcept nogil:
+    """Describe the record as the doubles that have been parsed into `r.values`."""
     set_array(h, r.settings.kind, PARSED, cnp.NPY_FLOAT64, 1, r.values.size // 8, 1)
     h.end = tell(r.cursor)
 
 
 cdef int describe_cells(Reader* r, Header* h) noexcept nogil:
+    """Parse a scalar, a posterior or a nested vector, whose bytes do not tell its kind."""
     cdef Kind kind = r.settings.kind
     cdef const char* pattern = "r"
     if kind == INT_VECTOR_VECTOR:
@@ -194,7 +206,7 @@ cdef int describe_cells(Reader* r, Header* h) noexcept nogil:
     if push_cells(r, pattern) < 0:
         return -1
     set_flat(r, h)
-    cdef int byte = glance(r.cursor)
+    cdef int byte = peek_nowait(r.cursor)
     if byte == 4 or byte == 8:
         return fail(&r.failure, MALFORMED, -1, "not of kind '%s': more numbers follow",
                     kind_labels[<int>kind])
@@ -202,7 +214,10 @@ cdef int describe_cells(Reader* r, Header* h) noexcept nogil:
 
 
 cdef int set_sparse(Reader* r, Header* h, i64 rows, bint wide) noexcept nogil:
-    """Checks the rows in `values`, each its width, a count, then (index, value) pairs."""
+    """Check the sparse rows in `r.values`, and describe the record as a dense matrix.
+
+    Each row is its width, a count, and then that many (index, value) pairs.
+    """
     cdef const double* p = pushed_values(r)
     cdef i64 row, count, cols = <i64>p[0] if rows else 0
     cdef double previous
@@ -248,6 +263,7 @@ cdef int describe_sparse(Reader* r, Header* h) noexcept nogil:
 
 
 cdef int describe_binary(Reader* r, Header* h) noexcept nogil:
+    """Describe a binary object by its type tag, such as "FM" or "CM2"."""
     cdef Cursor* c = r.cursor
     cdef Kind kind = r.settings.kind
     h.swap = r.settings.swap

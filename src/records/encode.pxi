@@ -1,6 +1,6 @@
 # Encodes values as Kaldi's objects.
 
-# The parts of writing that touch every value.
+# Kaldi's compression methods, by its own numbers.
 
 cdef enum:
     AUTOMATIC = 1
@@ -14,6 +14,7 @@ cdef enum:
 
 
 cdef kf_scale scale_for(const float* values, size_t count, int method) except *:
+    """Return the minimum and the range that a compression method maps its codes to."""
     cdef float smallest, largest
     with nogil:
         kf_extremes(values, count, &smallest, &largest)
@@ -43,7 +44,8 @@ def compress_matrix(const float[:, ::1] matrix not None, int method, bint swap):
     cdef int width = 2 if method == TWO_BYTE_AUTO or method == TWO_BYTE_SIGNED else 1
     cdef bint by_column = method == SPEECH_FEATURE
     cdef bytes tag = b"\0BCM " if by_column else b"\0BCM2 " if width == 2 else b"\0BCM3 "
-    record = PyBytes_FromStringAndSize(NULL, len(tag) + 16 + (8 * by_column + rows * width) * cols)
+    cdef size_t column_size = rows * width + (8 if by_column else 0)
+    record = PyBytes_FromStringAndSize(NULL, len(tag) + 16 + column_size * cols)
     cdef uint8_t* head = <uint8_t*>PyBytes_AS_STRING(record) + len(tag)
     memcpy(head - len(tag), <char*>tag, len(tag))
     memcpy(head, &scale, 8)
@@ -65,7 +67,10 @@ def compress_matrix(const float[:, ::1] matrix not None, int method, bint swap):
 
 
 def encode_array(cnp.ndarray array not None, bint swap, kind=None):
-    """Return a binary object in parts, or None unless Kaldi has this type, and as this kind."""
+    """Return an array as a binary object, in one or two parts.
+
+    Return None if Kaldi has no object of this type and rank, or if that is not of `kind`.
+    """
     cdef int axis, rank = array.ndim, width = cnp.PyArray_ITEMSIZE(array)
     cdef bint whole = cnp.PyArray_ISSIGNED(array)
     cdef uint32_t sizes[2]
@@ -115,9 +120,10 @@ def format_floats(const float[:, ::1] matrix not None, bytes row_start not None)
         release(&text)
 
 
-# Encodes the kinds that are plain Python values: scalars, posteriors, nested vectors, tokens.
+# The kinds that are plain Python values: scalars, posteriors, nested vectors and tokens.
 
 cdef double number_in(value) except? -1:
+    """Return a value as a real number, or raise FormatError."""
     try:
         if not (isinstance(value, np.complexfloating) or getattr(value, "ndim", 0)):
             return value
@@ -127,6 +133,7 @@ cdef double number_in(value) except? -1:
 
 
 cdef list items_in(value, str what):
+    """Return a value's items as a list, or raise a FormatError that expects `what`."""
     if isinstance(value, (str, bytes)) or not np.iterable(value):
         raise FormatError(f"expected {what}, not {type(value).__name__}")
     return list(value)
@@ -134,7 +141,7 @@ cdef list items_in(value, str what):
 
 @cython.final
 cdef class CellWriter:
-    """Numbers as Kaldi writes them: each after its size, or as a word and a space."""
+    """Writes numbers as Kaldi does: each after its size byte, or as a word and a space."""
 
     cdef Buffer out
     cdef bint text
@@ -172,6 +179,7 @@ cdef class CellWriter:
         return self.put(b"%r " % number) if self.text else self.put_cell(&number, 8)
 
     cdef int put_groups(self, value, bint weighted) except -1:
+        """Write a posterior if `weighted`, and otherwise a vector of integer vectors."""
         what = "for each frame a list of (id, weight) pairs" if weighted else "lists of integers"
         cdef list pair, items, groups = items_in(value, what)
         if not self.text:
@@ -197,6 +205,7 @@ cdef class CellWriter:
 
 
 cdef inline bint is_sound_key(Line key) noexcept nogil:
+    """Return whether the bytes are a valid key."""
     cdef const uint8_t* at = key.at
     while at < key.end and at[0] > c' ' and at[0] != 0x7F and at[0] != 0xFF:
         at += 1
@@ -204,6 +213,7 @@ cdef inline bint is_sound_key(Line key) noexcept nogil:
 
 
 cpdef bytes encode_key(key):
+    """Return a key's bytes, or raise FormatError if Kaldi could not read it."""
     if not isinstance(key, str):
         raise FormatError(f"a key is a string, not {key!r}")
     try:
@@ -225,6 +235,7 @@ cdef bytes token_bytes(token):
 
 
 def encode_plain(value, str kind_name not None, bint text, bint swap):
+    """Return a scalar, a posterior, a nested vector or tokens as an object of this kind."""
     cdef Kind kind = kind_from_name(kind_name)
     if kind == TOKEN:
         return token_bytes(value) + b"\n"
@@ -247,19 +258,19 @@ def encode_plain(value, str kind_name not None, bint text, bint swap):
 
 
 def encode_sparse(cnp.ndarray matrix not None, bint text, bint swap):
-    """`matrix` is float32 or float64, and keeps that precision."""
+    """Return a float32 or float64 matrix as a sparse one of the same precision."""
     cdef CellWriter writer = CellWriter.__new__(CellWriter)
     cdef Py_ssize_t rows = matrix.shape[0], cols = matrix.shape[1]
     writer.text, writer.swap = text, swap
     writer.put(b"rows=" if text else b"\0BSM ")
     writer.put_int(rows)
     for row in matrix:
-        places = np.flatnonzero(row)
+        columns = np.flatnonzero(row)
         writer.put(b"dim=" if text else b"SV ")
         writer.put_int(cols)
-        writer.put(b"[ ") if text else writer.put_int(len(places))
-        for place, weight in zip(places.tolist(), row[places].tolist()):
-            writer.put_int(place)
+        writer.put(b"[ ") if text else writer.put_int(len(columns))
+        for column, weight in zip(columns.tolist(), row[columns].tolist()):
+            writer.put_int(column)
             writer.put_float(weight) if matrix.itemsize == 4 else writer.put_double(weight)
         writer.put(b"] " if text else b"")
     writer.put(b"\n" if text else b"")

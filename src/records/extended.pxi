@@ -1,8 +1,7 @@
 # The records that Kaldi itself does not have: NPY arrays, AUDIO files and PKL objects.
 
-# The extents of NPY, AUDIO and PKL records.
-
 cdef i64 take_length(Reader* r, int width) noexcept nogil:
+    """Read a little-endian length of `width` bytes. Return it, or -1."""
     cdef uint64_t length = 0
     if need(r.cursor, width) < 0:
         return -1
@@ -12,6 +11,7 @@ cdef i64 take_length(Reader* r, int width) noexcept nogil:
 
 
 cdef int describe_sized(Reader* r, Header* h, Kind kind) noexcept nogil:
+    """Describe a record that starts with the width of its length, and then that length."""
     cdef i64 size = take_length(r, 1)
     if size > 8:
         return fail(&r.failure, MALFORMED, -1, "the record's length field is %lld bytes wide", size)
@@ -33,7 +33,7 @@ cdef int skip_pickle_line(Cursor* c) noexcept nogil:
 
 
 cdef int describe_pickle(Reader* r, Header* h) noexcept nogil:
-    """Steps over the opcodes without running them, so a pickle can be indexed and copied."""
+    """Find a pickle's end by stepping over its opcodes, without running any of them."""
     cdef Cursor* c = r.cursor
     cdef i64 size, body = tell(c)
     cdef char op = 0
@@ -72,8 +72,8 @@ cdef int describe_pickle(Reader* r, Header* h) noexcept nogil:
     return 0
 
 
-# Arrays of any type and rank: NPY records. Python reads those whose header is out of the ordinary,
-# as for a structured type, Fortran's order or big-endian numbers, and says what is wrong with one.
+# An NPY record is an array of any type and rank. Those with an unusual header, as for a structured
+# type, Fortran order or big-endian numbers, are left to Python, which also reports any errors.
 
 cdef enum:
     LONGEST_NPY_HEADER = 512
@@ -87,6 +87,7 @@ cdef struct ArrayHead:
 
 
 cdef bint take_word(Line* text, const char* word) noexcept nogil:
+    """Skip white space. Then move past `word` if it stands there, and return whether it did."""
     cdef i64 size = strlen(word)
     while text.at < text.end and (text.at[0] == c' ' or text.at[0] == c'\n'):
         text.at += 1
@@ -97,7 +98,7 @@ cdef bint take_word(Line* text, const char* word) noexcept nogil:
 
 
 cdef i64 take_size(Line* text) noexcept nogil:
-    """Returns -1 if no number stands here."""
+    """Parse a decimal number, or return -1 if none stands here."""
     cdef i64 size = -1
     take_word(text, "")
     while text.at < text.end and c'0' <= text.at[0] <= c'9' and size and size < 1LL << 50:
@@ -107,6 +108,7 @@ cdef i64 take_size(Line* text) noexcept nogil:
 
 
 cdef bint parse_npy_header(Line text, ArrayHead* head) noexcept nogil:
+    """Parse the dict in an NPY header. Return False unless it is an ordinary one."""
     cdef bint comma = True
     if not (take_word(&text, "{") and take_word(&text, "'descr':") and take_word(&text, "'")
             and text.end - text.at > 2):
@@ -132,7 +134,10 @@ cdef bint parse_npy_header(Line text, ArrayHead* head) noexcept nogil:
 
 
 cdef bint set_any_array(Header* h, const ArrayHead* head, i64 body, i64 end) noexcept nogil:
-    """Returns whether the values fill the record exactly, and native code can hold their shape."""
+    """Describe the record as the array in `head`, and return whether that was possible.
+
+    The values must fill `body` to `end` exactly, and the shape must be within native limits.
+    """
     cdef i64 cell = 1, rows = head.sizes[0] if head.ndim else 1
     cdef i64 cols = head.sizes[1] if head.ndim > 1 else 1
     cdef int axis
@@ -172,12 +177,13 @@ cdef int describe_npy(Reader* r, Header* h) noexcept nogil:
 
 
 cdef tuple axes_of(const Header* h):
+    """Return the record's shape as a tuple."""
     inner = [h.inner.sizes[axis] for axis in range(h.ndim - 2)]
     return (<i64>h.rows, <i64>h.cols, *inner)[:h.ndim]
 
 
 cdef bytes terse_npy_head(int type, tuple shape):
-    """An NPY record up to its values, in the one spelling that a block need not store."""
+    """Return an NPY record up to its values, in the one spelling that a block need not store."""
     cdef const NumberType* named = types_by_number[type]
     order, axes = "|" if named.width == 1 else "<", "".join([f"{size}," for size in shape])
     descr = f"{order}{chr(named.letter)}{named.width}"

@@ -6,7 +6,10 @@ cdef enum:
 
 
 cdef int fail_cells(Reader* r, const uint8_t* cells) noexcept nogil:
-    """A posterior with double weights can pass for an integer vector until its first weight."""
+    """Fail because an integer vector has a wrong size byte, and suggest a kind if one fits.
+
+    A posterior with double weights passes for an integer vector until its first weight.
+    """
     while cells[0] == 4:
         cells += 5
     fail(&r.failure, MALFORMED, -1, "not an integer vector: a size byte is not 4")
@@ -17,6 +20,7 @@ cdef int fail_cells(Reader* r, const uint8_t* cells) noexcept nogil:
 
 cdef int decode_chunk(Reader* r, const Header* h, const uint8_t* stored, size_t count,
                       uint8_t* out) noexcept nogil:
+    """Decode `count` stored values that are in memory into `out`."""
     if h.encoding == CELLS:
         if not kf_unpack_cells(stored, count, <int32_t*>out):
             return fail_cells(r, stored)
@@ -35,6 +39,7 @@ cdef int decode_chunk(Reader* r, const Header* h, const uint8_t* stored, size_t 
 
 
 cdef int load_anchors(Reader* r, const Header* h) noexcept nogil:
+    """Decode a compressed matrix's four percentiles for each column into `r.values`."""
     cdef Cursor* c = r.cursor
     seek(c, h.body - 8 * h.cols)
     if need(c, 8 * h.cols) < 0:
@@ -48,6 +53,10 @@ cdef int load_anchors(Reader* r, const Header* h) noexcept nogil:
 
 cdef int decode_cm_columns(Reader* r, const Header* h, i64 first, i64 rows,
                            uint8_t* out) noexcept nogil:
+    """Decode some rows of a compressed matrix that is stored by column.
+
+    For few rows of a long matrix, each column's share is read separately.
+    """
     cdef Cursor* c = r.cursor
     cdef i64 col
     cdef size_t ahead = c.ahead
@@ -75,20 +84,22 @@ cdef int decode_cm_columns(Reader* r, const Header* h, i64 first, i64 rows,
 
 
 cdef void densify(Reader* r, const Header* h, i64 first, i64 rows, uint8_t* out) noexcept nogil:
+    """Write some rows of a parsed sparse matrix to `out`, with their zeros."""
     cdef const double* p = pushed_values(r)
-    cdef i64 row, i, place
+    cdef i64 row, i, cell
     memset(out, 0, rows * h.cols * h.width)
     for row in range(first + rows):
         for i in range(<i64>p[1] if row >= first else 0):
-            place = (row - first) * h.cols + <i64>p[2 + 2 * i]
+            cell = (row - first) * h.cols + <i64>p[2 + 2 * i]
             if h.width == 4:
-                (<float*>out)[place] = <float>p[3 + 2 * i]
+                (<float*>out)[cell] = <float>p[3 + 2 * i]
             else:
-                (<double*>out)[place] = p[3 + 2 * i]
+                (<double*>out)[cell] = p[3 + 2 * i]
         p += 2 + 2 * <i64>p[1]
 
 
 cdef int decode_rows(Reader* r, const Header* h, i64 first, i64 rows, uint8_t* out) noexcept nogil:
+    """Decode `rows` whole rows from `first` on into `out`, whatever their encoding."""
     cdef Cursor* c = r.cursor
     cdef i64 taken, row_bytes = h.cols * h.stored_width
     if h.encoding == WORDS:
@@ -121,7 +132,7 @@ cdef int decode_rows(Reader* r, const Header* h, i64 first, i64 rows, uint8_t* o
 
 cdef void gather(const uint8_t* rows, i64 first, i64 cols, int width, const Selection* s,
                  uint8_t* out) noexcept nogil:
-    """Picks the selection out of whole rows that start at row `first`."""
+    """Copy the selection to `out`, from whole rows that start at row `first`."""
     cdef i64 row, col, row_bytes = s.cols.count * width
     cdef const uint8_t* source
     for row in range(s.rows.count):
@@ -136,7 +147,7 @@ cdef void gather(const uint8_t* rows, i64 first, i64 cols, int width, const Sele
 
 cdef int decode_and_gather(Reader* r, const Header* h, const Selection* s,
                            uint8_t* out) noexcept nogil:
-    """For column ranges and steps: decodes the rows that span the selection, then picks."""
+    """Decode the whole rows that span the selection, and then copy the selection out of them."""
     cdef Rows rows = rows_spanning(s.rows)
     if reserve(&r.staging, rows.count * h.cols * h.width) < 0:
         return fail_memory(&r.failure)
@@ -147,17 +158,17 @@ cdef int decode_and_gather(Reader* r, const Header* h, const Selection* s,
 
 
 cdef inline int fill(Reader* r, const Header* h, const Selection* s, uint8_t* out) noexcept nogil:
-    """Writes the selection to `out`, row after row with no gaps."""
+    """Write the selection to `out`, row after row with no gaps. Return 0 or -1."""
     cdef int status
     cdef i64 size = selected_bytes(h, s)
     if size == 0:
         return 0
-    cdef PyThreadState* paused = pause(r.input) if size > LARGE_READ // 4 else NULL
+    cdef PyThreadState* paused = suspend_gil(r.input) if size > LARGE_READ // 4 else NULL
     if is_whole_rows(s, h.cols):
         status = decode_rows(r, h, s.rows.start, s.rows.count, out)
     else:
         status = decode_and_gather(r, h, s, out)
-    resume(r.input, paused)
+    restore_gil(r.input, paused)
     if status < 0:
         r.failure.offset = h.address
     return status
@@ -179,7 +190,7 @@ def take_big_endian_rows(ByteStream stream not None, i64 row_size, i64 skipped,
     cdef uint8_t* target = <uint8_t*>cnp.PyArray_DATA(out)
     cdef i64 row, taken, done = 0, rows = out.shape[0], cols = out.shape[1]
     cdef int status = 0
-    cdef PyThreadState* paused = pause(c)
+    cdef PyThreadState* paused = suspend_gil(c)
     c.ahead = 8  # a PFile's reader looks at the next row's numbers
     while done < rows and status == 0:
         taken = min(rows - done, max(DECODE_CHUNK // (4 * row_size), 1))
@@ -193,5 +204,5 @@ def take_big_endian_rows(ByteStream stream not None, i64 row_size, i64 skipped,
             kf_copy_swapped(here(c) + 4 * skipped, cols, target + 4 * cols * row)
             c.at += 4 * row_size
         done += taken
-    resume(c, paused)
+    restore_gil(c, paused)
     stream.leave(status)

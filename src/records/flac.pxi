@@ -14,9 +14,10 @@ cdef struct StreamInfo:
     i64 frame_samples  # 0 where they vary
 
 
+# Reads a cursor a few bits at a time.
 cdef struct Bits:
     Cursor* cursor
-    uint64_t held
+    uint64_t bits
     int count
     bint failed  # from then on every read gives ones, which ends every loop
 
@@ -24,11 +25,12 @@ cdef struct Bits:
 cdef inline uint32_t take_bits(Bits* b, int count) noexcept nogil:
     while b.count < count:
         b.failed = b.failed or need(b.cursor, 1) < 0
-        b.held = b.held << 8 | (0xFF if b.failed else here(b.cursor)[0])
-        b.cursor.at += not b.failed
+        b.bits = b.bits << 8 | (0xFF if b.failed else here(b.cursor)[0])
+        if not b.failed:
+            b.cursor.at += 1
         b.count += 8
     b.count -= count
-    return <uint32_t>((b.held >> b.count) & ((<uint64_t>1 << count) - 1))
+    return <uint32_t>((b.bits >> b.count) & ((<uint64_t>1 << count) - 1))
 
 
 cdef void skip_bits(Bits* b, i64 count) noexcept nogil:
@@ -75,7 +77,7 @@ cdef void skip_subframe(Bits* b, i64 samples, i64 depth) noexcept nogil:
 
 
 cdef i64 skip_flac_frame(Cursor* c, int depth) noexcept nogil:
-    """Returns the samples that each channel has in it."""
+    """Move past one frame. Return how many samples each channel has in it, or -1."""
     cdef Bits b = Bits(c, 0, 0, False)
     if take_bits(&b, 16) >> 1 != 0x7FFC and not b.failed:
         return fail(c.failure, MALFORMED, -1, "no FLAC frame starts at offset %lld", tell(c) - 2)
@@ -92,14 +94,17 @@ cdef i64 skip_flac_frame(Cursor* c, int depth) noexcept nogil:
     elif size_code > 1:
         samples = (144 if size_code < 6 else 1) << size_code
     take_bits(&b, 8 + (8 if rate_code == 12 else 16 if rate_code > 12 else 0))
+    # Layouts 8 to 10 are stereo with a side channel, whose samples have one more bit.
+    cdef int side_channel = -1 if layout < 8 else 0 if layout == 9 else 1
     for channel in range(layout + 1 if layout < 8 else 2):
-        skip_subframe(&b, samples, depth + (layout >= 8 and channel == (layout != 9)))
+        skip_subframe(&b, samples, depth + 1 if channel == side_channel else depth)
     b.count = 0
     take_bits(&b, 16)
     return -1 if b.failed else samples
 
 
 cdef StreamInfo stream_info(const uint8_t* head) noexcept nogil:
+    """Parse STREAMINFO out of a stream's first FLAC_HEAD bytes."""
     cdef uint64_t facts = swap64(kf_load64(head + 18))
     cdef i64 least = load16(head + 8, True), most = load16(head + 10, True)
     return StreamInfo(facts >> 44, ((facts >> 41) & 7) + 1, ((facts >> 36) & 31) + 1,
@@ -107,7 +112,7 @@ cdef StreamInfo stream_info(const uint8_t* head) noexcept nogil:
 
 
 cdef inline i64 frame_number(const uint8_t* p) noexcept nogil:
-    """It is coded as UTF-8 is. Returns -1 if it is malformed."""
+    """Decode a frame's number, which is coded as UTF-8 is. Return -1 if it is malformed."""
     cdef int i, more = 0
     if p[0] < 0x80:
         return p[0]
@@ -124,7 +129,10 @@ cdef inline i64 frame_number(const uint8_t* p) noexcept nogil:
 
 
 cdef bint hop_to_frame(Cursor* c, i64 wanted) noexcept nogil:
-    """From the first frame, by each frame's codes and number alone. It gives up at any doubt."""
+    """Move from the first frame to frame `wanted` by searching for the frames' headers.
+
+    That is much faster than stepping through them. Returns False at any doubt.
+    """
     cdef uint32_t mask = 0x0FFFFFFF  # all codes but that of the channels, which may change
     cdef const uint8_t* at
     cdef const uint8_t* end
@@ -139,7 +147,8 @@ cdef bint hop_to_frame(Cursor* c, i64 wanted) noexcept nogil:
             if at == NULL:
                 at = end
                 break
-            number += kf_load32(at) & mask == codes and frame_number(at + 4) == number + 1
+            if kf_load32(at) & mask == codes and frame_number(at + 4) == number + 1:
+                number += 1
         if memmem(here(c), at + 3 - here(c), b"fLaC", 4) != NULL:  # perhaps a later record
             return False
         c.at += at - here(c)
@@ -149,7 +158,7 @@ cdef bint hop_to_frame(Cursor* c, i64 wanted) noexcept nogil:
 
 
 cdef i64 skip_flac_frames(Cursor* c, const StreamInfo* info, i64 samples) noexcept nogil:
-    """Steps over every coded sample after the first `samples`. Returns how many there are."""
+    """Step through the remaining frames, with `samples` behind. Return the total, or -1."""
     cdef i64 size
     cdef int byte
     while samples < info.samples or not info.samples:
@@ -164,7 +173,10 @@ cdef i64 skip_flac_frames(Cursor* c, const StreamInfo* info, i64 samples) noexce
 
 
 cdef i64 find_flac_end(Reader* r, const StreamInfo* info) noexcept nogil:
-    """Returns the samples. Only the last two frames are stepped through, if that comes out even."""
+    """Move to the end of the stream, and return how many samples it has, or -1.
+
+    It hops to the last two frames if it can, and steps through all if the count then disagrees.
+    """
     cdef Cursor* c = r.cursor
     cdef i64 first = tell(c), hops = 0
     if info.frame_samples and c.size >= 0 and not (c.live or r.settings.copying):
@@ -197,7 +209,7 @@ cdef int describe_flac(Reader* r, Header* h) noexcept nogil:
         if skip(c, 4 + (load32(here(c), True) & 0xFFFFFF)) < 0:
             return -1
     if (alone or unread) and info.samples and not r.settings.copying:
-        size = extent(c, MAX_RECORD)
+        size = bytes_present(c, MAX_RECORD)
         if size < 0 or skip(c, size) < 0:
             return -1
         h.samples = info.samples
@@ -211,7 +223,10 @@ cdef int describe_flac(Reader* r, Header* h) noexcept nogil:
 
 
 cdef int describe_samples(Reader* r, Header* h) noexcept nogil:
-    """Gives a FLAC record the header of the samples that it decodes to. It cannot be filled."""
+    """Turn a FLAC record's header into that of the samples that it decodes to.
+
+    The result gives a shape and a rate, but `fill` cannot be used on it.
+    """
     cdef Cursor* c = r.cursor
     if h.kind != SOUND_FILE or h.rows < FLAC_HEAD or c.size < 0 or r.input.size < 0:
         return 0

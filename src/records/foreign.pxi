@@ -1,7 +1,5 @@
 # Recognises files that are not Kaldi archives, to read them as audio or to say what they are.
 
-# Knows other programs' files by their first bytes, to read them as audio or to name them.
-
 # In a pattern, "?" is any byte, a space is any run of white space, and "*" is the rest of a word
 # or phrase up to the byte after it. No table starts as one of these does.
 cdef tuple SOUNDS = (
@@ -47,13 +45,14 @@ cdef enum:
     PATTERN_REACH = 512
 
 
-cdef struct Foreign:
+# One pattern of the tables above, in a form that needs no GIL.
+cdef struct ForeignFormat:
     Line pattern
     const char* name
     bint sound  # libsndfile reads it
 
 
-cdef Foreign foreigns[MAX_PATTERNS]
+cdef ForeignFormat foreigns[MAX_PATTERNS]
 cdef int foreign_count = 0
 
 
@@ -65,7 +64,7 @@ cdef int add_foreigns(tuple rows, bint sound) except -1:
         for pattern in row[1:]:
             if foreign_count == MAX_PATTERNS:
                 raise OverflowError("there are too many patterns")
-            foreigns[foreign_count] = Foreign(line_of(pattern), name, sound)
+            foreigns[foreign_count] = ForeignFormat(line_of(pattern), name, sound)
             foreign_count += 1
     return 0
 
@@ -75,7 +74,7 @@ add_foreigns(OTHERS, False)
 
 
 cdef bint matches(Cursor* c, Line pattern) noexcept nogil:
-    """Waits on a pipe only while the pattern still matches."""
+    """Return whether the next bytes match the pattern. A pipe is waited on only while they do."""
     cdef size_t seen = 0
     cdef int byte, wanted
     while pattern.at < pattern.end:
@@ -95,8 +94,8 @@ cdef bint matches(Cursor* c, Line pattern) noexcept nogil:
     return True
 
 
-cdef const Foreign* foreign_here(Cursor* c) noexcept nogil:
-    """NULL if no pattern matches, or if reading failed."""
+cdef const ForeignFormat* foreign_here(Cursor* c) noexcept nogil:
+    """Return the format that starts at the cursor, or NULL if none does or reading failed."""
     cdef int i, byte = peek(c, 0)
     for i in range(foreign_count):
         if foreigns[i].pattern.at[0] == byte and matches(c, foreigns[i].pattern):
@@ -105,8 +104,8 @@ cdef const Foreign* foreign_here(Cursor* c) noexcept nogil:
 
 
 cdef int refuse_foreign_table(Cursor* c) noexcept nogil:
-    """For the start of an archive or of a list."""
-    cdef const Foreign* found = foreign_here(c)
+    """Fail if what should be an archive or a list starts as another program's file."""
+    cdef const ForeignFormat* found = foreign_here(c)
     if found == NULL:
         return -1 if c.failure.fault else 0
     fail(c.failure, MALFORMED, tell(c), "this is %s, not a table of keys", found.name)
@@ -115,9 +114,9 @@ cdef int refuse_foreign_table(Cursor* c) noexcept nogil:
     return -1
 
 
-cdef int describe_foreign_sound(Reader* r, Header* h, const Foreign* found) noexcept nogil:
-    """Nothing here knows where it ends, so it must have its file to itself."""
-    cdef i64 size = extent(r.cursor, MAX_RECORD)
+cdef int describe_foreign_sound(Reader* r, Header* h, const ForeignFormat* found) noexcept nogil:
+    """Describe all the rest of the file as one sound file, since its end cannot be found."""
+    cdef i64 size = bytes_present(r.cursor, MAX_RECORD)
     if size < 0:
         return -1
     set_bytes(h, SOUND_FILE, h.start, size)
@@ -125,22 +124,23 @@ cdef int describe_foreign_sound(Reader* r, Header* h, const Foreign* found) noex
     return 0
 
 
-# Names the files that people mistake for Kaldi's archives.
+# The errors for files that people mistake for Kaldi's archives.
 
-cdef int signature_faults(Cursor* c) noexcept nogil:
-    """How many of the next bytes differ from the signature: 0, 1, or 2 for any more.
+cdef int signature_mismatches(Cursor* c) noexcept nogil:
+    """Return how many bytes differ from the arkz signature: 0, 1, 2 for any more, or -1.
 
     A near miss is a damaged block archive, and must not be read as text.
     """
-    cdef int i, byte, faults = 0
+    cdef int i, byte, mismatches = 0
     for i in range(KF_ARKZ_SIGNATURE_SIZE):
         byte = peek(c, i)
         if byte < 0:
-            return -1 if byte == -1 else 1 if i >= 5 and not faults else 2
-        faults += byte != <uint8_t>KF_ARKZ_SIGNATURE[i]
-        if faults == 2:
+            return -1 if byte == -1 else 1 if i >= 5 and not mismatches else 2
+        if byte != <uint8_t>KF_ARKZ_SIGNATURE[i]:
+            mismatches += 1
+        if mismatches == 2:
             break
-    return faults
+    return mismatches
 
 
 cdef int fail_damaged(Cursor* c, i64 offset, const char* what) noexcept nogil:
@@ -149,6 +149,7 @@ cdef int fail_damaged(Cursor* c, i64 offset, const char* what) noexcept nogil:
 
 
 cdef int fail_keyless(Reader* r, i64 offset, bint first) noexcept nogil:
+    """Fail because an object has no key. `first` says that it starts the file."""
     r.key.size = 0
     fail(&r.failure, MALFORMED, offset, "an object stands where a key should")
     if first:
@@ -158,7 +159,11 @@ cdef int fail_keyless(Reader* r, i64 offset, bint first) noexcept nogil:
 
 
 cdef int fail_more_numbers(Reader* r, bint first) noexcept nogil:
-    """A pipe is not waited on to see what follows an integer vector, so this shows only now."""
+    """Fail because binary numbers stand where a key should.
+
+    On a pipe, nothing waits to see what follows an integer vector, so a record of another kind
+    shows only here.
+    """
     fail(&r.failure, MALFORMED, tell(r.input), "more numbers stand where a key should")
     if r.input.live and not first and r.settings.kind == ANY_KIND:
         suggest_kind(&r.failure, INT_VECTOR_VECTOR)
@@ -167,7 +172,10 @@ cdef int fail_more_numbers(Reader* r, bint first) noexcept nogil:
 
 
 cdef int refuse_opening_bracket(Reader* r, bint first) noexcept nogil:
-    """From just after a "[" that may be a key, as in a table of characters, or an object's."""
+    """Fail if the key "[" that was just read is really the start of an object with no key.
+
+    It can be a true key, as in a table of characters.
+    """
     cdef Cursor* c = r.input
     cdef Line line
     cdef int byte = peek(c, 0)
@@ -184,15 +192,17 @@ cdef int refuse_opening_bracket(Reader* r, bint first) noexcept nogil:
 
 
 cdef int refuse_block_archive(Cursor* c) noexcept nogil:
-    cdef int faults = signature_faults(c)
-    if faults == 2:
+    """Fail if a block archive's signature stands where an ark's key should."""
+    cdef int mismatches = signature_mismatches(c)
+    if mismatches == 2:
         return 0
-    if faults < 0:
+    if mismatches < 0:
         return -1
     return fail_damaged(c, tell(c), "its signature is wrong, or it is joined to other data")
 
 
 cdef int pass_byte_order_mark(Cursor* c) noexcept nogil:
+    """Skip a UTF-8 byte-order mark, and fail at a UTF-16 one."""
     if starts_with(c, "\xef\xbb\xbf", 3) > 0:
         c.at += 3
     elif starts_with(c, "\xff\xfe", 2) > 0 or starts_with(c, "\xfe\xff", 2) > 0:
@@ -201,6 +211,7 @@ cdef int pass_byte_order_mark(Cursor* c) noexcept nogil:
 
 
 cdef int check_first_bytes(Reader* r) noexcept nogil:
+    """Fail if a file that is read as an ark starts as something else."""
     cdef Cursor* c = r.input
     if pass_byte_order_mark(c) < 0 or refuse_foreign_table(c) < 0:
         return -1

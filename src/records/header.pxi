@@ -1,8 +1,6 @@
 # What all parsers share: the kinds and number types of records, `Header` and `Reader`.
 
-# The kinds of record.
-
-# Block archives store these numbers, so they never change.
+# What sort of object a record is. Block archives store these numbers, so they never change.
 cdef enum Kind:
     ANY_KIND = 0
     MATRIX = 1
@@ -10,7 +8,7 @@ cdef enum Kind:
     INT_VECTOR = 3
     SPARSE_MATRIX = 4
     WAVE = 5
-    # Parsed into a flat run of doubles:
+    # Parsed into a flat array of doubles:
     INT_VECTOR_VECTOR = 6
     POSTERIOR = 7
     INT = 8
@@ -46,7 +44,7 @@ cdef Kind kind_from_name(name) except *:
     return <Kind><int>KIND_NAMES.index(name)
 
 
-# The types that a native record can have. They go by NumPy's numbers.
+# The number types that native code handles. A `type` is always NumPy's number for one.
 
 cdef enum:
     BFLOAT16 = 255  # NumPy numbers it only once ml_dtypes is imported
@@ -61,7 +59,9 @@ cdef struct NumberType:
     int width
 
 
-cdef struct InnerAxes:  # the sizes after a record's rows and columns
+# The sizes of the axes after a record's rows and columns. Such a record is treated as a matrix of
+# wide cells, so that selections, stages and jobs need no more than two axes.
+cdef struct InnerAxes:
     int32_t sizes[MAX_AXES - 2]
 
 
@@ -94,7 +94,7 @@ cdef inline bint is_float_type(int type) noexcept nogil:
 
 
 cdef inline int type_coded(uint8_t code) noexcept nogil:
-    """The type with this character, or -1."""
+    """Return the type that NumPy gives this character, or -1."""
     cdef int i
     for i in range(NUMBER_TYPES):
         if number_types[i].code == code:
@@ -103,6 +103,7 @@ cdef inline int type_coded(uint8_t code) noexcept nogil:
 
 
 cdef inline int type_lettered(uint8_t letter, i64 width) noexcept nogil:
+    """Return the type that .npy names by this letter and width, or -1."""
     cdef int i
     for i in range(NUMBER_TYPES):
         if number_types[i].letter == letter and number_types[i].width == width:
@@ -111,7 +112,7 @@ cdef inline int type_lettered(uint8_t letter, i64 width) noexcept nogil:
 
 
 cdef int type_of(cnp.dtype dtype) except -2:
-    """Whatever its byte order. It is -1 if no native record has that type."""
+    """Return a dtype's type whatever its byte order, or -1 if native code does not handle it."""
     if cnp.PyTypeNum_ISUSERDEF(dtype.num):
         return BFLOAT16 if dtype.name == "bfloat16" else -1
     return -1 if dtype.kind == c'V' else type_lettered(dtype.kind, dtype.itemsize)
@@ -122,11 +123,12 @@ cdef inline cnp.dtype dtype_of(int type):
 
 
 def bfloat16():
+    """Return the bfloat16 dtype, importing ml_dtypes for it."""
     return np.dtype(import_extra("ml_dtypes", "bfloat16").bfloat16)
 
 
 def is_float(cnp.dtype dtype not None):
-    """Whether it is a real floating-point type. NumPy does not count bfloat16 as one."""
+    """Return whether it is a real floating-point type. Unlike NumPy, count bfloat16 as one."""
     cdef int type = type_of(dtype)
     return type >= 0 and is_float_type(type)
 
@@ -135,15 +137,14 @@ def is_numeric(cnp.dtype dtype not None):
     return type_of(dtype) >= 0
 
 
-# What describing a record finds out, and the state that a thread needs to read records.
-
+# How a record's values are stored, which decides how `fill` decodes them.
 cdef enum Encoding:
     WORDS  # as in memory, but perhaps byte-swapped
-    CELLS
-    CM_BY_COLUMN
-    CM_BY_ROW
-    LINEAR_CODES
-    SCALED_PCM
+    CELLS  # each int32 follows a size byte
+    CM_BY_COLUMN  # Kaldi's compressed matrix "CM"
+    CM_BY_ROW  # the same codes, transposed, as a block archive stores them
+    LINEAR_CODES  # Kaldi's "CM2" and "CM3"
+    SCALED_PCM  # 24-bit or 32-bit samples
     FLOAT_PCM
     MU_LAW
     A_LAW
@@ -151,6 +152,8 @@ cdef enum Encoding:
     PARSED_SPARSE
 
 
+# What describing a record finds out. Every `describe_*` function fills one in, and returns 0 or -1
+# unless it says otherwise.
 cdef struct Header:
     Kind kind
     Kind stored_kind  # what a STORED record is
@@ -165,8 +168,8 @@ cdef struct Header:
     InnerAxes inner
     bint opaque  # an NPY record that only Python can read
     i64 address  # what an scp line would say
-    i64 start
-    i64 body
+    i64 start  # the offset of the object, after its key
+    i64 body  # the offset of its values
     i64 end
     kf_scale scale
     int rate
@@ -176,19 +179,20 @@ cdef struct Header:
     bint bracketed
     int layout  # in a block
     i64 head_size  # in a block; or before the samples of a WAV file whose sizes are wrong
-    bint missized
+    bint wrong_sizes  # a WAV file whose header does not give its true length
     const char* foreign_name  # of a sound file that no archive could hold as it is
     bint cut  # a WAV file of its own that ends early
 
 
+# The caller's options that parsers need.
 cdef struct Settings:
     Kind kind
     bint swap
     bint wide_text  # parse text as float64
     bint float_text  # never take bracketed text for integers
     bint copying  # give records as they are stored
-    bint decode_floats  # even then
-    bint decode_audio  # likewise
+    bint decode_floats  # even when copying
+    bint decode_audio  # even when copying
 
 
 # Where a table's lines end, as far as that is known. text.pxi finds it out.
@@ -199,18 +203,19 @@ cdef enum LineEnds:
     RETURNS
 
 
+# The state that one thread needs to parse records.
 cdef struct Reader:
     Cursor* input
     Cursor* cursor  # where the current record's bytes are: the input, or a record within a block
     Settings settings
     bint standalone  # the record has its file or command to itself
     bint header_only  # no values will be read, nor the next record, so its end may stay unknown
-    bint after_empty_cm
+    bint after_empty_cm  # the last record was an empty compressed matrix, so zeros may follow
     LineEnds line_ends
     Buffer key
-    Buffer values
-    Buffer codes
-    Buffer staging
+    Buffer values  # those that describing has parsed, or a compressed matrix's anchors
+    Buffer codes  # the wanted rows of a compressed matrix
+    Buffer staging  # whole rows that a selection is picked from, or a file's path
     Failure failure
 
 
@@ -223,6 +228,7 @@ cdef void free_reader(Reader* r) noexcept nogil:
 
 cdef inline void set_array(Header* h, Kind kind, Encoding encoding, int type, int ndim,
                            i64 rows, i64 cols) noexcept nogil:
+    """Describe a record as an array of this type and shape."""
     h.kind, h.opaque = kind, False
     h.encoding = encoding
     h.type = type
@@ -233,11 +239,13 @@ cdef inline void set_array(Header* h, Kind kind, Encoding encoding, int type, in
 
 
 cdef inline void set_bytes(Header* h, Kind kind, i64 body, i64 size) noexcept nogil:
+    """Describe a record as plain bytes, which Python will decode or copy."""
     set_array(h, kind, WORDS, cnp.NPY_UINT8, 1, size, 1)
     h.body, h.opaque = body, True
 
 
 cdef inline bint is_array(const Header* h) noexcept nogil:
+    """Return whether native code decodes the record to its final array."""
     return h.kind <= WAVE or (h.kind == NPY and not h.opaque)
 
 
@@ -250,6 +258,7 @@ cdef inline uint32_t load32(const uint8_t* p, bint swap) noexcept nogil:
 
 
 cdef inline int push_value(Reader* r, double value) noexcept nogil:
+    """Append a number to `r.values`."""
     return fail_memory(&r.failure) if append(&r.values, &value, 8) < 0 else 0
 
 
@@ -258,6 +267,7 @@ cdef inline double* pushed_values(Reader* r) noexcept nogil:
 
 
 cdef int suggest_kind(Failure* failure, Kind kind) noexcept nogil:
+    """Add to a failure's message that the record can be read as this kind. Return -1."""
     if failure.fault == KIND_NEEDED:
         add_to_message(failure, " or kind=\"")
     else:

@@ -1,9 +1,7 @@
 # Reads a record's key, picks the parser for its object, and explains a failure.
 
-# Keys, and the choice of parser for the object after one.
-
 cdef int take_key(Reader* r) noexcept nogil:
-    """Reads the next key into `r.key`. Returns 1, or 0 at a clean end."""
+    """Read the next key into `r.key`. Return 1, 0 at a clean end of the archive, or -1."""
     cdef Cursor* c = r.input
     cdef size_t size = 0
     cdef bint first = tell(c) == 0
@@ -39,7 +37,9 @@ cdef int take_key(Reader* r) noexcept nogil:
         return -1
     if append(&r.key, here(c), size) < 0:
         return fail_memory(&r.failure)
-    c.at += size + (byte == c' ' or byte == c'\t')
+    c.at += size
+    if byte == c' ' or byte == c'\t':
+        c.at += 1
     if byte == END and r.settings.kind != TOKEN_VECTOR:
         r.key.size = min(size, <size_t>256)
         return fail(&r.failure, CUT_SHORT, tell(c), "cut short: the data ends within a key")
@@ -49,6 +49,7 @@ cdef int take_key(Reader* r) noexcept nogil:
 
 
 cdef int describe_by_tag(Reader* r, Header* h) noexcept nogil:
+    """Pick the parser for an object by its first bytes, and run it."""
     cdef Cursor* c = r.cursor
     cdef int byte = peek(c, 0)
     if byte == 0:
@@ -72,7 +73,7 @@ cdef int describe_by_tag(Reader* r, Header* h) noexcept nogil:
         if starts_with(c, "PKL", 3) > 0:
             c.at += 3
             return describe_pickle(r, h)
-    cdef const Foreign* found = foreign_here(c) if r.standalone else NULL
+    cdef const ForeignFormat* found = foreign_here(c) if r.standalone else NULL
     if r.failure.fault:
         return -1
     if found != NULL and found.sound:
@@ -81,6 +82,7 @@ cdef int describe_by_tag(Reader* r, Header* h) noexcept nogil:
 
 
 cdef inline bint satisfies(Kind found, Kind wanted) noexcept nogil:
+    """Return whether a record of the kind found will do for the kind that was asked for."""
     return (wanted == ANY_KIND or found == wanted or (wanted == MATRIX and found == SPARSE_MATRIX)
             or (wanted == WAVE and found == SOUND_FILE))
 
@@ -93,7 +95,7 @@ cdef inline int check_kind(Reader* r, const Header* h) noexcept nogil:
 
 
 cdef int describe_object(Reader* r, Header* h) noexcept nogil:
-    """Describes the object at `r.cursor`, which may then be anywhere within it."""
+    """Describe the object at `r.cursor`, which may afterwards be anywhere within it."""
     memset(h, 0, sizeof(Header))
     h.address = h.start = r.cursor.keep = tell(r.cursor)
     if describe_by_tag(r, h) < 0:
@@ -105,7 +107,7 @@ cdef int describe_object(Reader* r, Header* h) noexcept nogil:
 
 
 cdef inline int describe_next_in_ark(Reader* r, Header* h) noexcept nogil:
-    """Returns 1 with the key in `r.key`, or 0 at the end of the archive."""
+    """Read the next key into `r.key` and describe its object. Return 1, 0 at the end, or -1."""
     r.cursor, r.standalone = r.input, False
     cdef int status = take_key(r)
     if status <= 0:
@@ -114,7 +116,7 @@ cdef inline int describe_next_in_ark(Reader* r, Header* h) noexcept nogil:
 
 
 cdef int describe_in_ark(Reader* r, Header* h, i64 offset) noexcept nogil:
-    """An offset of -1 stands for a file that holds one object and no key."""
+    """Describe the object at `offset`. With -1, the file has one object and no key."""
     cdef Cursor* c = r.input
     r.cursor, r.standalone = c, offset < 0
     r.line_ends = UNDECIDED_MIDWAY
@@ -132,11 +134,14 @@ cdef int describe_in_ark(Reader* r, Header* h, i64 offset) noexcept nogil:
     return describe_object(r, h)
 
 
-# Says what a record that could not be read really is. A way to read it is suggested only after
-# it has been tried.
+# What follows improves the message for a record that could not be read, by finding out what it
+# really is. A way to read it is suggested only after that has been tried.
 
 cdef inline bint rewind(Reader* r, i64 start) noexcept nogil:
-    """Forgets a failure that was due to the data, and goes back if the bytes are still there."""
+    """Go back to `start` for another try, and return whether that was possible.
+
+    It is if bad data caused the failure, and the bytes can still be had.
+    """
     cdef Cursor* c = r.cursor
     if (r.failure.fault and not is_bad_data(r.failure.fault)) or (c.size < 0 and start < c.base):
         return False
@@ -147,6 +152,7 @@ cdef inline bint rewind(Reader* r, i64 start) noexcept nogil:
 
 
 cdef bint reads_as(Reader* r, Kind kind, i64 start) noexcept nogil:
+    """Return whether the object at `start` parses as this kind."""
     cdef Header h
     cdef Kind asked = r.settings.kind
     if not rewind(r, start):
@@ -159,7 +165,7 @@ cdef bint reads_as(Reader* r, Kind kind, i64 start) noexcept nogil:
 
 
 cdef bint open_words(Reader* r, i64 start, Line* line) noexcept nogil:
-    """Whether the line is text, and not that of a matrix or a vector."""
+    """Point `line` at the line at `start`. Return whether it is text, and no matrix or vector."""
     if not rewind(r, start) or 0 <= skip_space(r.cursor, False) < c' ':
         return False
     if open_line(r.cursor, line) < 0 or next_byte(line) == END:
@@ -174,14 +180,15 @@ cdef bint open_words(Reader* r, i64 start, Line* line) noexcept nogil:
 
 
 cdef bint is_location(Reader* r, i64 start) noexcept nogil:
-    """Whether the line is one word with a suffix, such as "feats.ark:12"."""
+    """Return whether the line is one word with a suffix, such as "feats.ark:12"."""
     cdef Line line
     cdef bint suffixed = False
     if not open_words(r, start, &line):
         return False
     while line.at < line.end and not kf_is_space(line.at[0]):
-        suffixed |= (line.end - line.at > 3 and line.at[0] == c'.'
-                     and line.at[1] >= c'A' and line.at[2] >= c'0')
+        if (line.end - line.at > 3 and line.at[0] == c'.'
+                and line.at[1] >= c'A' and line.at[2] >= c'0'):
+            suffixed = True
         line.at += 1
     return suffixed and next_byte(&line) == END
 
@@ -192,7 +199,10 @@ cdef int suggest_scp(Failure* failure) noexcept nogil:
 
 
 cdef bint name_keyed_file(Reader* r, i64 start, Failure* explained) noexcept nogil:
-    """For a file that was to hold one object and no key."""
+    """Explain it if a file that should have one object is an archive or an scp.
+
+    Returns whether it is.
+    """
     if not rewind(r, start) or take_key(r) <= 0 or is_line_end(peek(r.cursor, 0)):
         return False
     cdef i64 address = tell(r.cursor)
@@ -209,6 +219,7 @@ cdef bint name_keyed_file(Reader* r, i64 start, Failure* explained) noexcept nog
 
 
 cdef void suggest_kinds(Reader* r, i64 start, Failure* explained) noexcept nogil:
+    """Add to the message each `kind=` with which the record can be read."""
     cdef Line line
     cdef int kind
     for kind in range(INT_VECTOR_VECTOR, FLOAT + 1):
@@ -224,10 +235,11 @@ cdef void suggest_kinds(Reader* r, i64 start, Failure* explained) noexcept nogil
 
 
 cdef void explain_failure(Reader* r, i64 start) noexcept nogil:
+    """Add to the reader's failure what the object at `start` seems to be."""
     cdef Failure explained = r.failure
     if not is_bad_data(explained.fault) or not rewind(r, start):
         return
-    cdef const Foreign* found = foreign_here(r.cursor)
+    cdef const ForeignFormat* found = foreign_here(r.cursor)
     if found != NULL:
         if starts_with(r.cursor, "\0B", 2) <= 0 and here(r.cursor)[0] != c'<':  # tags say more
             fail(&explained, MALFORMED, -1, "no Kaldi object starts here")

@@ -1,7 +1,7 @@
 # Works out which rows and columns of a record are to be read.
 
-# The part of a recording that a line of a `segments` file names. Its times become rows only once
-# a header has given the sample rate.
+# A segment is the part of a recording that a line of a `segments` file names. Its times become rows
+# only once a header has given the sample rate.
 
 cdef double MOST_OVERSHOOT = 0.5  # seconds past a recording's end that Kaldi clips without a word
 
@@ -13,6 +13,7 @@ cdef struct Segment:
     int32_t recording  # its position in the index of recordings
 
 
+# A segment, with the names that a warning about it needs.
 cdef struct NamedSegment:
     const Segment* times  # NULL where the whole record is meant
     Line recording
@@ -20,16 +21,18 @@ cdef struct NamedSegment:
 
 
 cdef inline i64 sample_at(double seconds, int rate) noexcept nogil:
-    """The nearest, in double precision, as in Kaldi's extract-segments."""
+    """Return the sample nearest to a time, computed as Kaldi's extract-segments does."""
     return <i64>min(seconds * rate + 0.5, <double>MAX_OFFSET)
 
 
 cdef inline i64 samples_within(const Segment* segment, int rate, i64 rows) noexcept nogil:
+    """Return how many samples the segment has in a recording of `rows` samples."""
     cdef i64 end = rows if segment.end < 0 else min(sample_at(segment.end, rate), rows)
     return max(end - sample_at(segment.start, rate), 0)
 
 
-cdef inline bint is_doubtful(const Segment* segment, int rate, i64 rows) noexcept nogil:
+cdef inline bint is_bad_segment(const Segment* segment, int rate, i64 rows) noexcept nogil:
+    """Return whether the segment is empty, or ends well after its recording."""
     cdef i64 count = samples_within(segment, rate, rows)
     cdef double reached = <double>(sample_at(segment.start, rate) + count) / rate
     return count == 0 or segment.end > reached + MOST_OVERSHOOT
@@ -47,13 +50,14 @@ cdef int warn_of_segment(const NamedSegment* segment, int rate, i64 rows, key) e
 
 
 cdef int refuse_segment(const Segment* segment, int rate, Failure* failure) noexcept with gil:
+    """Fail because the record is not audio, or lacks the segment's channel."""
     if not rate:
         return fail_with(failure, -1, SegmentsError("this is not audio"))
     return fail_with(failure, -1, NoSuchChannel(f"there is no channel {segment.channel}"))
 
 
-# Which rows and columns of a record to read: an scp range first, then a segment, then the
-# caller's slices.
+# A selection starts as the whole record. An scp line's range narrows it first, then a segment, and
+# then the caller's slices.
 
 cdef extern from "Python.h":
     int PySlice_Unpack(object, Py_ssize_t* start, Py_ssize_t* stop, Py_ssize_t* step) except -1
@@ -66,6 +70,7 @@ cdef enum:
     MALFORMED_RANGE = -1
 
 
+# What a table says about which part of a stored record is a key's value.
 cdef struct Range:
     int axes  # 0 for no range
     i64 first[2]
@@ -74,10 +79,11 @@ cdef struct Range:
     bint bare  # written without a colon
     bint clipped  # may end any distance past the record, as in kaldi_io
     NamedSegment segment
-    i64 claimed_rows  # what all that must leave
-    const char* claimed_by  # the file that says so, or NULL
+    i64 expected_rows  # how many rows the range and the segment must leave
+    const char* lengths_file  # the file that gives `expected_rows`, or NULL if none does
 
 
+# A Python slice, unpacked.
 cdef struct Slice:
     bint given
     Py_ssize_t start
@@ -85,6 +91,7 @@ cdef struct Slice:
     Py_ssize_t step
 
 
+# The part that a read asks for, before the record's shape is known.
 cdef struct Request:
     Range range
     Slice slices[2]
@@ -101,23 +108,25 @@ cdef struct Rows:
     i64 count
 
 
+# The rows and columns that a request comes to, once the shape is known.
 cdef struct Selection:
     Axis rows
     Axis cols
 
 
 cdef inline void clear_range(Range* wanted) noexcept nogil:
-    wanted.axes, wanted.segment.times, wanted.claimed_by = 0, NULL, NULL
+    wanted.axes, wanted.segment.times, wanted.lengths_file = 0, NULL, NULL
 
 
 cdef inline bint asks_for_part(const Request* request) noexcept nogil:
+    """Return whether the request narrows the record, or has a length to check."""
     return request != NULL and (request.range.axes != 0 or request.slices[0].given
                                 or request.slices[1].given or request.range.segment.times != NULL
-                                or request.range.claimed_by != NULL)
+                                or request.range.lengths_file != NULL)
 
 
 cdef inline i64 rows_asked_for(const Request* request) noexcept nogil:
-    """At most that many, or 0 if the slice counts from the end, or -1 for all."""
+    """Return the most rows that the slice selects: -1 for all, or 0 if it counts from the end."""
     cdef const Slice* rows = &request.slices[0]
     if not rows.given:
         return -1
@@ -125,6 +134,7 @@ cdef inline i64 rows_asked_for(const Request* request) noexcept nogil:
 
 
 cdef int apply_range(const Range* wanted, int axis, Axis* span, Failure* failure) noexcept nogil:
+    """Narrow one axis to an scp line's range. Fail if the range is outside the record."""
     cdef i64 first = wanted.first[axis], last = wanted.last[axis], size = span.count
     cdef const char* unit = "rows"
     if axis:
@@ -161,21 +171,25 @@ cdef int narrow_to_range(const Range* wanted, int ndim, Selection* s,
     return apply_range(wanted, 1, &s.cols, failure) if wanted.axes > 1 else 0
 
 
-cdef inline int check_claim(const Range* wanted, i64 rows, Failure* failure) noexcept nogil:
-    if wanted.claimed_by == NULL or rows == wanted.claimed_rows:
+cdef inline int check_expected_rows(const Range* wanted, i64 rows, Failure* failure) noexcept nogil:
+    """Fail if a list of lengths gives the record another number of rows."""
+    if wanted.lengths_file == NULL or rows == wanted.expected_rows:
         return 0
     return fail(failure, MALFORMED, -1, "the record has %lld rows, but %.200s gives %lld; make it "
-                "anew, as with `feat-to-len`", rows, wanted.claimed_by, wanted.claimed_rows)
+                "anew, as with `feat-to-len`", rows, wanted.lengths_file, wanted.expected_rows)
 
 
 cdef int narrow_to_record(const Range* wanted, int rate, int* ndim, Selection* s,
                           Failure* failure) noexcept nogil:
-    """Leaves what the table gives for a key. `rate` is 0 unless the record is audio."""
+    """Narrow the selection to the key's value, by its range and its segment.
+
+    `rate` is 0 unless the record is audio. Choosing one channel sets `ndim` to 1.
+    """
     cdef const Segment* segment = wanted.segment.times
     if narrow_to_range(wanted, ndim[0], s, failure) < 0:
         return -1
     if segment == NULL:
-        return check_claim(wanted, s.rows.count, failure)
+        return check_expected_rows(wanted, s.rows.count, failure)
     if not rate or segment.channel >= s.cols.count:
         return refuse_segment(segment, rate, failure)
     cdef i64 first = sample_at(segment.start, rate)
@@ -183,11 +197,11 @@ cdef int narrow_to_record(const Range* wanted, int rate, int* ndim, Selection* s
     if segment.channel >= 0:
         apply_slice(Slice(True, segment.channel, segment.channel + 1, 1), &s.cols)
         ndim[0] = 1
-    return check_claim(wanted, s.rows.count, failure)
+    return check_expected_rows(wanted, s.rows.count, failure)
 
 
 cdef i64 rows_in_range(const Range* wanted, i64 rows) noexcept nogil:
-    """For a range that is known to fit."""
+    """Return how many of a record's rows the range leaves. It must be known to fit."""
     cdef Axis span = Axis(0, 1, rows)
     cdef Failure failure
     if wanted.axes > 0:
@@ -196,13 +210,13 @@ cdef i64 rows_in_range(const Range* wanted, i64 rows) noexcept nogil:
     return span.count
 
 
-cdef inline bint has_doubtful_segment(const Range* wanted, int rate, i64 rows) noexcept nogil:
+cdef inline bint has_bad_segment(const Range* wanted, int rate, i64 rows) noexcept nogil:
     return (wanted.segment.times != NULL
-            and is_doubtful(wanted.segment.times, rate, rows_in_range(wanted, rows)))
+            and is_bad_segment(wanted.segment.times, rate, rows_in_range(wanted, rows)))
 
 
-cdef inline int warn_if_doubtful(const Range* wanted, int rate, i64 rows, key) except -1:
-    if has_doubtful_segment(wanted, rate, rows):
+cdef inline int warn_if_bad_segment(const Range* wanted, int rate, i64 rows, key) except -1:
+    if has_bad_segment(wanted, rate, rows):
         warn_of_segment(&wanted.segment, rate, rows_in_range(wanted, rows), key)
     return 0
 
@@ -220,10 +234,12 @@ cdef int narrow_to_slices(const Slice* slices, int ndim, Selection* s,
 
 
 cdef inline bint is_whole_rows(const Selection* s, i64 cols) noexcept nogil:
+    """Return whether the selection is consecutive rows with all their columns."""
     return s.rows.step == 1 and s.cols.step == 1 and s.cols.count == cols
 
 
 cdef inline Rows rows_spanning(Axis rows) noexcept nogil:
+    """Return the consecutive rows from the lowest selected one to the highest."""
     cdef i64 last = rows.start + (rows.count - 1) * rows.step
     return Rows(min(rows.start, last), max(rows.start, last) - min(rows.start, last) + 1)
 
@@ -238,6 +254,7 @@ cdef inline void ask_for_all(Request* request) noexcept nogil:
 
 
 cdef int set_slices(Request* request, rows, cols) except -1:
+    """Put the caller's `rows` and `cols`, each a slice or None, into the request."""
     cdef int axis
     cdef Slice* part
     for axis in range(2):
@@ -257,11 +274,12 @@ cdef slice slice_of(Axis span):
 
 
 cdef tuple slices_for(const Request* request, tuple shape, name, key, i64 offset):
+    """Return the Python slices that cut the request out of a value of this shape."""
     cdef Selection s = everything(shape[0] if shape else 1, shape[1] if len(shape) > 1 else 1)
     cdef Failure failure
     init_failure(&failure)
     if (narrow_to_range(&request.range, len(shape), &s, &failure) < 0
-            or check_claim(&request.range, s.rows.count, &failure) < 0
+            or check_expected_rows(&request.range, s.rows.count, &failure) < 0
             or narrow_to_slices(request.slices, len(shape), &s, &failure) < 0):
         failure.offset = offset
         raise exception_of(&failure, name, key)
@@ -269,6 +287,7 @@ cdef tuple slices_for(const Request* request, tuple shape, name, key, i64 offset
 
 
 cdef object cut_value(value, const Request* request, name, key, i64 offset):
+    """Return the requested part of a value that Python has decoded."""
     if not asks_for_part(request):
         return value
     if isinstance(value, np.ndarray):

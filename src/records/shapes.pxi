@@ -23,6 +23,7 @@ cdef inline Shape shape_of(const Header* h, const Selection* s) noexcept nogil:
 
 
 cdef inline void list_axes(const Shape* shape, cnp.npy_intp* sizes) noexcept nogil:
+    """Write the size of each axis to `sizes`."""
     cdef int axis
     sizes[0], sizes[1] = shape.rows, shape.cols
     for axis in range(2, shape.ndim):
@@ -30,7 +31,10 @@ cdef inline void list_axes(const Shape* shape, cnp.npy_intp* sizes) noexcept nog
 
 
 cdef inline i64 row_signature(const Shape* shape) noexcept nogil:
-    """A matrix's columns, -1 for a vector, and for more axes a hash of their sizes."""
+    """Return a number that is equal for records whose rows have the same shape.
+
+    It is a matrix's columns, -1 for a vector, and for more axes a hash of their sizes.
+    """
     cdef uint64_t mixed = shape.cols
     cdef int axis
     for axis in range(2, shape.ndim):
@@ -45,7 +49,7 @@ cdef inline bint has_axes(const Shape* shape, int ndim, const cnp.npy_intp* want
 
 
 cdef inline cnp.ndarray new_array(const Shape* shape, void* data):
-    """Over `data`, or with memory of its own for NULL."""
+    """Return an array of this shape over `data`, or with memory of its own if that is NULL."""
     cdef cnp.npy_intp sizes[MAX_AXES]
     cdef int type = bfloat16().num if shape.type == BFLOAT16 else shape.type
     list_axes(shape, sizes)
@@ -58,7 +62,7 @@ RecordInfo = namedtuple("RecordInfo", "shape dtype rate", module=__name__)
 
 
 def is_audio(value):
-    """Whether a value is `(rate, samples)`. A file's header says so; this is for users' values."""
+    """Return whether a value is `(rate, samples)`."""
     return (isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], np.ndarray)
             and isinstance(value[0], (int, float, np.number)))
 
@@ -73,6 +77,7 @@ def info_of(value):
 
 
 cdef object info_for(const Shape* shape, rate):
+    """Return a shape as a RecordInfo."""
     cdef cnp.npy_intp sizes[MAX_AXES]
     list_axes(shape, sizes)
     return RecordInfo(tuple([sizes[axis] for axis in range(shape.ndim)]), dtype_of(shape.type),

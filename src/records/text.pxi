@@ -1,13 +1,14 @@
 # Parses Kaldi's text objects.
 
-# Where the lines of a table end. For Kaldi only a line feed ends one, and a carriage return is
-# white space. A file that has no line feeds was saved with carriage returns in their place.
+# For Kaldi only a line feed ends a line, and a carriage return is white space. But a file that has
+# no line feeds was saved with carriage returns instead, so the first one that is met decides.
 
 cdef enum:
     LINE_FEED_REACH = 64 << 10
 
 
 cdef inline int pass_line_end(Cursor* c, LineEnds* ends) noexcept nogil:
+    """Move past a line end, and note it if the file uses line feeds."""
     if skip_line_end(c) < 0:
         return -1
     if c.at and c.data[c.at - 1] == c'\n':
@@ -16,7 +17,7 @@ cdef inline int pass_line_end(Cursor* c, LineEnds* ends) noexcept nogil:
 
 
 cdef int has_line_feed(Cursor* c, size_t count) noexcept nogil:
-    """Among the next `count` bytes."""
+    """Return 1 if there is a line feed among the next `count` bytes, 0 if not, or -1."""
     cdef size_t searched = 0, present
     cdef bint more = True
     while more and searched < count:
@@ -31,7 +32,7 @@ cdef int has_line_feed(Cursor* c, size_t count) noexcept nogil:
 
 
 cdef int is_return_within_line(Cursor* c, size_t distance, LineEnds* ends) noexcept nogil:
-    """For the carriage return that is `distance` bytes ahead."""
+    """Return 1 if the carriage return `distance` ahead is white space, 0 for a line end, or -1."""
     cdef i64 start = tell(c)
     cdef int found = peek(c, distance + 1)
     if found < 0 or found == c'\n':
@@ -48,8 +49,9 @@ cdef int is_return_within_line(Cursor* c, size_t distance, LineEnds* ends) noexc
     return ends[0] == LINE_FEEDS
 
 
-cdef inline i64 past_returns(Cursor* c, i64 length, i64 limit, LineEnds* ends) noexcept nogil:
-    """Takes what `line_length` gave, and returns the length of the whole line."""
+cdef inline i64 extend_past_returns(Cursor* c, i64 length, i64 limit,
+                                    LineEnds* ends) noexcept nogil:
+    """Extend what `line_length` gave over the carriage returns that do not end the line."""
     if length < 0 or length == <i64>buffered(c) or here(c)[length] != c'\r':
         return length
     cdef int byte = is_return_within_line(c, length, ends)
@@ -63,9 +65,10 @@ cdef inline i64 past_returns(Cursor* c, i64 length, i64 limit, LineEnds* ends) n
     return -1 if byte == -1 else length
 
 
-# Text matrices and vectors. Their shape shows only at the end, so describing parses them.
+# Matrices and vectors. Their shape shows only at their end, so describing one parses all of it.
 
 cdef inline int open_line(Cursor* c, Line* line) noexcept nogil:
+    """Buffer the rest of the line, up to any CR or LF, and point `line` at it."""
     cdef i64 length = line_length(c, MAX_RECORD)
     if length < 0:
         return -1
@@ -75,9 +78,9 @@ cdef inline int open_line(Cursor* c, Line* line) noexcept nogil:
 
 
 cdef inline int open_table_line(Reader* r, Line* line) noexcept nogil:
-    """For objects that Kaldi reads as one line."""
+    """Like `open_line`, but keep a lone CR within the line, as Kaldi does for one-line objects."""
     cdef Cursor* c = r.cursor
-    cdef i64 length = past_returns(c, line_length(c, MAX_RECORD), MAX_RECORD, &r.line_ends)
+    cdef i64 length = extend_past_returns(c, line_length(c, MAX_RECORD), MAX_RECORD, &r.line_ends)
     if length < 0:
         return -1
     line.at = here(c)
@@ -86,18 +89,20 @@ cdef inline int open_table_line(Reader* r, Line* line) noexcept nogil:
 
 
 cdef inline int next_byte(Line* line) noexcept nogil:
-    """Skips whitespace, and returns the byte after it or END."""
+    """Skip white space, and return the byte after it or END."""
     while line.at < line.end and kf_is_space(line.at[0]):
         line.at += 1
     return <int>line.at[0] if line.at < line.end else END
 
 
 cdef inline int close_line(Reader* r, Line* line) noexcept nogil:
+    """Move the cursor past the line and its end."""
     r.cursor.at = line.end - r.cursor.data
     return pass_line_end(r.cursor, &r.line_ends)
 
 
 cdef int fail_word(Reader* r, const Line* line, const char* complaint) noexcept nogil:
+    """Fail with a message that quotes the word at the start of `line`."""
     cdef i64 offset = r.cursor.base + (line.at - r.cursor.data)
     if line.at == line.end:
         return fail(&r.failure, MALFORMED, -1, "the line ends too soon, at offset %lld", offset)
@@ -129,6 +134,7 @@ cdef inline kf_number real_type(const Reader* r) noexcept nogil:
 
 
 cdef i64 push_numbers(Reader* r, Line* line, kf_number type) noexcept nogil:
+    """Parse numbers from the line into `r.values`. Return how many, or -1."""
     cdef size_t count = 0, width = type_width(number_type(type))
     if reserve(&r.values, r.values.size + ((line.end - line.at) // 2 + 1) * width) < 0:
         return fail_memory(&r.failure)
@@ -141,7 +147,7 @@ cdef i64 push_numbers(Reader* r, Line* line, kf_number type) noexcept nogil:
 
 
 cdef bint only_integers(Line line) noexcept nogil:
-    """Whether the line, up to any ']', is spelled with digits and signs alone."""
+    """Return whether the line, up to any ']', has only digits, signs and white space."""
     while line.at < line.end and line.at[0] != c']':
         if not (c'0' <= line.at[0] <= c'9' or line.at[0] in b"+-" or kf_is_space(line.at[0])):
             return False
@@ -157,6 +163,7 @@ cdef inline void set_parsed(Reader* r, Header* h, kf_number type, int ndim, i64 
 
 
 cdef int end_brackets(Reader* r, Line* line) noexcept nogil:
+    """Move past the closing ']', and past the line's end if nothing else follows."""
     line.at += 1
     if next_byte(line) == END:
         return close_line(r, line)
@@ -167,7 +174,7 @@ cdef int end_brackets(Reader* r, Line* line) noexcept nogil:
 
 
 cdef int describe_bracketed_ints(Reader* r, Header* h, Line line) noexcept nogil:
-    """Returns 1 if the line is an integer vector, and 0 if it is left for the float parser."""
+    """Try the line as an integer vector. Return 1 if it is one, 0 to parse it as floats, or -1."""
     cdef bint wanted = r.settings.kind == INT_VECTOR
     if not wanted and (r.settings.kind != ANY_KIND or r.settings.float_text
                        or not only_integers(line)):
@@ -186,7 +193,7 @@ cdef int describe_bracketed_ints(Reader* r, Header* h, Line line) noexcept nogil
 
 
 cdef int describe_bracketed(Reader* r, Header* h) noexcept nogil:
-    """From just after the '['."""
+    """Parse a matrix or a vector, from just after its '['."""
     cdef Cursor* c = r.cursor
     cdef Line line
     cdef kf_number type = real_type(r)
@@ -231,6 +238,7 @@ cdef int describe_bracketed(Reader* r, Header* h) noexcept nogil:
 
 
 cdef int describe_bare_line(Reader* r, Header* h) noexcept nogil:
+    """Parse a vector that has no brackets, as Kaldi writes alignments."""
     cdef Line line
     cdef Kind kind = r.settings.kind
     if open_table_line(r, &line) < 0:
@@ -248,7 +256,7 @@ cdef int describe_bare_line(Reader* r, Header* h) noexcept nogil:
 
 
 cdef int describe_after_line_end(Reader* r, Header* h) noexcept nogil:
-    """Nothing follows the key on its line: a matrix if '[' comes next, else no integers."""
+    """Parse the object of a key that ends its line: a matrix if '[' follows, else no numbers."""
     cdef Cursor* c = r.cursor
     if pass_line_end(c, &r.line_ends) < 0:
         return -1
@@ -265,6 +273,7 @@ cdef int describe_after_line_end(Reader* r, Header* h) noexcept nogil:
 
 
 cdef int describe_text(Reader* r, Header* h) noexcept nogil:
+    """Pick the parser for a text object, by the kind asked for and by its first byte."""
     cdef Cursor* c = r.cursor
     cdef Kind kind = r.settings.kind
     cdef Line line
@@ -297,9 +306,10 @@ cdef int describe_text(Reader* r, Header* h) noexcept nogil:
     return describe_bare_line(r, h)
 
 
-# One-line text objects: tokens, and those that parse to the same flat doubles as in binary.
+# Objects of one line: tokens, and the kinds that parse to the same flat doubles as in binary.
 
 cdef int push_word(Reader* r, Line* line, kf_number type) noexcept nogil:
+    """Parse one number, and append it to `r.values` as a double."""
     cdef uint64_t bits = 0
     next_byte(line)
     cdef kf_parse_status status = kf_parse_number(&line.at, line.end, type, &bits)
@@ -311,6 +321,7 @@ cdef int push_word(Reader* r, Line* line, kf_number type) noexcept nogil:
 
 
 cdef int expect(Reader* r, Line* line, const char* word) noexcept nogil:
+    """Move past `word`, or fail if something else stands there."""
     cdef size_t size = strlen(word)
     next_byte(line)
     if <size_t>(line.end - line.at) < size or memcmp(line.at, word, size):
@@ -324,7 +335,7 @@ cdef int expect(Reader* r, Line* line, const char* word) noexcept nogil:
 
 
 cdef int push_weights(Reader* r, Line* line) noexcept nogil:
-    """[ index value index value ]"""
+    """Parse "[ index value index value ]", and append the count of pairs and then the pairs."""
     cdef size_t count_at = r.values.size // 8
     if expect(r, line, "[") < 0 or push_value(r, 0) < 0:
         return -1
@@ -337,6 +348,7 @@ cdef int push_weights(Reader* r, Line* line) noexcept nogil:
 
 
 cdef int push_inner_vector(Reader* r, Line* line) noexcept nogil:
+    """Parse integers up to a ';', and append their count and then them."""
     cdef size_t count_at = r.values.size // 8
     if push_value(r, 0) < 0:
         return -1
@@ -355,6 +367,7 @@ cdef int push_float_pair(Reader* r, Line* line) noexcept nogil:
 
 
 cdef int end_line(Reader* r, Line* line) noexcept nogil:
+    """Move past the line's end, and fail if anything stands before it."""
     if next_byte(line) != END:
         return fail_word(r, line, "follows the end of the object")
     return close_line(r, line)

@@ -1,4 +1,4 @@
-# WAV files, on their own or inside an archive.
+# Parses the headers of WAV files, on their own or inside an archive.
 
 cdef enum:
     WAVE_PCM = 1
@@ -10,6 +10,7 @@ cdef enum:
 
 
 cdef int describe_wave_format(Reader* r, Header* h, i64 size) noexcept nogil:
+    """Parse the 'fmt ' chunk, which has `size` bytes."""
     if size < 16:
         return fail(&r.failure, MALFORMED, -1, "the WAV 'fmt ' chunk has only %lld bytes", size)
     if need(r.cursor, min(size, 40)) < 0:
@@ -48,7 +49,10 @@ cdef int describe_wave_format(Reader* r, Header* h, i64 size) noexcept nogil:
 
 
 cdef int skip_pad_byte(Cursor* c, i64 size) noexcept nogil:
-    """Odd chunks should be padded, but not every writer does, and Kaldi expects no padding."""
+    """Skip the zero byte after a chunk of odd size, if it is there.
+
+    Not every writer pads its chunks, and Kaldi expects no padding.
+    """
     cdef int byte = peek(c, 0) if size & 1 else END
     if byte == 0:
         c.at += 1
@@ -56,7 +60,10 @@ cdef int skip_pad_byte(Cursor* c, i64 size) noexcept nogil:
 
 
 cdef int skip_trailing_chunks(Cursor* c, i64 size, i64 riff_end, bint swap) noexcept nogil:
-    """Returns 1 if whole chunks lead from the end of one of `size` bytes to `riff_end`."""
+    """Skip the chunks after the samples. Return 1 if they end just at `riff_end`, 0 if not, or -1.
+
+    `size` is that of the samples, which may be padded.
+    """
     cdef i64 present
     cdef int i
     while tell(c) < riff_end:
@@ -73,7 +80,7 @@ cdef int skip_trailing_chunks(Cursor* c, i64 size, i64 riff_end, bint swap) noex
                 return 0
         if 8 + size > riff_end - tell(c):
             return 0
-        present = extent(c, 8 + size)
+        present = bytes_present(c, 8 + size)
         if present != 8 + size:
             return -1 if present < 0 else 0
         seek(c, tell(c) + present)
@@ -81,14 +88,17 @@ cdef int skip_trailing_chunks(Cursor* c, i64 size, i64 riff_end, bint swap) noex
 
 
 cdef inline bint is_placeholder(i64 size) noexcept nogil:
-    """Sizes that sox, ffmpeg, arecord and others write into a pipe."""
+    """Return whether it is a size that sox, ffmpeg, arecord and others write into a pipe."""
     return 0x7FFF0000LL <= size <= 0x80000000LL or size >= 0xFFFF0000LL
 
 
 cdef i64 streamed_size(Reader* r) noexcept nogil:
-    """Samples of unknown length run to the end, which must not swallow other records."""
+    """Return the bytes from here to the end of the data, for samples of unknown length; or -1.
+
+    It fails if another WAV file follows, which would be taken for samples.
+    """
     cdef Cursor* c = r.cursor
-    cdef i64 size = extent(c, MAX_RECORD)
+    cdef i64 size = bytes_present(c, MAX_RECORD)
     if size <= 0 or r.standalone:
         return size
     if need(c, size) < 0:
@@ -100,9 +110,12 @@ cdef i64 streamed_size(Reader* r) noexcept nogil:
 
 
 cdef i64 measure_samples(Reader* r, Header* h, i64 riff_size, i64 size) noexcept nogil:
-    """Returns how many bytes of samples there are, and sets `h.end`."""
+    """Return how many bytes of samples there are, or -1, and set `h.end`.
+
+    The header's sizes may be placeholders, or more than a truncated file has.
+    """
     cdef Cursor* c = r.cursor
-    cdef i64 body = tell(c), riff_end = h.start + 8 + riff_size, present = extent(c, size)
+    cdef i64 body = tell(c), riff_end = h.start + 8 + riff_size, present = bytes_present(c, size)
     cdef int whole = 0
     if present < 0:
         return -1
@@ -120,7 +133,7 @@ cdef i64 measure_samples(Reader* r, Header* h, i64 riff_size, i64 size) noexcept
             if whole == -1:
                 return -1
             whole = whole == END
-        h.missized = not whole
+        h.wrong_sizes = not whole
         if whole or not doubted:
             return size
         streamed = True
@@ -129,7 +142,7 @@ cdef i64 measure_samples(Reader* r, Header* h, i64 riff_size, i64 size) noexcept
         present = streamed_size(r)
     elif not r.standalone:
         return fail_cut(c, size, present)
-    h.cut, h.missized = not streamed, True
+    h.cut, h.wrong_sizes = not streamed, True
     h.end = body + present
     return present
 

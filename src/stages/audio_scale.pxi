@@ -1,4 +1,4 @@
-# `audio=` and `rate=`: the stage that gives all audio one scale, and holds it to one sample rate.
+# The stage behind `audio=` and `rate=`.
 
 cdef extern from "kernels/samples.h" nogil:
     void kf_samples_to_float(const void* samples, int width, size_t count, float* out)
@@ -7,7 +7,10 @@ cdef extern from "kernels/samples.h" nogil:
 
 @cython.final
 cdef class AudioScale(Stage):
-    """Without a `dtype` it keeps the scale, and with a `rate` of 0 it takes any."""
+    """Converts audio to one type and scale, and refuses any other sample rate than `rate`.
+
+    Without a `dtype` it keeps the samples as they are, and with a `rate` of 0 it accepts any.
+    """
 
     cdef object dtype
     cdef int type
@@ -45,7 +48,7 @@ cdef class AudioScale(Stage):
             kf_samples_to_int16(samples, width, count, <int16_t*>out)
 
     cdef int apply(self, Step* step, const uint8_t* values, uint8_t* out) noexcept nogil:
-        self.convert(values, step.given.width, step.held.count * step.given.cols, out)
+        self.convert(values, step.given.width, step.supplied.count * step.given.cols, out)
         return 0
 
     def __call__(self, value, key):
@@ -69,7 +72,7 @@ cdef class AudioScale(Stage):
 
 
 cdef tuple staged_audio(tuple stages, rate, samples, key):
-    """For audio that Python has decoded. `dtype=` sees only its samples."""
+    """Run stages on audio that Python has decoded. A cast sees only its samples."""
     for stage in stages:
         if isinstance(stage, (AudioScale, FrameStage)):
             samples = stage((rate, samples), key)[1]

@@ -25,22 +25,26 @@ cdef extern from "kernels/frames.h" nogil:
 
 
 cdef inline kf_frames frames_of(const Step* step) noexcept nogil:
-    return kf_frames(step.given.rows, step.given.cols, step.held.first, step.wanted.first,
+    return kf_frames(step.given.rows, step.given.cols, step.supplied.first, step.wanted.first,
                      step.wanted.count)
 
 
 cdef inline Rows with_context(const Step* step, i64 left, i64 right) noexcept nogil:
+    """Return the wanted rows with their left and right context, as far as the input has it."""
     cdef i64 first = max(step.wanted.first - left, 0)
     return Rows(first, min(step.wanted.first + step.wanted.count + right, step.given.rows) - first)
 
 
 cdef inline void copy_row(const Step* step, const uint8_t* values, i64 row, uint8_t* out,
                           i64 target) noexcept nogil:
+    """Copy row `row` of the input to row `target` of `out`."""
     cdef i64 size = step.given.cols * step.given.width
-    memcpy(out + target * size, values + (row - step.held.first) * size, size)
+    memcpy(out + target * size, values + (row - step.supplied.first) * size, size)
 
 
 cdef class SlidingCmnStage(FrameStage):
+    """Normalises each frame by a window around it, as Kaldi's apply-cmvn-sliding does."""
+
     cdef kf_sliding how
 
     def __init__(self, i64 window, i64 min_window, bint center, bint norm_vars):
@@ -53,15 +57,17 @@ cdef class SlidingCmnStage(FrameStage):
         return Rows(start, kf_sliding_window(self.how, last, step.given.rows).end - start)
 
     cdef int apply(self, Step* step, const uint8_t* values, uint8_t* out) noexcept nogil:
-        if reserve(&step.notes, kf_sliding_work(self.how, frames_of(step))) < 0:
+        if reserve(&step.workspace, kf_sliding_work(self.how, frames_of(step))) < 0:
             return fail_memory(step.failure)
         kf_sliding_cmn(<const float*>values, frames_of(step),
                        kf_picks(<const int64_t*>step.picks, step.pick_count), self.how,
-                       <double*>step.notes.data, <float*>out)
+                       <double*>step.workspace.data, <float*>out)
         return 0
 
 
 cdef class DeltasStage(FrameStage):
+    """Appends the derivatives of each frame, as Kaldi's add-deltas does."""
+
     cdef int order
     cdef int window
     cdef const float[::1] weights
@@ -83,6 +89,8 @@ cdef class DeltasStage(FrameStage):
 
 
 cdef class SpliceStage(FrameStage):
+    """Joins each frame with its neighbours, as Kaldi's splice-feats does."""
+
     cdef i64 left
     cdef i64 right
 
@@ -104,7 +112,7 @@ cdef class SpliceStage(FrameStage):
 
 
 cdef class SubsampleStage(FrameStage):
-    """A negative `n` repeats each row."""
+    """Keeps every `n`th frame from `offset` on. A negative `n` repeats each frame instead."""
 
     cdef i64 every
     cdef i64 start
@@ -120,6 +128,7 @@ cdef class SubsampleStage(FrameStage):
         return 0
 
     cdef i64 source_of(self, i64 row) noexcept nogil:
+        """Return the input row that an output row is a copy of."""
         return row // -self.every if self.every < 0 else self.start + row * self.every
 
     cdef Rows input_rows(self, const Step* step) noexcept nogil:

@@ -1,7 +1,6 @@
 # The stages that look something up by the record's key, and the tables that they look in.
 
-# What a stage looks up by a record's key: statistics and voice activity.
-
+# An array that a stage has looked up, as doubles.
 cdef struct SideRecord:
     const double* values
     i64 rows
@@ -10,7 +9,7 @@ cdef struct SideRecord:
 
 
 cdef bint widen(const void* values, int type, i64 count, double* out) noexcept nogil:
-    """Returns whether the type is one that it knows."""
+    """Convert numbers to doubles. Return False if their type is not supported."""
     cdef i64 i
     if type == cnp.NPY_FLOAT64:
         memcpy(out, values, 8 * count)
@@ -29,15 +28,16 @@ cdef bint widen(const void* values, int type, i64 count, double* out) noexcept n
 
 
 cdef inline double* room_for(SideRecord* record, Step* step) noexcept nogil:
-    if reserve(&step.notes, 8 * record.rows * record.cols) < 0:
+    """Point the record at room for its values in the step's workspace. Return that, or NULL."""
+    if reserve(&step.workspace, 8 * record.rows * record.cols) < 0:
         fail_memory(step.failure)
         return NULL
-    record.values = <double*>step.notes.data
-    return <double*>step.notes.data
+    record.values = <double*>step.workspace.data
+    return <double*>step.workspace.data
 
 
 cdef i64 find_for_stage(KeyIndex index, Line key, Failure* failure) noexcept nogil:
-    """Returns the position, -1, or LIST_FAILED with the failure filled in."""
+    """Return the key's position, -1 if it is absent, or LIST_FAILED with `failure` filled in."""
     cdef i64 position = find_key(&index.index, key)
     if position == LIST_FAILED:
         with gil:
@@ -46,7 +46,10 @@ cdef i64 find_for_stage(KeyIndex index, Line key, Failure* failure) noexcept nog
 
 
 cdef class SideTable:
-    """Numbers by key. `name` is for messages."""
+    """Arrays that a stage looks up by key without the GIL: CMVN statistics or voice activity.
+
+    `name` is for messages.
+    """
 
     cdef readonly KeyIndex index
     cdef readonly str name
@@ -59,13 +62,16 @@ cdef class SideTable:
         return 0
 
     cdef int load(self, i64 position, Step* step, SideRecord* record) noexcept nogil:
-        """The values go into the step's notes. Returns 0 or -1."""
+        """Put the array at a position into the step's workspace. Return 0 or -1."""
         return fail(step.failure, BAD_REQUEST, -1, "the table has no records")
 
 
 @cython.final
 cdef class HeldArrays(SideTable):
-    """`values` has all arrays end to end, and `layout` each one's start, rows, columns and axes."""
+    """A side table in memory.
+
+    `values` has all arrays end to end, and `layout` each one's start, rows, columns and axes.
+    """
 
     cdef cnp.ndarray values
     cdef const uint8_t* data
@@ -82,18 +88,17 @@ cdef class HeldArrays(SideTable):
         return HeldArrays, (self.index, self.name, self.values, np.array(self.layout))
 
     cdef int load(self, i64 position, Step* step, SideRecord* record) noexcept nogil:
-        cdef const i64* place = &self.layout[position, 0]
-        record.rows, record.cols, record.ndim = place[1], place[2], place[3]
+        cdef const i64* entry = &self.layout[position, 0]
+        record.rows, record.cols, record.ndim = entry[1], entry[2], entry[3]
         cdef double* out = room_for(record, step)
         if out == NULL:
             return -1
-        widen(self.data + place[0] * type_width(self.type), self.type, place[1] * place[2], out)
+        widen(self.data + entry[0] * type_width(self.type), self.type, entry[1] * entry[2], out)
         return 0
 
 
-# The stages of `Table.apply` that look something up by the record's key.
-
-cdef struct Norm:  # the offsets follow it, and then any scales
+# What CMVN applies to each column. In memory, the offsets follow it, and then any scales.
+cdef struct Norm:
     i64 cols
 
 
@@ -106,7 +111,11 @@ cdef bint all_finite(const double* values, i64 count) noexcept nogil:
 
 
 cdef class CmvnStage(FrameStage):
-    """`speakers` is a `Speakers` or None. With `everyone`, the one record of `stats` serves all."""
+    """Normalises frames by stored statistics, as Kaldi's apply-cmvn does.
+
+    `speakers` is a `Speakers`, or None if `stats` is keyed by utterance. With `everyone`, the one
+    record of `stats` serves all keys.
+    """
 
     cdef SideTable stats
     cdef KeyIndex utterances
@@ -141,7 +150,7 @@ cdef class CmvnStage(FrameStage):
         return string_at(&self.names.index.keys, self.name_positions[position])
 
     cdef i64 find(self, Step* step) noexcept nogil:
-        """Returns the position of the record's statistics, or -1."""
+        """Return the position of the record's statistics, or fail with -1."""
         cdef Line key = step.work.key
         cdef i64 position
         if self.everyone:
@@ -165,6 +174,7 @@ cdef class CmvnStage(FrameStage):
                     "those of speakers need utt2spk=", self.stats.c_name)
 
     cdef int refuse(self, Step* step, i64 position, const char* reason) noexcept nogil:
+        """Fail with a message that names the statistics, and gives `reason` as their flaw."""
         if not self.by_speaker:
             return fail(step.failure, MALFORMED, -1, "its CMVN statistics in %.150s %s",
                         self.stats.c_name, reason)
@@ -179,7 +189,7 @@ cdef class CmvnStage(FrameStage):
                     self.stats.c_name, reason)
 
     cdef Norm* work_out(self, Step* step, i64 position) noexcept nogil:
-        """The caller frees it. Returns NULL on failure."""
+        """Compute a Norm from the statistics, which the caller frees. Return NULL on failure."""
         cdef SideRecord stats
         cdef const char* flaw = NULL
         if self.stats.load(position, step, &stats) < 0:
@@ -209,6 +219,7 @@ cdef class CmvnStage(FrameStage):
         return NULL
 
     cdef const Norm* norm_at(self, Step* step, i64 position) noexcept nogil:
+        """Return the Norm for the statistics at a position, cached if utterances share it."""
         cdef Norm* norm = NULL if self.norms == NULL else <Norm*>published(&self.norms[position])
         if norm != NULL:
             return norm
@@ -219,10 +230,11 @@ cdef class CmvnStage(FrameStage):
             if not publish_once(&self.norms[position], norm):
                 free(norm)
             return <Norm*>published(&self.norms[position])
-        # It is smaller than the doubles that it came from, so it takes their place.
-        memcpy(step.notes.data, norm, sizeof(Norm) + (1 + self.scaled) * norm.cols * sizeof(float))
+        # It is smaller than the doubles that it came from, so it overwrites them.
+        cdef i64 count = 2 * norm.cols if self.scaled else norm.cols
+        memcpy(step.workspace.data, norm, sizeof(Norm) + count * sizeof(float))
         free(norm)
-        return <Norm*>step.notes.data
+        return <Norm*>step.workspace.data
 
     cdef int reshape(self, Shape* shape, Step* step) noexcept nogil:
         cdef char reason[100]
@@ -247,6 +259,8 @@ cdef class CmvnStage(FrameStage):
 
 
 cdef class SelectFramesStage(FrameStage):
+    """Keeps the voiced frames, as Kaldi's select-voiced-frames does."""
+
     cdef SideTable vad
 
     def __init__(self, SideTable vad not None):
@@ -254,7 +268,7 @@ cdef class SelectFramesStage(FrameStage):
         self.vad = vad
 
     cdef int reshape(self, Shape* shape, Step* step) noexcept nogil:
-        """Leaves the numbers of the voiced rows in the notes, over the decisions."""
+        """Count the voiced rows, and overwrite the workspace's decisions with their numbers."""
         cdef SideRecord vad
         cdef double decision
         cdef bint valid = True
@@ -273,10 +287,10 @@ cdef class SelectFramesStage(FrameStage):
         if vad.rows * vad.cols != shape.rows:
             return fail(step.failure, MALFORMED, -1, "it has %lld frames, but its voice activity "
                         "in %.200s has %lld", shape.rows, self.vad.c_name, vad.rows * vad.cols)
-        for row in range(shape.rows):
-            memcpy(&decision, step.notes.data + 8 * row, 8)
-            memcpy(step.notes.data + 8 * voiced, &row, 8)
-            voiced += decision == 1
+        for row in range(shape.rows):  # free of branches, since decisions are hard to predict
+            memcpy(&decision, step.workspace.data + 8 * row, 8)
+            memcpy(step.workspace.data + 8 * voiced, &row, 8)
+            voiced += 1 if decision == 1 else 0
             valid &= (decision == 0) | (decision == 1)
         if not valid:
             return fail(step.failure, MALFORMED, -1, "its voice activity in %.200s has other "
@@ -285,7 +299,7 @@ cdef class SelectFramesStage(FrameStage):
         return 0
 
     cdef const i64* kept_rows(self, const Step* step) noexcept nogil:
-        return <const i64*>step.notes.data + step.wanted.first
+        return <const i64*>step.workspace.data + step.wanted.first
 
     cdef Rows input_rows(self, const Step* step) noexcept nogil:
         cdef const i64* rows = self.kept_rows(step)

@@ -1,7 +1,7 @@
-# SpecAugment's masks, put on an utterance where it lies in its batch.
+# SpecAugment's masks, which are applied to an utterance where it lies in its batch.
 
 cdef inline i64 random_below(uint64_t* state, i64 bound) noexcept nogil:
-    """SplitMix64."""
+    """Return a random number from 0 up to `bound`, by SplitMix64."""
     state[0] += 0x9E3779B97F4A7C15ULL
     cdef uint64_t bits = (state[0] ^ state[0] >> 30) * 0xBF58476D1CE4E5B9ULL
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EBULL
@@ -9,18 +9,20 @@ cdef inline i64 random_below(uint64_t* state, i64 bound) noexcept nogil:
 
 
 cdef inline Rows random_span(uint64_t* state, i64 widest, i64 size) noexcept nogil:
+    """Return a random span of at most `widest` items within `size`."""
     cdef i64 count = random_below(state, min(widest, size) + 1)
     return Rows(random_below(state, size - count + 1), count)
 
 
 cdef void repeat_start(uint8_t* start, i64 done, i64 size) noexcept nogil:
-    """Fills `size` bytes with copies of the first `done`."""
+    """Fill `size` bytes with copies of the first `done`."""
     while 0 < done < size:
         memcpy(start + done, start, min(done, size - done))
         done *= 2
 
 
-cdef struct Filler:  # one value's bytes
+# The bytes of the value that masks or padding are filled with.
+cdef struct Filler:
     uint8_t data[32]
     int width
     bint zero
@@ -44,7 +46,10 @@ cdef inline void fill_with(const Filler* filler, uint8_t* start, i64 size) noexc
 
 @cython.final
 cdef class Masks:
-    """For matrices of one type. Each mask's width is drawn evenly from 0 to the widest."""
+    """Masks bands of time and frequency in matrices of one type.
+
+    Each mask's width is drawn evenly from 0 to the widest.
+    """
 
     cdef i64 time_masks, time_width, freq_masks, freq_width
     cdef double time_share
@@ -58,6 +63,7 @@ cdef class Masks:
         set_filler(&self.filler, value.tobytes(), value.dtype)
 
     cdef void put(self, uint8_t* data, i64 rows, i64 row_size, uint64_t seed) noexcept nogil:
+        """Mask a matrix in place. The same seed gives the same masks."""
         cdef i64 row, width = self.filler.width
         cdef i64 longest = min(self.time_width, <i64>(self.time_share * rows))
         cdef Rows span

@@ -1,31 +1,34 @@
-# Stages: what changes a record after `fill`, on the worker that read it.
+# A stage changes a record after `fill`, on the thread that read it. A pipeline is stages in order.
+# Neither changes once it is built, so threads share them.
 
 cdef enum:
     MAX_STAGES = 20
     MAX_APPLIED = 16  # the rest are for `audio=` and changes of type
 
 
-cdef struct Step:  # one stage's work on one record
+# One stage's work on one record.
+cdef struct Step:
     void* stage
     StageWork* work
     Failure* failure
-    Shape given
-    Rows held  # of its input
-    Rows wanted  # of its output, and never none
+    Shape given  # of its whole input
+    Rows supplied  # the rows of its input that `apply` gets
+    Rows wanted  # the rows of its output that `apply` must write; at least one
     const i64* picks  # or NULL: the only rows of `wanted` that the next step keeps
     i64 pick_count
     uint8_t* out
-    Buffer notes  # the stage's own, from `describe` until `apply` ends
-    const void* found  # likewise
+    Buffer workspace  # the stage's own, from `describe` until `apply` ends
+    const void* found  # what `describe` looked up for `apply`
 
 
-cdef struct StageWork:  # one thread's, for the record that it is on
+# One thread's state for running a pipeline on its current record.
+cdef struct StageWork:
     Line key
     bint holds_gil
-    int count
+    int count  # of the stages that act on this record
     Step steps[MAX_STAGES]
     Shape result
-    Buffer between[2]
+    Buffer between[2]  # the steps write to these in turn
     void* side_reader  # for what stages look up in files; a side table makes it on first use
     void (*free_side_reader)(void* reader) noexcept
     Buffer side_values
@@ -37,8 +40,8 @@ cdef void free_stage_work(StageWork* work) noexcept:
     release(&work.between[1])
     release(&work.side_values)
     for i in range(MAX_STAGES):
-        if work.steps[i].notes.data != NULL:
-            release(&work.steps[i].notes)
+        if work.steps[i].workspace.data != NULL:
+            release(&work.steps[i].workspace)
     if work.side_reader != NULL:
         work.free_side_reader(work.side_reader)
 
@@ -46,28 +49,29 @@ cdef void free_stage_work(StageWork* work) noexcept:
 cdef class Stage:
     """Calling a stage with a value and its key gives the changed value.
 
-    A `native` one also has the three methods below, which run without the GIL in place of the
-    call. One written in Python has only the call, and so takes the GIL: a loader's workers
+    A `native` one also has the methods below, which run without the GIL instead of the call.
+    One written in Python has only the call, and so takes the GIL: a loader's workers
     call it on each value that the reader gives them.
     """
 
     cdef readonly bint native
     cdef bint in_place  # `apply` is given the same memory for its input and its output
-    cdef bint can_pick  # `apply` writes only the step's `picks`, in place of the next step
+    cdef bint can_pick  # `apply` can write only the step's `picks`, and so save the next step
 
     cdef int describe(self, Shape* shape, Step* step) noexcept nogil:
-        """Turns the input's shape into the output's. Returns 1, -1, or 0 to pass the record by."""
+        """Turn the input's shape into the output's. Return 1, 0 to skip this stage, or -1."""
         return 0
 
     cdef Rows input_rows(self, const Step* step) noexcept nogil:
+        """Return the rows of the input that the step's wanted rows depend on."""
         return step.wanted
 
     cdef const i64* kept_rows(self, const Step* step) noexcept nogil:
-        """The input row of each wanted one, if the stage does nothing but leave rows out."""
+        """Return the input row of each wanted row if the stage only drops rows, or else NULL."""
         return NULL
 
     cdef int apply(self, Step* step, const uint8_t* values, uint8_t* out) noexcept nogil:
-        """`values` are the `held` rows of the input, as `input_rows` asked. Returns 0 or -1."""
+        """Write the wanted rows to `out`, from the supplied rows in `values`. Return 0 or -1."""
         return 0
 
     def __call__(self, value, key):
@@ -93,7 +97,7 @@ cdef class FloatCast(Stage):
 
     cdef int apply(self, Step* step, const uint8_t* values, uint8_t* out) noexcept nogil:
         cdef const Shape* given = &step.given
-        cdef i64 count = step.held.count * given.cols * (given.width // type_width(given.type))
+        cdef i64 count = step.supplied.count * given.cols * (given.width // type_width(given.type))
         if kf_cast_floats(values, types_by_number[given.type].code, count,
                           types_by_number[self.type].code, out):
             return 0
@@ -110,7 +114,8 @@ cdef class FloatCast(Stage):
         return cast
 
 
-cdef enum Takes:
+# What a FrameStage accepts.
+cdef enum StageInput:
     ARRAYS
     MATRICES
     FLOAT_MATRICES  # as float32, which the pipeline sees to
@@ -120,16 +125,17 @@ cdef class FrameStage(Stage):
     """What `Table.apply` takes. Its output's rows may depend on other rows, and on the key."""
 
     cdef const char* title
-    cdef Takes takes
+    cdef StageInput takes
 
-    cdef int set_up(self, const char* title, Takes takes) except -1:
+    cdef int set_up(self, const char* title, StageInput takes) except -1:
+        """Finish a subclass's `__init__`. `title` names the stage in messages."""
         if self.native:
             raise TypeError("a stage cannot be changed, since workers may be running it")
         self.native, self.title, self.takes = True, title, takes
         return 0
 
     cdef int reshape(self, Shape* shape, Step* step) noexcept nogil:
-        """`describe` for a record of the sort that it takes. Returns 0 or -1."""
+        """Turn the shape of an input that was accepted into the output's. Return 0 or -1."""
         return 0
 
     cdef int describe(self, Shape* shape, Step* step) noexcept nogil:
@@ -151,12 +157,14 @@ cdef class FrameStage(Stage):
 
 
 cdef int grow(const Shape* shape, i64* axis, i64 factor, Step* step) noexcept nogil:
+    """Multiply one axis of a shape by `factor`, and fail if the record gets too large."""
     if <double>max(shape.rows, 1) * max(shape.cols, 1) * max(shape.width, 1) * factor > 2.0 ** 56:
         return fail(step.failure, BAD_REQUEST, -1, "the stages make the record too large")
     axis[0] *= factor
     return 0
 
 
+# A pipeline as code without the GIL sees it.
 cdef struct NativeStages:
     int count
     void* items[MAX_STAGES]
@@ -178,10 +186,14 @@ cdef class Pipeline:
                 raise ValueError(f"a reader runs up to {MAX_STAGES} stages, all of them native")
             self.native.items[self.native.count] = <void*>stage
             self.native.count += 1
-            self.applied |= isinstance(stage, FrameStage)
+            if isinstance(stage, FrameStage):
+                self.applied = True
 
     cdef Pipeline around(self, tuple applied):
-        """With a table's own stages in the middle, so that `dtype=` rounds once, at the end."""
+        """Return this pipeline with a table's stages added before its final cast.
+
+        So `dtype=` rounds only once, at the end.
+        """
         cdef FrameStage stage
         if len(applied) > MAX_APPLIED:
             raise ValueError(f"a table can have up to {MAX_APPLIED} stages")
@@ -201,12 +213,12 @@ cdef inline object call_stages(tuple stages, value, key):
     return value
 
 
-# Runs stages on one record: shapes go forward, the rows that are needed go back, and then the
-# values go forward.
+# A pipeline runs on a record in three passes. Shapes go forward through the stages, the rows that
+# are needed go backward, and then the values go forward.
 
 cdef int describe_stages(StageWork* work, const NativeStages* stages, Shape* shape,
                          Failure* failure) noexcept nogil:
-    """Turns the shape into the result's, and lists the stages that act. Returns 0 or -1."""
+    """Turn `shape` into the result's, and make a step for each stage that acts. Return 0 or -1."""
     cdef int i, status
     cdef Step* step
     work.count = 0
@@ -216,20 +228,23 @@ cdef int describe_stages(StageWork* work, const NativeStages* stages, Shape* sha
         status = (<Stage>step.stage).describe(shape, step)
         if status < 0:
             return -1
-        work.count += status
+        if status:
+            work.count += 1
     work.result = shape[0]
     return 0
 
 
-cdef uint8_t* lay_out_steps(StageWork* work, const Selection* chosen, uint8_t* out) noexcept nogil:
-    """Returns where the first step's `held` rows must be put, or NULL for want of memory.
+cdef uint8_t* assign_step_buffers(StageWork* work, const Selection* chosen,
+                                  uint8_t* out) noexcept nogil:
+    """Work out, from the last step back, which rows each step needs and where it writes.
 
-    The last step writes to `out`, and so does what comes before a step that works in place.
+    Returns where the first step's input must be put, or NULL if memory has run out. The last step
+    writes to `out` if it can, and so does what comes before a step that works in place.
     """
-    cdef Buffer* homes[MAX_STAGES + 1]  # of each step's input, and of the result; NULL is `out`
+    cdef Buffer* buffers[MAX_STAGES + 1]  # each step's input, and the result; NULL is `out`
     cdef Rows rows = rows_spanning(chosen.rows)
     cdef const Shape* shape = &work.result
-    cdef Buffer* home = NULL if is_whole_rows(chosen, shape.cols) else &work.between[0]
+    cdef Buffer* buffer = NULL if is_whole_rows(chosen, shape.cols) else &work.between[0]
     cdef Step* step
     cdef const i64* picks = NULL
     cdef int i
@@ -237,24 +252,25 @@ cdef uint8_t* lay_out_steps(StageWork* work, const Selection* chosen, uint8_t* o
         if i < work.count:
             step = &work.steps[i]
             step.wanted = rows
-            step.held = (<Stage>step.stage).input_rows(step)
-            rows, shape = step.held, &step.given
+            step.supplied = (<Stage>step.stage).input_rows(step)
+            rows, shape = step.supplied, &step.given
             step.picks, picks = picks, NULL
             if i and (<Stage>work.steps[i - 1].stage).can_pick:
                 picks = (<Stage>step.stage).kept_rows(step)
                 work.steps[i - 1].pick_count = step.wanted.count
             if picks == NULL and not (<Stage>step.stage).in_place:
-                home = &work.between[<int>(home == &work.between[0])]
-        homes[i] = home
-        if home != NULL and reserve(home, rows.count * shape.cols * shape.width) < 0:
+                buffer = &work.between[1 if buffer == &work.between[0] else 0]
+        buffers[i] = buffer
+        if buffer != NULL and reserve(buffer, rows.count * shape.cols * shape.width) < 0:
             return NULL
     for i in range(work.count):
-        work.steps[i].out = out if homes[i + 1] == NULL else homes[i + 1].data
-    return out if home == NULL else home.data
+        work.steps[i].out = out if buffers[i + 1] == NULL else buffers[i + 1].data
+    return out if buffer == NULL else buffer.data
 
 
 cdef int apply_steps(StageWork* work, const uint8_t* values, const Selection* chosen,
                      uint8_t* out) noexcept nogil:
+    """Run the steps on `values`, and leave the chosen part of the result in `out`."""
     cdef int i
     for i in range(work.count):
         if i and work.steps[i - 1].picks != NULL:
@@ -301,13 +317,17 @@ cdef int describe_decoded(StageWork* work, Pipeline pipeline, info, name, key,
 
 
 cdef object info_after_stages(Pipeline pipeline, info, name, key):
+    """Return the RecordInfo that a value with this one has after the stages."""
     cdef StageScratch scratch = StageScratch.__new__(StageScratch)
     describe_decoded(&scratch.work, pipeline, info, name, key, &scratch.failure)
     return info_for(&scratch.work.result, None)
 
 
 cdef object value_after_stages(Pipeline pipeline, value, const Request* request, name, key):
-    """For a value that Python has decoded and cut to its range. The request's slices come last."""
+    """Run the stages on a value that Python has decoded, and then apply the request's slices.
+
+    The value must already be cut to its range.
+    """
     cdef StageScratch scratch = StageScratch.__new__(StageScratch)
     cdef StageWork* work = &scratch.work
     cdef Failure* failure = &scratch.failure
@@ -321,12 +341,12 @@ cdef object value_after_stages(Pipeline pipeline, value, const Request* request,
     if not bytes_in(&shape):
         return result
     cdef uint8_t* out = <uint8_t*>cnp.PyArray_DATA(result)
-    cdef uint8_t* values = lay_out_steps(work, &chosen, out)
+    cdef uint8_t* values = assign_step_buffers(work, &chosen, out)
     if values == NULL:
         raise MemoryError()
-    cdef Rows held = work.steps[0].held
-    cdef cnp.ndarray rows = np.ascontiguousarray(value[held.first:held.first + held.count],
-                                                 dtype_of(work.steps[0].given.type))
+    cdef Rows supplied = work.steps[0].supplied
+    cdef cnp.ndarray rows = np.ascontiguousarray(
+        value[supplied.first:supplied.first + supplied.count], dtype_of(work.steps[0].given.type))
     memcpy(values, cnp.PyArray_DATA(rows), cnp.PyArray_NBYTES(rows))
     with nogil:
         status = apply_steps(work, values, &chosen, out)

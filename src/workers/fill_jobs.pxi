@@ -1,62 +1,66 @@
-# Workers that decode records straight into arrays that a loader has laid out.
+# Jobs that decode records straight into one array, which the caller has allocated.
 
-cdef struct Task:  # in rows
-    i64 position
-    i64 first
+# One row of a FillJob's `tasks`. All but the position and the seed count rows.
+cdef struct Task:
+    i64 position  # of the record in its table
+    i64 first  # the record's first row to read
     i64 count
-    i64 target
+    i64 target  # the batch's row to put it at
     i64 pad_start
     i64 pad_end
     uint64_t mask_seed
 
 
 cdef class RecordJob(TableJob):
-    """Reads records into one array. `place(number, value)` takes a value that Python made.
+    """A job that reads records into one array.
 
-    That is one which only Python can decode, or which does not fit its place as it is.
+    A value that only Python can decode, or that does not fit the array as it is, goes to
+    `put_value(number, value)` instead. Subclasses take that callback as their argument `place`.
     """
 
     cdef cnp.ndarray out
-    cdef object place
+    cdef object put_value
     cdef uint8_t* data
 
     cdef bint fits(self, i64 number, const Header* h, const Shape* shape) noexcept nogil:
+        """Return whether a record of this shape can be decoded straight into the array."""
         return False
 
     cdef void read(self, ArchiveReader* a, i64 number, i64 position, Request* request,
                    uint8_t* out) noexcept nogil:
+        """Decode a record to `out` if it fits, and otherwise finish the task in Python."""
         cdef const NativeStages* stages = &self.table.pipeline.native
-        cdef Place place
+        cdef RecordRef ref
         cdef Header h
         cdef Plan plan
-        cdef void* archive = self.table.locate(position, &place)
-        request.range, a.wanted_rows = place.location.range, rows_asked_for(request)
-        cdef int status = self.table.describe_place(a, &place, archive, &h)
+        cdef void* archive = self.table.locate(position, &ref)
+        request.range, a.wanted_rows = ref.location.range, rows_asked_for(request)
+        cdef int status = self.table.describe_record(a, &ref, archive, &h)
         if status == 0:
             status = plan_read(a, &h, request, stages, &plan)
         cdef bint native = (status == 0 and is_array(&h) and not h.cut
-                            and not has_doubtful_segment(&request.range, h.rate, h.rows)
+                            and not has_bad_segment(&request.range, h.rate, h.rows)
                             and self.fits(number, &h, &plan.shape))
         if native:
-            status = produce(a, &h, &plan, out)
+            status = read_planned(a, &h, &plan, out)
         if status < 0 or not native:
-            self.finish_with_gil(a, number, status, &place, archive, &h, request)
-        leave_place(a)
+            self.finish_with_gil(a, number, status, &ref, archive, &h, request)
+        leave_record(a)
 
-    cdef void finish_with_gil(self, ArchiveReader* a, i64 number, int status, const Place* place,
+    cdef void finish_with_gil(self, ArchiveReader* a, i64 number, int status, const RecordRef* ref,
                               void* archive, Header* h, const Request* request) noexcept with gil:
-        """Goes on from where `do` stopped, so that nothing is read twice."""
+        """Keep the error, or pass the value to `put_value`, going on from where `read` stopped."""
         cdef Archives archives = self.table.archives
         a.cursor.holds_gil = True
         try:
-            name, key = name_of(place, archive), text_of(place.key.at, place.key.end - place.key.at)
+            name, key = name_of(ref, archive), text_of(ref.key.at, ref.key.end - ref.key.at)
             if status < 0:
                 self.keep_error(number, archives.error_of(&a.reader.failure, name, key))
             elif status == 0:
-                self.place(number, take_value(a, h, request, archives.options,
-                                              self.table.pipeline, name, key))
+                self.put_value(number, take_value(a, h, request, archives.options,
+                                                  self.table.pipeline, name, key))
             else:
-                self.place(number, self.table.python_read(place, archive, request, key, VALUE))
+                self.put_value(number, self.table.python_read(ref, archive, request, key, VALUE))
         except BaseException as error:
             self.keep_error(number, error)
         a.cursor.holds_gil, a.last_size = False, 0
@@ -86,7 +90,7 @@ cdef class FillJob(RecordJob):
         cdef const Task* task
         if out.ndim != 2 or not cnp.PyArray_ISCARRAY(out) or tasks.shape[1] != 7:
             raise ValueError("a job needs a contiguous matrix, and seven numbers for each task")
-        self.table, self.tasks, self.out, self.place = table, tasks, out, place
+        self.table, self.tasks, self.out, self.put_value = table, tasks, out, place
         self.data, self.total = <uint8_t*>cnp.PyArray_DATA(out), tasks.shape[0]
         self.type, self.row_size = type_of(out.dtype), out.shape[1] * cnp.PyArray_ITEMSIZE(out)
         self.masks, self.wraps = masks, pad is None
@@ -116,11 +120,12 @@ cdef class FillJob(RecordJob):
             set_flag(&self.has_audio, True)
         return True
 
-    cdef void do(self, ArchiveReader* a, i64 number) noexcept nogil:
+    cdef void do_task(self, ArchiveReader* a, i64 number) noexcept nogil:
         cdef const Task* task = <const Task*>&self.tasks[number, 0]
         cdef Request request = self.request
         request.slices[0].start, request.slices[0].stop = task.first, task.first + task.count
-        request.slices[1].given &= task.count > 0  # an empty matrix has no columns to choose
+        if task.count == 0:  # an empty matrix has no columns to choose
+            request.slices[1].given = False
         self.read(a, number, task.position, &request, self.row(task.target))
         cdef uint8_t* start = self.row(task.target)
         if self.masks is not None:
@@ -132,11 +137,12 @@ cdef class FillJob(RecordJob):
                       (task.pad_end - task.pad_start) * self.row_size)
 
 
-# Whole records of one shape into one array, with nothing allocated for each.
-
 @cython.final
 cdef class StackJob(RecordJob):
-    """`out` has a record's shape after its first axis. Without `positions`, all are read."""
+    """Reads whole records of one shape into one array, with nothing allocated for each.
+
+    `out` has a record's shape after its first axis. Without `positions`, all records are read.
+    """
 
     cdef const i64[::1] positions
     cdef bint in_order
@@ -145,12 +151,12 @@ cdef class StackJob(RecordJob):
     cdef const cnp.npy_intp* sizes
     cdef i64 record_size
     cdef int rate
-    cdef i64 least_run  # of tasks that one worker takes together
+    cdef i64 least_group  # of tasks that one worker takes together
 
     def __init__(self, TableReader table not None, const i64[::1] positions,
                  cnp.ndarray out not None, int rate, place, i64 least_run):
-        self.table, self.out, self.place, self.rate = table, out, place, rate
-        self.positions, self.in_order, self.least_run = positions, positions is None, least_run
+        self.table, self.out, self.put_value, self.rate = table, out, place, rate
+        self.positions, self.in_order, self.least_group = positions, positions is None, least_run
         self.total = len(table.index) if self.in_order else positions.shape[0]
         if out.ndim < 1 or out.shape[0] != self.total or not cnp.PyArray_ISCARRAY(out):
             raise ValueError("a stack needs a contiguous array with a place for each record")
@@ -164,16 +170,16 @@ cdef class StackJob(RecordJob):
         return (has_axes(shape, self.ndim, self.sizes) and shape.type == self.type
                 and self.rate == (h.rate if h.kind == WAVE else 0))
 
-    cdef i64 run_from(self, ArchiveReader* a, i64 first) noexcept nogil:
+    cdef i64 group_size_at(self, ArchiveReader* a, i64 first) noexcept nogil:
         if self.in_order:  # so that they share their reads, however long those wait
-            return max(run_length(a), self.least_run)
-        return run_length(a)
+            return max(group_size(a), self.least_group)
+        return group_size(a)
 
-    cdef void begin_run(self, ArchiveReader* a, i64 first, i64 end) noexcept nogil:
+    cdef void begin_group(self, ArchiveReader* a, i64 first, i64 end) noexcept nogil:
         if self.in_order and end - first > 1:
             read_together(self.table, a, first, end - 1)
 
-    cdef void do(self, ArchiveReader* a, i64 number) noexcept nogil:
+    cdef void do_task(self, ArchiveReader* a, i64 number) noexcept nogil:
         cdef Request request
         if self.follows_failure(number):
             return
@@ -181,8 +187,6 @@ cdef class StackJob(RecordJob):
         self.read(a, number, number if self.in_order else self.positions[number], &request,
                   self.data + number * self.record_size)
 
-
-# Frames with their context, for the frame loader.
 
 def gather_windows(cnp.ndarray frames not None, const i64[:, ::1] picks not None, i64 left,
                    i64 right):

@@ -1,10 +1,11 @@
 # Decodes records ahead of their consumer, and hands them over in order.
 
-# Short records that are copied into an ark as they are, many at a time, with no object for each.
-
 @cython.final
 cdef class StoredRun:
-    """`data` is `count` whole records of an ark, with `size` bytes of objects among them."""
+    """Consecutive short records that are copied together, with no Python object for each.
+
+    `data` is `count` whole records of an ark, with `size` bytes of objects among them.
+    """
 
     cdef Buffer records
     cdef Buffer spans  # for each, where its key starts and where its object does
@@ -65,32 +66,37 @@ cdef class StoredRun:
 
 
 cdef inline bint joins_a_run(const Header* h, const uint8_t* stored, Line key) noexcept nogil:
-    """The rest needs a look from the encoder, or is long enough to pay for an object."""
+    """Return whether a record can be copied as part of a StoredRun.
+
+    The others need a look from the encoder, or are long enough to pay for an object.
+    """
     return (h.kind == STORED and h.stored_kind <= INT_VECTOR and h.layout == VERBATIM
-            and not h.missized and 32 < h.rows < LARGE_READ // 4 and stored[0] == 0
+            and not h.wrong_sizes and 32 < h.rows < LARGE_READ // 4 and stored[0] == 0
             and is_sound_key(key))
 
 
-# Decodes records ahead of a consumer into a ring, from which they leave in order.
+# Records are numbered in the order of delivery. Workers decode each into its entry of a ring, in
+# any order, and the consumer takes them out by number.
 
 cdef enum:
     RING = 4096
     WAKE_AT_BYTES = 2 << 20  # waking the consumer for each record costs more than a small one
 
 
-cdef struct Job:
+# One record on its way from a worker to the consumer.
+cdef struct RingEntry:
     Header header
     Plan plan
     Memory memory
     Buffer key
     void* name  # of its file, where a scan goes through several
     void* outcome  # from Python: a (key, value) pair or an exception
-    i64 charged
+    i64 reserved  # its share of `bytes_used`
     bint done
 
 
 cdef i64 weight_of(value) noexcept:
-    """About how much memory a value takes."""
+    """Estimate how much memory a value takes."""
     cdef i64 total = 0
     if isinstance(value, tuple):
         for part in value[:2]:
@@ -106,110 +112,117 @@ cdef i64 weight_of(value) noexcept:
 cdef class Prefetcher(WorkerPool):
     """An iterator that can be read on after a record's error. Subclasses supply the records."""
 
-    cdef Job* ring
+    cdef RingEntry* ring
     cdef Pipeline pipeline
-    cdef i64 claimed
-    cdef i64 delivered
+    cdef i64 assigned  # how many records workers have taken on
+    cdef i64 delivered  # how many the consumer has had; the one with this number is due
     cdef i64 total  # MAX_OFFSET until the end is known
-    cdef i64 held
+    cdef i64 bytes_used
     cdef i64 max_bytes
-    cdef int queueing  # workers that wait for an earlier record
-    cdef bint impatient
+    cdef int waiting_for_earlier  # workers that wait for an earlier record
+    cdef bint wake_at_once  # the consumer has waited long, so wake it even for one small record
     cdef bint consuming
     cdef public bint in_runs  # give short stored records as one StoredRun, under the first's key
 
     def __cinit__(self):
-        self.ring = <Job*>calloc(RING, sizeof(Job))
+        self.ring = <RingEntry*>calloc(RING, sizeof(RingEntry))
         if self.ring == NULL:
             raise MemoryError()
         self.total = MAX_OFFSET
 
     def __dealloc__(self):
         cdef i64 number
-        for number in range(min(self.claimed, RING) if self.ring != NULL else 0):
+        for number in range(min(self.assigned, RING) if self.ring != NULL else 0):
             give_back(&self.ring[number].memory)
             release(&self.ring[number].key)
             if self.ring[number].outcome != NULL:
                 Py_DECREF(<object>self.ring[number].outcome)
         free(self.ring)
 
-    cdef inline Job* job(self, i64 number) noexcept nogil:
+    cdef inline RingEntry* entry(self, i64 number) noexcept nogil:
         return &self.ring[number % RING]
 
-    cdef bint charge(self, i64 number, i64 size) noexcept nogil:
-        """Waits for room under `max_bytes`. The record that is due next never waits."""
-        lock(&self.mutex)
-        while self.held + size > self.max_bytes and number != self.delivered and not self.stopping:
-            self.sleep()
-        self.held += size
-        self.job(number).charged += size
-        unlock(&self.mutex)
-        return self.goes_on()
+    cdef bint reserve_bytes(self, i64 number, i64 size) noexcept nogil:
+        """Wait for room under `max_bytes` and reserve it. Return False if the pool was stopped.
 
-    cdef void publish(self, i64 number) noexcept nogil:
+        The record that is due never waits.
+        """
         lock(&self.mutex)
-        self.job(number).done = True
-        cdef bint wake = self.job(self.delivered).done and (
-            self.impatient or self.held >= WAKE_AT_BYTES or number - self.delivered > RING // 4)
-        if self.queueing:
+        while (self.bytes_used + size > self.max_bytes and number != self.delivered
+               and not self.stopping):
+            self.sleep()
+        self.bytes_used += size
+        self.entry(number).reserved += size
+        unlock(&self.mutex)
+        return self.is_running()
+
+    cdef void mark_done(self, i64 number) noexcept nogil:
+        """Hand a record to the consumer, and wake that if enough is ready."""
+        lock(&self.mutex)
+        self.entry(number).done = True
+        cdef bint wake = self.entry(self.delivered).done and (
+            self.wake_at_once or self.bytes_used >= WAKE_AT_BYTES
+            or number - self.delivered > RING // 4)
+        if self.waiting_for_earlier:
             wake_all(&self.for_workers)
         unlock(&self.mutex)
         if wake:
             wake_one(&self.for_consumer)
 
     cdef int decode(self, ArchiveReader* a, i64 number, const Request* request) noexcept nogil:
-        """Fills the job whose header has been described."""
-        cdef Job* job = self.job(number)
-        if plan_read(a, &job.header, request, &self.pipeline.native, &job.plan) < 0:
+        """Read a described record into pooled memory for its entry. Return 0 or -1."""
+        cdef RingEntry* entry = self.entry(number)
+        if plan_read(a, &entry.header, request, &self.pipeline.native, &entry.plan) < 0:
             return -1
-        cdef i64 size = bytes_in(&job.plan.shape)
-        if not self.charge(number, size):
+        cdef i64 size = bytes_in(&entry.plan.shape)
+        if not self.reserve_bytes(number, size):
             return 0
-        job.memory = take_memory(size)
-        if job.memory.data == NULL:
+        entry.memory = take_memory(size)
+        if entry.memory.data == NULL:
             return fail_memory(&a.reader.failure)
-        if produce(a, &job.header, &job.plan, job.memory.data) < 0:
-            give_back(&job.memory)
+        if read_planned(a, &entry.header, &entry.plan, entry.memory.data) < 0:
+            give_back(&entry.memory)
             return -1
         return 0
 
-    cdef i64 keep(self, i64 number, outcome) noexcept:
-        """Returns the bytes to charge for it."""
+    cdef i64 set_outcome(self, i64 number, outcome) noexcept:
+        """Store a pair or an exception from Python in an entry. Return the bytes to reserve."""
         Py_INCREF(outcome)
-        self.job(number).outcome = <void*>outcome
+        self.entry(number).outcome = <void*>outcome
         return weight_of(outcome[1]) if isinstance(outcome, tuple) else SMALL_READ
 
-    cdef tuple deliver(self, Job* job, i64 number, cnp.ndarray array):
+    cdef tuple deliver(self, RingEntry* entry, i64 number, cnp.ndarray array):
+        """Return the (key, value) of a record that a worker has decoded into `array`."""
         raise NotImplementedError
 
     cdef tuple take_run(self):
-        """Returns None unless the record that is due can start one."""
+        """Deliver the finished short records that are due as one StoredRun, or return None."""
         cdef StoredRun run = StoredRun.__new__(StoredRun)
-        cdef Job* job
+        cdef RingEntry* entry
         cdef Line key
         cdef i64 number, end = self.delivered
         lock(&self.mutex)
-        while end < self.claimed and self.job(end).done:
+        while end < self.assigned and self.entry(end).done:
             end += 1
         unlock(&self.mutex)
         for number in range(self.delivered, end):
-            job = self.job(number)
-            key = Line(job.key.data, &job.key.data[job.key.size])
-            if (job.outcome != NULL or run.size > WAKE_AT_BYTES // 4
-                    or not joins_a_run(&job.header, job.memory.data, key)):
+            entry = self.entry(number)
+            key = Line(entry.key.data, &entry.key.data[entry.key.size])
+            if (entry.outcome != NULL or run.size > WAKE_AT_BYTES // 4
+                    or not joins_a_run(&entry.header, entry.memory.data, key)):
                 break
             if not run.count:
                 first_key = text_of(key.at, key.end - key.at)
-            run.add(key, job.memory.data, job.header.rows)
-            give_back(&job.memory)
-            self.free_slot(job)
+            run.add(key, entry.memory.data, entry.header.rows)
+            give_back(&entry.memory)
+            self.free_entry(entry)
         return (first_key, run) if run.count else None
 
     cdef bint is_due(self) noexcept nogil:
-        return self.job(self.delivered).done or self.delivered >= self.total
+        return self.entry(self.delivered).done or self.delivered >= self.total
 
     cdef bint wait_until_due(self) except -1:
-        """Returns False at the end."""
+        """Wait until the next record is done. Return False at the end."""
         cdef i64 microseconds = FIRST_WAIT_MICROSECONDS
         cdef bint due, ended
         self.check_usable()
@@ -219,24 +232,26 @@ cdef class Prefetcher(WorkerPool):
         while not due:
             with nogil:
                 lock(&self.mutex)
-                self.impatient = microseconds > FIRST_WAIT_MICROSECONDS
+                self.wake_at_once = microseconds > FIRST_WAIT_MICROSECONDS
                 if not self.is_due():
-                    self.doze(microseconds)
-                self.impatient = False
+                    self.wait_for_workers(microseconds)
+                self.wake_at_once = False
                 due, ended = self.is_due(), self.delivered >= self.total
                 unlock(&self.mutex)
             microseconds = min(4 * microseconds, <i64>SIGNAL_CHECK_MICROSECONDS)
-            self.attend()
+            self.between_waits()
         self.check_usable()  # a stop makes everything due, filled or not
         return not ended
 
-    cdef void free_slot(self, Job* job) noexcept nogil:
+    cdef void free_entry(self, RingEntry* entry) noexcept nogil:
+        """Count a record as delivered, and wake the workers if they are needed or have room."""
         lock(&self.mutex)
-        self.held -= job.charged
-        job.charged, job.done, job.outcome = 0, False, NULL
+        self.bytes_used -= entry.reserved
+        entry.reserved, entry.done, entry.outcome = 0, False, NULL
         self.delivered += 1
-        cdef bint wake = self.sleepers and (not self.job(self.delivered).done or (
-            self.held <= self.max_bytes // 4 * 3 and self.claimed - self.delivered < RING * 3 // 4))
+        cdef bint wake = self.sleepers and (not self.entry(self.delivered).done or (
+            self.bytes_used <= self.max_bytes // 4 * 3
+            and self.assigned - self.delivered < RING * 3 // 4))
         unlock(&self.mutex)
         if wake:
             wake_all(&self.for_workers)
@@ -245,8 +260,8 @@ cdef class Prefetcher(WorkerPool):
         return self
 
     def __next__(self):
-        cdef Job* job = NULL
-        claim_iterator(&self.consuming)
+        cdef RingEntry* entry = NULL
+        mark_iterator_busy(&self.consuming)
         try:
             if not self.wait_until_due():
                 raise StopIteration
@@ -254,15 +269,16 @@ cdef class Prefetcher(WorkerPool):
             run = self.take_run() if self.in_runs and self.delivered else None
             if run is not None:
                 return run
-            job = self.job(self.delivered)
-            if job.outcome != NULL:
-                outcome = <object>job.outcome
+            entry = self.entry(self.delivered)
+            if entry.outcome != NULL:
+                outcome = <object>entry.outcome
                 Py_DECREF(outcome)
                 if isinstance(outcome, BaseException):
                     raise outcome
                 return outcome
-            return self.deliver(job, self.delivered, adopt_memory(&job.memory, &job.plan.shape))
+            array = adopt_memory(&entry.memory, &entry.plan.shape)
+            return self.deliver(entry, self.delivered, array)
         finally:
-            if job != NULL:
-                self.free_slot(job)
-            unclaim(&self.consuming)
+            if entry != NULL:
+                self.free_entry(entry)
+            mark_idle(&self.consuming)

@@ -1,7 +1,5 @@
 # The prefetchers for a table, for an archive that is scanned, and for a Python iterator.
 
-# Reads a table's records ahead, in any order.
-
 @cython.final
 cdef class TablePrefetcher(Prefetcher):
     """Reads the records at the given positions, or all of them for None."""
@@ -22,13 +20,13 @@ cdef class TablePrefetcher(Prefetcher):
     cdef inline i64 position(self, i64 number) noexcept nogil:
         return number if self.in_order else self.positions[number]
 
-    cdef bint step(self, ArchiveReader* a) noexcept nogil:
-        cdef i64 number, first = self.claimed
+    cdef bint work_once(self, ArchiveReader* a) noexcept nogil:
+        cdef i64 number, first = self.assigned
         if first == self.total:
             return False
-        cdef i64 count = self.neighbours(a, first) if a.met_latency else run_length(a)
-        self.claimed = min(first + count, self.total, self.delivered + RING)
-        cdef i64 end = self.claimed
+        cdef i64 count = self.neighbours(a, first) if a.met_latency else group_size(a)
+        self.assigned = min(first + count, self.total, self.delivered + RING)
+        cdef i64 end = self.assigned
         if end == first:
             self.sleep()
             return True
@@ -37,53 +35,59 @@ cdef class TablePrefetcher(Prefetcher):
         cdef bint scattered = a.met_latency and end - first > 1 and not read_together(
             self.table, a, self.position(first), self.position(end - 1))
         for number in range(first, end):
-            if self.goes_on():
+            if self.is_running():
                 self.read(a, number)
         lock(&self.mutex)
-        self.scattered |= scattered
+        if scattered:
+            self.scattered = True
         return True
 
     cdef i64 neighbours(self, ArchiveReader* a, i64 first) noexcept nogil:
+        """Return how many records from `first` on are consecutive, and worth one slow read."""
         cdef i64 count = 1, most = min(neighbours_in_one_read(a), self.total - first)
         while (count < most and not self.scattered
                and self.position(first + count) == self.position(first) + count):
             count += 1
         return count
 
-    cdef inline void* locate(self, i64 number, Place* place, Request* request) noexcept nogil:
-        cdef void* archive = self.table.locate(self.position(number), place)
+    cdef inline void* locate(self, i64 number, RecordRef* ref, Request* request) noexcept nogil:
+        cdef void* archive = self.table.locate(self.position(number), ref)
         ask_for_all(request)
-        request.range = place.location.range
+        request.range = ref.location.range
         return archive
 
     cdef void read(self, ArchiveReader* a, i64 number) noexcept nogil:
-        cdef Place place
+        """Read one record into its entry, or put its error there, and mark it done."""
+        cdef RecordRef ref
         cdef Request request
-        cdef void* archive = self.locate(number, &place, &request)
-        cdef Header* h = &self.job(number).header
-        cdef Buffer* key = &self.job(number).key
-        cdef int status = self.table.describe_place(a, &place, archive, h)
+        cdef void* archive = self.locate(number, &ref, &request)
+        cdef Header* h = &self.entry(number).header
+        cdef Buffer* key = &self.entry(number).key
+        cdef int status = self.table.describe_record(a, &ref, archive, h)
         key.size = 0
-        if status == 0 and self.in_runs and append(key, place.key.at,
-                                                   place.key.end - place.key.at) < 0:
+        if status == 0 and self.in_runs and append(key, ref.key.at,
+                                                   ref.key.end - ref.key.at) < 0:
             status = fail_memory(&a.reader.failure)
         if status == 0 and can_seek_in_sound(a, h) and asks_for_part(&request):
-            if self.charge(number, 1):
-                self.charge(number, self.seek_in_sound(a, number))
+            if self.reserve_bytes(number, 1):
+                self.reserve_bytes(number, self.seek_in_sound(a, number))
         elif status == 0:
             status = self.decode(a, number, &request)
-        leave_place(a)
+        leave_record(a)
         if status < 0:
             self.keep_failure(&a.reader.failure, number)
         elif status == NEEDS_PYTHON:
             a.last_size = 0
-            if self.charge(number, 1) and self.take_turn(number, archive):
-                self.charge(number, self.read_in_python(number))
-        self.publish(number)
+            if self.reserve_bytes(number, 1) and self.wait_for_earlier(number, archive):
+                self.reserve_bytes(number, self.read_in_python(number))
+        self.mark_done(number)
 
-    cdef bint take_turn(self, i64 number, void* archive) noexcept nogil:
-        """Records of one compressed file are read in order, or it would be started over."""
-        cdef Place other
+    cdef bint wait_for_earlier(self, i64 number, void* archive) noexcept nogil:
+        """Wait for the last record of the same compressed file. Return False if stopped.
+
+        Reading such a file out of order would decompress it from its start again.
+        """
+        cdef RecordRef other
         cdef i64 earlier = number - 1
         cdef bint shares
         lock(&self.mutex)
@@ -93,72 +97,77 @@ cdef class TablePrefetcher(Prefetcher):
             shares = self.table.locate(self.position(earlier), &other) == archive
             lock(&self.mutex)
             if not shares:
-                earlier = earlier - 1 if number - earlier < MAX_RUN else -1
-            elif earlier < self.delivered or self.stopping or self.job(earlier).done:
+                earlier = earlier - 1 if number - earlier < MAX_GROUP else -1
+            elif earlier < self.delivered or self.stopping or self.entry(earlier).done:
                 break
             else:
-                self.queueing += 1
+                self.waiting_for_earlier += 1
                 self.sleep()
-                self.queueing -= 1
+                self.waiting_for_earlier -= 1
         unlock(&self.mutex)
-        return self.goes_on()
+        return self.is_running()
 
     cdef void keep_failure(self, Failure* failure, i64 number) noexcept with gil:
-        cdef Place place
-        cdef void* archive = self.table.locate(self.position(number), &place)
+        """Store a failure's exception as the record's outcome."""
+        cdef RecordRef ref
+        cdef void* archive = self.table.locate(self.position(number), &ref)
         try:
-            outcome = self.table.archives.error_of(failure, name_of(&place, archive),
+            outcome = self.table.archives.error_of(failure, name_of(&ref, archive),
                                                    self.table.index.key_at(self.position(number)))
         except BaseException as error:
             outcome = error
-        self.keep(number, outcome)
+        self.set_outcome(number, outcome)
 
     cdef i64 read_in_python(self, i64 number) noexcept with gil:
-        cdef Place place
+        """Have Python read the record. Return the bytes to reserve for it."""
+        cdef RecordRef ref
         cdef Request request
-        cdef void* archive = self.locate(number, &place, &request)
+        cdef void* archive = self.locate(number, &ref, &request)
         try:
             key = self.table.index.key_at(self.position(number))
-            outcome = key, self.table.python_read(&place, archive, &request, key, VALUE)
+            outcome = key, self.table.python_read(&ref, archive, &request, key, VALUE)
         except BaseException as error:
             outcome = error
-        return self.keep(number, outcome)
+        return self.set_outcome(number, outcome)
 
     cdef i64 seek_in_sound(self, ArchiveReader* a, i64 number) noexcept with gil:
-        cdef Place place
+        """Have libsndfile decode part of the record. Return the bytes to reserve for it."""
+        cdef RecordRef ref
         cdef Request request
-        cdef void* archive = self.locate(number, &place, &request)
+        cdef void* archive = self.locate(number, &ref, &request)
         a.cursor.holds_gil = True
         try:
             key = self.table.index.key_at(self.position(number))
-            outcome = key, take_from_sound(a, &self.job(number).header, &request,
+            outcome = key, take_from_sound(a, &self.entry(number).header, &request,
                                            self.table.archives.options, self.pipeline,
-                                           name_of(&place, archive), key, False)
+                                           name_of(&ref, archive), key, False)
         except BaseException as error:
             outcome = error
         a.cursor.holds_gil, a.last_size = False, 0
-        return self.keep(number, outcome)
+        return self.set_outcome(number, outcome)
 
-    cdef tuple deliver(self, Job* job, i64 number, cnp.ndarray array):
-        cdef Place place
+    cdef tuple deliver(self, RingEntry* entry, i64 number, cnp.ndarray array):
+        cdef RecordRef ref
         cdef Request request
-        cdef void* archive = self.locate(number, &place, &request)
-        key = text_of(place.key.at, place.key.end - place.key.at)
-        return key, finish(array, &job.header, &request, self.table.archives.options,
-                           self.pipeline, name_of(&place, archive), key)
+        cdef void* archive = self.locate(number, &ref, &request)
+        key = text_of(ref.key.at, ref.key.end - ref.key.at)
+        return key, finish_value(array, &entry.header, &request, self.table.archives.options,
+                                 self.pipeline, name_of(&ref, archive), key)
 
-
-# Reads ahead in sources that can only be gone through from start to end.
 
 cdef class SerialPrefetcher(Prefetcher):
-    """For sources that one worker at a time must advance."""
+    """A prefetcher for a source that is read from start to end, by one worker at a time."""
 
-    cdef bint advancing
+    cdef bint advancing  # some worker has its turn at the source
 
     cdef void advance(self, ArchiveReader* a, i64 number) noexcept nogil:
-        """Must call `let_go` once, and publish the job unless the source ended."""
+        """Read record `number` during this worker's turn at the source.
 
-    cdef void let_go(self, i64 total) noexcept nogil:
+        It must call `end_turn` once, and `mark_done` unless the source has ended.
+        """
+
+    cdef void end_turn(self, i64 total) noexcept nogil:
+        """Let another worker advance. `total` is MAX_OFFSET unless the source has ended."""
         lock(&self.mutex)
         self.advancing = False
         self.total = total
@@ -166,8 +175,8 @@ cdef class SerialPrefetcher(Prefetcher):
             wake_all(&self.for_workers)
         unlock(&self.mutex)
 
-    cdef bint step(self, ArchiveReader* a) noexcept nogil:
-        cdef i64 number = self.claimed
+    cdef bint work_once(self, ArchiveReader* a) noexcept nogil:
+        cdef i64 number = self.assigned
         if number >= self.total:
             return False
         if number == self.delivered + RING:
@@ -176,13 +185,14 @@ cdef class SerialPrefetcher(Prefetcher):
             return self.wait_for_turn()
         else:
             self.advancing = True
-            self.claimed += 1
+            self.assigned += 1
             unlock(&self.mutex)
             self.advance(a, number)
             lock(&self.mutex)
         return True
 
     cdef bint wait_for_turn(self) noexcept nogil:
+        """Like `sleep`, but without waking the consumer."""
         self.sleepers += 1
         wait_on(&self.for_workers, &self.mutex)
         self.sleepers -= 1
@@ -194,7 +204,7 @@ cdef class ScanPrefetcher(SerialPrefetcher):
     """Reads an archive in stored order. Large records of a file are decoded side by side."""
 
     cdef StreamReader records
-    cdef list following  # each an Archive
+    cdef list following  # an Archive for each file to go on to
     cdef Buffer pointers  # the same, for workers
     cdef DescriptorLimit limit
     cdef void* name
@@ -220,7 +230,10 @@ cdef class ScanPrefetcher(SerialPrefetcher):
             append_or_raise(&self.pointers, &pointer, sizeof(pointer))
 
     cdef bint enter_next_file(self, ArchiveReader* scan) noexcept nogil:
-        """Whatever stops it here is met again, and reported, by Python's way of opening files."""
+        """Move the scan to the next file, and return whether that was possible.
+
+        If it was not, Python opens the file in its own way, and reports any error.
+        """
         cdef FileFacts facts
         if self.followed * sizeof(void*) == self.pointers.size:
             return False
@@ -238,80 +251,87 @@ cdef class ScanPrefetcher(SerialPrefetcher):
         return True
 
     cdef void advance(self, ArchiveReader* a, i64 number) noexcept nogil:
+        """Decode small records one after another, and end the turn at the first large one."""
         cdef ArchiveReader* scan = &self.records.scratch.state
-        cdef Job* job
+        cdef RingEntry* entry
         cdef int status
         while True:
-            job = self.job(number)
-            status = describe_next(scan, &job.header)
-            while status == 0 and self.goes_on() and self.enter_next_file(scan):
-                status = describe_next(scan, &job.header)
-            job.key.size, job.name = 0, self.name
-            if status and append(&job.key, scan.reader.key.data, scan.reader.key.size) < 0:
+            entry = self.entry(number)
+            status = describe_next(scan, &entry.header)
+            while status == 0 and self.is_running() and self.enter_next_file(scan):
+                status = describe_next(scan, &entry.header)
+            entry.key.size, entry.name = 0, self.name
+            if status and append(&entry.key, scan.reader.key.data, scan.reader.key.size) < 0:
                 status = fail_memory(&scan.reader.failure)
             if status <= 0:
                 break
-            if is_worth_sharing(scan, &job.header):
+            if is_worth_sharing(scan, &entry.header):
                 self.decode_alone(a, number)
                 return
             if self.decode(scan, number, &EVERYTHING) < 0:
                 status = -1
                 break
-            self.publish(number)
-            if not self.claim_next():
-                self.let_go(MAX_OFFSET)
+            self.mark_done(number)
+            if not self.assign_next():
+                self.end_turn(MAX_OFFSET)
                 return
             number += 1
         if status < 0:
             self.keep_failure(scan, number)
-            self.publish(number)
-        self.let_go(number + (status < 0))
+            self.mark_done(number)
+            self.end_turn(number + 1)
+        else:
+            self.end_turn(number)
 
-    cdef bint claim_next(self) noexcept nogil:
+    cdef bint assign_next(self) noexcept nogil:
+        """Take on the next record too, and return whether the ring had room for it."""
         lock(&self.mutex)
-        cdef bint room = self.claimed < self.delivered + RING and not self.stopping
-        self.claimed += room
+        cdef bint room = self.assigned < self.delivered + RING and not self.stopping
+        if room:
+            self.assigned += 1
         unlock(&self.mutex)
         return room
 
     cdef void decode_alone(self, ArchiveReader* a, i64 number) noexcept nogil:
-        cdef Header* h = &self.job(number).header
+        """End the turn, and decode the record with this worker's own reader."""
+        cdef Header* h = &self.entry(number).header
         share_record(&self.records.scratch.state, h, a)
-        cdef Buffer* key = &self.job(number).key
+        cdef Buffer* key = &self.entry(number).key
         a.stored_key = Line(key.data, key.data + key.size)
-        self.let_go(MAX_OFFSET)
+        self.end_turn(MAX_OFFSET)
         if describe_at(a, h, h.address) < 0 or self.decode(a, number, &EVERYTHING) < 0:
             self.keep_failure(a, number)
-        self.publish(number)
+        self.mark_done(number)
 
     cdef void keep_failure(self, ArchiveReader* a, i64 number) noexcept with gil:
-        cdef Buffer* key = &self.job(number).key
+        cdef Buffer* key = &self.entry(number).key
         try:
-            raise exception_of(&a.reader.failure, <object>self.job(number).name,
+            raise exception_of(&a.reader.failure, <object>self.entry(number).name,
                                text_of(key.data, key.size) or None)
         except BaseException as error:
-            self.keep(number, error)
+            self.set_outcome(number, error)
 
-    cdef tuple deliver(self, Job* job, i64 number, cnp.ndarray array):
-        key = text_of(job.key.data, job.key.size)
-        return key, finish(array, &job.header, &EVERYTHING, self.records.options, self.pipeline,
-                           <object>job.name, key)
+    cdef tuple deliver(self, RingEntry* entry, i64 number, cnp.ndarray array):
+        key = text_of(entry.key.data, entry.key.size)
+        return key, finish_value(array, &entry.header, &EVERYTHING, self.records.options,
+                                 self.pipeline, <object>entry.name, key)
 
     def release_stream(self):
-        """Call once the workers have ended."""
+        """Give the stream back and close the other files, once the workers have ended."""
         self.records.leave()
         self.limit.close_all()
 
 
 cdef inline bint is_worth_sharing(ArchiveReader* scan, const Header* h) noexcept nogil:
+    """Return whether a record is large enough to be decoded while the scan goes on."""
     return (scan.reader.input.source.shared and h.encoding < PARSED
-            and not reads_wait(scan.reader.input)  # in which case the scan has read it already
+            and not reads_are_slow(scan.reader.input)  # in which case the scan has read it already
             and h.rows * h.cols * h.width > LARGE_READ // 4)
 
 
 cdef inline void share_record(ArchiveReader* scan, const Header* h,
                               ArchiveReader* a) noexcept nogil:
-    """Readies `a` to read the record just described, and moves the scan past it."""
+    """Set `a` up to read the record that was just described, and move the scan past it."""
     read_from(a, &scan.reader.input.source)
     a.cursor.size, a.cursor.ahead = scan.reader.input.size, SMALL_READ
     a.changes_before = scan.changes_before
@@ -332,13 +352,13 @@ cdef class PythonPrefetcher(SerialPrefetcher):
         cdef i64 size = 0, total = MAX_OFFSET
         with gil:
             try:
-                size = self.keep(number, next(self.records))
+                size = self.set_outcome(number, next(self.records))
             except StopIteration:
                 total = number
             except BaseException as error:
-                self.keep(number, error)
+                self.set_outcome(number, error)
                 total = number + 1
         if total > number:
-            self.charge(number, size)
-            self.publish(number)
-        self.let_go(total)
+            self.reserve_bytes(number, size)
+            self.mark_done(number)
+        self.end_turn(total)
