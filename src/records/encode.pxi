@@ -1,7 +1,6 @@
 # Encodes values as Kaldi's objects.
 
 # Kaldi's compression methods, by its own numbers.
-
 cdef enum:
     AUTOMATIC = 1
     SPEECH_FEATURE = 2

@@ -47,11 +47,11 @@ cdef void free_stage_work(StageWork* work) noexcept:
 
 
 cdef class Stage:
-    """Calling a stage with a value and its key gives the changed value.
+    """Changes a record. Calling a stage with a value and its key gives the changed value.
 
-    A `native` one also has the methods below, which run without the GIL instead of the call.
-    One written in Python has only the call, and so takes the GIL: a loader's workers
-    call it on each value that the reader gives them.
+    A `native` one also has the methods below, which run without the GIL instead of the call. One
+    written in Python has only the call, and so takes the GIL: a loader's workers call it on each
+    value that the reader gives them.
     """
 
     cdef readonly bint native
