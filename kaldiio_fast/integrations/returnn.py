@@ -9,7 +9,7 @@ from typing import Any
 from returnn.datasets.basic import DatasetSeq
 from returnn.datasets.cached2 import CachedDataset2
 
-from ..loaders.streams import Joined
+from ..loaders.join import JoinedStreams
 
 __all__ = ["KaldiDataset"]
 
@@ -32,7 +32,7 @@ class KaldiDataset(CachedDataset2):
         # RETURNN pickles a dataset by reading its arguments back from these names.
         self._streams, self._num_classes = streams, num_classes
         self._skip_mismatched = skip_mismatched
-        self._joined = Joined(streams, None, skip_mismatched)
+        self._joined = JoinedStreams(streams, None, skip_mismatched)
         self._lengths = self._joined.first.lengths
         self._order: Sequence[int] = []
         self.num_outputs = {}

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from .._core import FillPool
-from ..loaders.base import Controls, Loader
-from ..loaders.batches import Batch
+from ..loaders.collate import Batch
+from ..loaders.loader import Loader
 
 __all__ = ["as_dataset"]
 
@@ -46,17 +46,19 @@ def as_dataset(loader: Loader[Any]) -> Any:
     A FrameLoader's elements are its dicts. A BatchLoader's are dicts of "keys", "data" and
     "lengths". `map` picks a model's inputs and targets from either.
     """
-    controls = Controls(loader)
-    if not (length := controls.length(())):  # what other ranks left of an epoch is never longer
+    random = loader._position.random()
+    if not (
+        length := loader._length(random, ())
+    ):  # what other ranks left of an epoch is never longer
         raise ValueError("the loader has no batches, so their shapes cannot be known")
-    [example] = controls.items(FillPool(), loader.epoch, range(1), ())
+    [example] = loader._batches(FillPool(), random, range(1), ())
     unknown_axes = 2 if isinstance(example, Batch) else 1
 
     def spec(array: Any) -> Any:
         shape = [None if axis < unknown_axes else size for axis, size in enumerate(array.shape)]
         return tf.TensorSpec(shape, tf.string if array.dtype == object else array.dtype)
 
-    place = controls.place
+    place = loader._position
     requests_met: int | None = None
 
     def one_pass() -> Iterator[Any]:
@@ -71,10 +73,10 @@ def as_dataset(loader: Loader[Any]) -> Any:
 
     signature = tf.nest.map_structure(spec, _plain(example))
     dataset = tf.data.Dataset.from_generator(one_pass, output_signature=signature)
-    if controls.steady_length:
+    if loader._has_steady_length():
         dataset = _stating_length(dataset, length)
     elif place.resume_at:
-        dataset = _stating_length(dataset, controls.most_batches or (1 << 31) - 1)
+        dataset = _stating_length(dataset, loader._most_batches() or (1 << 31) - 1)
     options = tf.data.Options()
     options.experimental_warm_start = False  # an iterator that is never used must start no pass
     options.experimental_optimization.inject_prefetch = False  # the loader's place would run ahead

@@ -1,9 +1,9 @@
-"""Padded batches of whole or cropped utterances: the options, and each epoch's plan."""
+"""`BatchLoader`: its options, and each epoch's plan of whole or cropped utterances."""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,26 @@ from .._core import FillPool, is_float
 from ..stages.spec_augment import SpecAugment
 from ..storage.workers import thread_count
 from ..values.arguments import at_least
-from .base import Loader, work_ahead
-from .blocks import Runs, plan_blocks
-from .draws import Chance, Crops
-from .fetching import Fetcher, find_runs
-from .layout import Layout, Pad
-from .making import Augmenting, Batch, BatchMaker, Changes, Recipe
-from .place import Place
-from .plan import Batches, Epoch, Sizing, plan_batches
-from .reading import Stream
-from .sampling import Sampler, draw, plan_sampled, running_weights
-from .sharding import History, Numbers, Sharding, Shuffle
-from .streams import Joined
+from .blocks import plan_blocks
+from .collate import Augment, Batch, BatchMaker, Pad, Recipe, Transform
+from .fill import find_runs, work_ahead
+from .join import JoinedStreams, Sampler, plan_sampled, running_weights
+from .loader import Loader
+from .plan import (
+    Crops,
+    EpochPlan,
+    EpochRandom,
+    History,
+    Numbers,
+    RankPlan,
+    Sharding,
+    Shuffle,
+    Sizing,
+    draw_by_weight,
+    plan_batches,
+)
+from .state import LoaderPosition
+from .streams import LabelStream, Stream
 
 __all__ = ["Batch", "BatchLoader"]
 
@@ -63,13 +71,6 @@ def _streams_of_frames(streams: list[Stream]) -> list[Stream]:
 class BatchLoader(Loader[Batch]):
     """Yields padded batches from streams joined by key. See docs/loaders.md."""
 
-    # What a loader that release 0.1.0 pickled lacks.
-    _augment: Augmenting | None = None
-    _sampler: Sampler | None = None
-    _weights: NDArray[np.float64] | None = None  # a running sum
-    _epoch_size = 0
-    _runs: Runs | None = None
-
     def __init__(
         self,
         streams: Mapping[str, Any],
@@ -82,8 +83,8 @@ class BatchLoader(Loader[Batch]):
         eos: Mapping[str, int] | None = None,
         crop: int | tuple[int, int] | None = None,
         aligned: Iterable[str] | None = None,
-        transform: Changes | None = None,
-        augment: Augmenting | None = None,
+        transform: Transform | None = None,
+        augment: Augment | None = None,
         keys: Iterable[str] | None = None,
         min_length: int | None = None,
         max_length: int | None = None,
@@ -116,49 +117,40 @@ class BatchLoader(Loader[Batch]):
             max_frames is not None if bucket is None else bool(bucket),
         )
         self._crop, self._sampler = _checked_crop(crop), sampler
-        place = Place(shuffle or is_drawn, seed, drop_last, rank, world_size)
+        position = LoaderPosition(shuffle or is_drawn, seed, drop_last, rank, world_size)
         self._threads = thread_count(threads)
-        joined = self._joined = Joined(streams, keys, skip_mismatched)
-        self._pad, self._bos, self._eos = pad, dict(bos or {}), dict(eos or {})
-        self._transform, self._augment = transform, augment
-        self._check_names()
+        joined = self._joined = JoinedStreams(streams, keys, skip_mismatched)
+        self._recipe = Recipe(joined, pad, bos, eos, transform, augment)
         self._align(aligned)
         self._keep_lengths(min_length, max_length)
+        self._weights: NDArray[np.float64] | None = None  # a running sum
+        self._epoch_size = len(joined)
         if is_drawn:
             evenly = np.ones(joined.asked)
             self._weights = running_weights(evenly if weights is None else weights, joined)
-            size = len(joined) if epoch_size is None else epoch_size
-            self._epoch_size = at_least(1, "epoch_size", size)
-        if transform is None:
-            self._measure()
-        if shuffle == "blocks":
-            self._runs = find_runs(joined)
-        self._planned: tuple[Any, Batches] | None = None
-        super().__init__(joined, place)
+            if epoch_size is not None:
+                self._epoch_size = at_least(1, "epoch_size", epoch_size)
+        self._measure()
+        self._runs = find_runs(joined) if shuffle == "blocks" else None
+        self._planned: tuple[Any, RankPlan] | None = None  # the latest plan, and what it is for
+        super().__init__(joined, position)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_planned": None}  # as large as the list of keys
 
-    def _check_names(self) -> None:
-        """One function of a whole utterance may give other names than the streams have."""
-        if callable(self._transform):
-            return
-        self._joined.named(self._transform or (), "transform")
-        if not callable(self._augment):
-            self._joined.named(self._augment or (), "augment")
-            self._joined.named(self._pad if isinstance(self._pad, Mapping) else (), "pad")
-            self._joined.named([*self._bos, *self._eos], "bos or eos")
-
-    def _align(self, aligned: Iterable[str] | None) -> None:
-        if aligned is not None:
-            self._aligned = self._joined.named(aligned, "aligned")
-        else:
-            streams = self._joined.streams.values() if self._crop else ()
-            plain = [s for s in streams if not (s.text or self._layout_of(s.name).tokens)]
-            self._aligned = _streams_of_frames(plain)
-        if self._crop and not self._aligned:
+    def _align(self, names: Iterable[str] | None) -> None:
+        """Choose the streams whose frames line up, and keep the utterances in which they do."""
+        aligned: list[Stream] = []
+        if names is not None:
+            aligned = self._joined.named(names, "aligned")
+        elif self._crop:
+            streams = self._joined.streams.values()
+            plain = [s for s in streams if not (s.text or self._recipe.tokens(s.name))]
+            aligned = _streams_of_frames(plain)
+        if self._crop and not aligned:
             raise ValueError("crop needs a stream to cut; name it in aligned=")
-        self._joined.align(self._aligned, "; aligned= names the streams whose frames line up")
+        self._joined.align(aligned, "; aligned= names the streams whose frames line up")
+        self._recipe.cropped = [stream.name for stream in aligned]
 
     def _keep_lengths(self, shortest: int | None, longest: int | None) -> None:
         if shortest is None and longest is None:
@@ -176,27 +168,21 @@ class BatchLoader(Loader[Batch]):
 
     def _measure(self) -> None:
         """Read lengths now, so that forked workers inherit them, unless that runs commands."""
+        recipe = self._recipe
         for stream in self._joined.streams.values():
+            if recipe.transform is not None and not isinstance(stream, LabelStream):
+                continue
             plans = stream is self._joined.first and self._is_sized
-            idle = stream.text or callable(self._augment) or stream.index.has_commands()
+            idle = stream.text or callable(recipe.augment) or stream.index.has_commands()
             if plans or stream.measured or not idle:
                 stream.prepare()
-                if not (stream.text or self._recipe().needs_python(stream)):
-                    self._layout_of(stream.name).fillings(stream.dtype)
+                if not (stream.text or recipe.needs_python(stream)):
+                    recipe.layout(stream.name, stream.dtype)  # which refuses a bad pad or token
 
     @property
     def _is_sized(self) -> bool:
         """Whether the plan depends on lengths."""
         return bool(self._sizing.bucket or self._sizing.max_frames)
-
-    def _layout_of(self, name: str) -> Layout:
-        pad = self._pad.get(name, 0) if isinstance(self._pad, Mapping) else self._pad
-        return Layout(name, pad, self._bos.get(name), self._eos.get(name))
-
-    def _recipe(self) -> Recipe:
-        named = {*self._bos, *self._eos}, {*self._pad} if isinstance(self._pad, Mapping) else set()
-        functions = self._transform, self._augment
-        return Recipe(self._joined, self._aligned, self._layout_of, *named, *functions)
 
     def _settings(self) -> tuple[Any, ...]:
         sized = self._sizing.bucket or self._sizing.max_frames  # False and None differ in a state
@@ -210,27 +196,30 @@ class BatchLoader(Loader[Batch]):
         is_uneven = self._weights is not None or self._runs is not None
         if self._sampler is not None or (is_uneven and self._sizing.max_frames):
             return False
-        return self._sizing.bucket or not (self._sizing.max_frames and self._place.sharding.shuffle)
+        return self._sizing.bucket or not (
+            self._sizing.max_frames and self._position.sharding.shuffle
+        )
 
     def _most_batches(self) -> int | None:
         if self._sampler is not None:
             return None
-        return -(-(self._epoch_size or len(self._joined)) // self._place.sharding.world_size)
+        return -(-self._epoch_size // self._position.sharding.world_size)
 
     def _check_ranks(self) -> None:
         super()._check_ranks()
         if self._sizing.max_frames and not self._has_steady_length():
-            fallback = self._place.sharding._replace(shuffle=True)  # of an unlucky epoch
+            fallback = self._position.sharding._replace(shuffle=True)  # of an unlucky epoch
             self._plan_with(self._sizing._replace(bucket=True), fallback, 0)
 
     def _planning_lengths(self) -> Numbers:
+        """Return the rows that each utterance of the first stream has in a batch, at most."""
         first = self._joined.first
-        lengths: Numbers = first.lengths + self._layout_of(first.name).tokens
-        if self._crop and first in self._aligned:
+        lengths: Numbers = first.lengths + self._recipe.tokens(first.name)
+        if self._crop and first.name in self._recipe.cropped:
             lengths -= np.maximum(first.lengths - np.max(self._crop), 0)
         return lengths
 
-    def _plan_with(self, sizing: Sizing, sharding: Sharding, epoch: int) -> Epoch:
+    def _plan_with(self, sizing: Sizing, sharding: Sharding, epoch: int) -> EpochPlan:
         if self._sampler is not None:
             return plan_sampled(self._sampler, self._joined, sharding, epoch)
         lengths = self._planning_lengths() if sizing.bucket or sizing.max_frames else None
@@ -238,25 +227,25 @@ class BatchLoader(Loader[Batch]):
             return plan_blocks(self._runs, lengths, sizing, sharding, epoch)
         if self._weights is None:
             return plan_batches(len(self._joined), lengths, sizing, sharding, epoch)
-        drawn = draw(self._weights, self._epoch_size, sharding, epoch)
+        drawn = draw_by_weight(self._weights, self._epoch_size, sharding, epoch)
         lengths = None if lengths is None else lengths[drawn]
         return plan_batches(len(drawn), lengths, sizing, sharding, epoch)._replace(drawn=drawn)
 
-    def _plan(self, epoch: int, history: History) -> Batches:
-        planned, sharding = self._planned, self._place.sharding
+    def _plan(self, random: EpochRandom, history: History) -> RankPlan:
+        planned, sharding, epoch = self._planned, random.sharding, random.epoch
         if planned is None or planned[0] != (epoch, sharding, history):
             first = sharding._replace(rank=0, world_size=history[0].size) if history else sharding
             plan = self._plan_with(self._sizing, first, epoch).share(sharding, history)
             planned = self._planned = (epoch, sharding, history), plan
         return planned[1]
 
-    def _length(self, history: History) -> int:
-        return self._plan(self.epoch, history).end
+    def _length(self, random: EpochRandom, history: History) -> int:
+        return self._plan(random, history).end
 
     def padding_report(self) -> dict[str, float]:
         """Count the first stream's frames and padding on this rank, with and without buckets."""
-        with self._place.guard.lock:
-            sharding, epoch, plan = self._place.sharding, self.epoch, self._plan(self.epoch, ())
+        random = self._position.random()
+        sharding, epoch, plan = random.sharding, random.epoch, self._plan(random, ())
         lengths, sizing = self._planning_lengths(), self._sizing._replace(bucket=False)
         without = self._plan_with(sizing, sharding, epoch).share(sharding)
         padding, unbucketed = plan.padding(lengths), without.padding(lengths)
@@ -267,34 +256,20 @@ class BatchLoader(Loader[Batch]):
             "saved": 1 - padding / unbucketed if unbucketed else 0.0,
         }
 
-    def _items(
-        self, pool: FillPool, epoch: int, steps: range, history: History
+    def _batches(
+        self, pool: FillPool, random: EpochRandom, steps: range, history: History
     ) -> Generator[Batch, None, None]:
-        plan, chance, crops = self._plan(epoch, history), Chance(self._place.sharding, epoch), None
+        plan, crops = self._plan(random, history), None
         if self._crop:
-            lengths = self._aligned[0].lengths
+            lengths = self._joined.streams[self._recipe.cropped[0]].lengths
             lengths = lengths if plan.drawn is None else lengths[plan.drawn]
-            crops = Crops(self._crop, lengths, chance, plan.end)
-        maker = BatchMaker(self._recipe(), pool, chance, self._threads)
-        fetcher = None
-        if plan.windows is not None:
-            fetcher = Fetcher(pool, maker.streams_read, plan.by_window(steps))
-
-        def start(step: int) -> Callable[[], Batch]:
-            members, draws = plan.members(step), plan.draws(step)
-            cut = crops.cut(step, draws) if crops else None
-            if fetcher is None:
-                return maker.start(members, draws, cut, {})
-            window = plan.window(step)
-            return fetcher.then_reach(
-                window, maker.start(members, draws, cut, fetcher.streams(window))
-            )
+            crops = Crops(self._crop, lengths, random, plan.end)
+        maker = BatchMaker(self._recipe, pool, random, plan, crops, steps, self._threads)
 
         def depth(threads: int) -> int:
-            """Threads that were started to hide latency each need a record to wait for."""
+            """Count the batches to keep going, so that each added thread has a record to await."""
             extra = 2 * (threads - self._threads)
             return max(3, extra // int(np.diff(plan.spans[0])[0])) if extra else 3
 
-        has_functions = any(map(self._recipe().needs_python, self._joined.streams.values()))
-        reading = self._joined.readers(self._threads, has_functions)
-        return work_ahead(pool, steps, start, depth, self._threads, reading)
+        reading = self._joined.readers(self._threads, maker.has_functions)
+        return work_ahead(pool, map(maker.start, steps), depth, self._threads, reading)

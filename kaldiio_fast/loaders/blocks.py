@@ -13,8 +13,21 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from .plan import Epoch, Order, Sizing, count_kept, cut_by_length, plan_batches, spans_between
-from .sharding import Numbers, Purpose, Sharding, can_be_evened, deal, split_largest
+from .plan import (
+    EpochPlan,
+    Numbers,
+    Order,
+    Purpose,
+    Sharding,
+    Sizing,
+    can_be_evened,
+    count_kept,
+    cut_by_length,
+    deal,
+    plan_batches,
+    spans_between,
+    split_largest,
+)
 
 # Saved orders depend on these numbers.
 RUN_BYTES = 4_000_000
@@ -24,7 +37,10 @@ _STEP_GROUPS = np.array([0, 4, 2, 6, 1, 5, 3, 7])  # every 2nd, 4th or 8th step 
 
 
 class Runs:
-    """`length` utterances make a run. `on_disk` has them in disk order, unless they are in it."""
+    """Says how `count` utterances are cut into runs of `length`.
+
+    `on_disk` has them in disk order, or is None if they are numbered in that order.
+    """
 
     def __init__(self, count: int, length: int, on_disk: Numbers | None) -> None:
         self.count, self.length, self.on_disk = count, length, on_disk
@@ -46,7 +62,7 @@ class Runs:
 
 
 class _Sequence:
-    """Runs begin elsewhere in each epoch, so no two neighbours always share one."""
+    """An epoch's shuffled runs. They begin elsewhere each time, so any two neighbours can part."""
 
     def __init__(self, runs: Runs, sharding: Sharding, epoch: int) -> None:
         rng, whole = sharding.rng(epoch, Purpose.RUNS), runs.count // runs.length
@@ -95,7 +111,10 @@ class _WindowOrder:
 
 
 def _evened(by_rank: list[Numbers], sharding: Sharding) -> Numbers | None:
-    """Ranks with fewer batches split theirs. Only where that fails do batches change hands."""
+    """Give the ranks equally many batches, or return None if that cannot be done.
+
+    Ranks with fewer batches split theirs. Only where that fails do batches change hands.
+    """
     steps = max(map(len, by_rank))
     if all(steps <= spans[:, 1].sum() - spans[:, 0].sum() for spans in by_rank):
         return np.stack([split_largest(spans, steps - len(spans)) for spans in by_rank])
@@ -106,7 +125,10 @@ def _evened(by_rank: list[Numbers], sharding: Sharding) -> Numbers | None:
 
 
 def _cuts_by_frames(lengths: Numbers, batch_size: int | None, budget: int, ranks: int) -> Numbers:
-    """Each utterance counts for the part of a batch that it takes, so ranks get about as many."""
+    """Cut the sequence so that ranks get about equally many batches.
+
+    Each utterance counts for the part of a batch that it takes.
+    """
     least = max(budget // (batch_size or budget), 1)
     filled = np.r_[0, np.cumsum(lengths.clip(least, budget))]
     cuts: Numbers = filled.searchsorted([int(filled[-1]) * n // ranks for n in range(ranks + 1)])
@@ -127,8 +149,8 @@ def _batches_in_windows(
 
 def plan_blocks(
     runs: Runs, lengths: Numbers | None, sizing: Sizing, sharding: Sharding, epoch: int
-) -> Epoch:
-    """Like `plan_batches`. Without `lengths`, it looks at no utterance."""
+) -> EpochPlan:
+    """Cut the sequence into batches. Without `lengths`, this looks at no utterance."""
     sequence, ranks = _Sequence(runs, sharding, epoch), sharding.world_size
     kept, size = count_kept(runs.count, sizing, sharding), sizing.capacity(0)
     cuts = np.arange(ranks + 1) * kept // ranks
@@ -149,7 +171,7 @@ def plan_blocks(
         # So few utterances share a batch that windows make too many. The whole epoch makes fewest.
         fewest = sizing._replace(bucket=lengths is not None)
         return plan_batches(runs.count, lengths, fewest, sharding, epoch)
-    return Epoch(order, dealt, windows=edges[:-1])
+    return EpochPlan(order, dealt, windows=edges[:-1])
 
 
 def order_frames(

@@ -1,4 +1,4 @@
-"""Which frames make each batch, and which buffer holds them.
+"""Decides which frames make each batch, and which buffer holds them.
 
 The ranks that begin an epoch each take a share of its frames, and shuffle that a buffer at a time.
 A frame's *turn* is its place once that is done. Later worlds share out the turns that are left, so
@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .sharding import History, Sharding, warn_too_few_left
+from .plan import History, Numbers, Sharding, warn_too_few_left
 
 
 class FrameShare(NamedTuple):
@@ -34,7 +34,7 @@ class FrameShare(NamedTuple):
 
 
 def _shares(total: int, batch_size: int, ranks: int, drop_last: bool) -> list[FrameShare]:
-    """There are none if some rank would have fewer frames than batches."""
+    """Divide the frames among ranks. Return none if a rank would have more batches than frames."""
     if drop_last:
         total -= total % (batch_size * ranks)
     if (batches := -(-total // (batch_size * ranks))) > total // ranks:
@@ -69,7 +69,22 @@ class Visit(NamedTuple):
     batches: range  # within this rank's share too; the first and last may reach into other buffers
 
 
+class FrameOrder(NamedTuple):
+    """An epoch's utterances, without those that give no frame."""
+
+    utterances: Numbers
+    edges: Numbers  # where each one's frames start among the epoch's, and where the last end
+    windows: Numbers | None  # where each starts in `utterances`, if they are shuffled by blocks
+
+    def span(self, visit: Visit) -> tuple[int, int]:
+        """Return where the utterances of that buffer start and end."""
+        low, high = self.edges.searchsorted([visit.frames[0], visit.frames[-1]], "right").tolist()
+        return low - 1, high
+
+
 class FramePlan:
+    """One rank's batches of an epoch of `total` frames, for the steps from `first` to `end`."""
+
     def __init__(self, total: int, batch_size: int, sharding: Sharding, history: History) -> None:
         sizes = [*(world.size for world in history), sharding.world_size]
         shares = self.first_shares = _shares(total, batch_size, sizes[0], sharding.drop_last)

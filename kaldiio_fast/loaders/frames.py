@@ -1,4 +1,4 @@
-"""Minibatches of frames with their context: the options, and each epoch's order and batches."""
+"""`FrameLoader`: minibatches of frames with their context, shuffled a buffer at a time."""
 
 from __future__ import annotations
 
@@ -6,26 +6,265 @@ import copy
 import functools
 import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .._core import FillPool
+from .._core import FillPool, gather_windows, split_location
+from ..errors import FormatError
+from ..formats.detect import open_reader
 from ..storage.workers import thread_count
+from ..table.locations import open_place
 from ..values.arguments import at_least
-from .base import Loader, work_ahead
-from .blocks import Runs, order_frames
-from .draws import Chance
-from .fetching import find_runs
-from .frame_buffers import BufferMaker, FrameOrder
-from .frame_plan import FramePlan
-from .frame_values import Frames, FrameValues, checked_columns
-from .place import Place
-from .sharding import History, Shuffle
-from .streams import Joined
+from ..values.npy import read_npy_header
+from .blocks import by_window, order_frames
+from .fill import Fetcher, Filling, Held, MixWarner, Sounds, find_runs, new_tasks, work_ahead
+from .frame_plan import FrameOrder, FramePlan, Visit
+from .join import JoinedStreams
+from .loader import Loader
+from .plan import EpochRandom, History, Numbers, Purpose, Shuffle
+from .state import LoaderPosition
+from .streams import Stream
+
+Frames = dict[str, NDArray[Any]]
+
+_FORMATS_WITH_ROW_ACCESS = ("htk", "pfile", "bloscpack")
+
+
+def _checked_context(sides: int | tuple[int, int]) -> tuple[int, int]:
+    left, right = sides if isinstance(sides, (tuple, list)) else (sides, sides)
+    return at_least(0, "context", left), at_least(0, "context", right)
+
+
+def _line_up(joined: JoinedStreams) -> None:
+    """Measure the streams, and keep the utterances that have equally many frames in all."""
+    streams = list(joined.streams.values())
+    if text := [stream.name for stream in streams if stream.text]:
+        raise ValueError(f"the stream {text[0]!r} is text, which has no frames")
+    joined.align(streams)
+    for stream in streams:
+        stream.measure()
+        stream.confirm_empty()
+
+
+def _checked_columns(stream: Stream, chosen: slice | Sequence[int]) -> slice | Sequence[int]:
+    """Return the chosen columns as a slice or as numbers, and refuse those that do not exist."""
+    if (axes := len(stream.row_shape) + 1) != 2:
+        raise ValueError(
+            f"the stream {stream.name!r} has no columns to choose from: columns= is for "
+            f"records with 2 axes, not {axes}"
+        )
+    stream.confirm(np.arange(len(stream.positions)), 8 * stream.row_shape[0])
+    columns = np.arange(stream.row_shape[0])
+    if not len(columns := columns[chosen] if isinstance(chosen, slice) else columns[[*chosen]]):
+        raise ValueError(f"columns chooses no column of {stream.name!r}")
+    return chosen if isinstance(chosen, slice) else columns.tolist()
+
+
+class _FrameOptions(NamedTuple):
+    """The options that make delivered frames of stored rows: columns, labels and windows."""
+
+    joined: JoinedStreams
+    context: dict[str, tuple[int, int]]
+    flatten: bool
+    columns: dict[str, slice | Sequence[int]]
+    ignored: dict[str, list[int]]
+    mapped: dict[str, dict[int, int]]
+    one_hot: dict[str, int]
+
+    def columns_read(self, stream: Stream) -> tuple[slice | None, tuple[int, ...]]:
+        """Return the slice that workers cut, and the shape of a row then. `adjust` takes a list."""
+        if not isinstance(chosen := self.columns.get(stream.name), slice):
+            return None, stream.row_shape
+        return chosen, (len(range(stream.row_shape[0])[chosen]),)
+
+    def is_kept(self, labels: Frames) -> NDArray[np.bool_]:
+        """Tell for each frame whether `ignore_labels` leaves it in."""
+        ignored = [np.isin(labels[name].ravel(), ids) for name, ids in self.ignored.items()]
+        kept: NDArray[np.bool_] = ~np.logical_or.reduce(ignored)
+        return kept
+
+    def kept_rows(self, utterance: int) -> Numbers:
+        streams = self.joined.named(self.ignored, "ignore_labels")
+        labels = {s.name: s.array(int(s.positions[utterance])) for s in streams}
+        return np.flatnonzero(self.is_kept(labels))
+
+    def adjust(
+        self, name: str, rows: NDArray[Any], centres: Numbers, utterances: Numbers, owners: Any
+    ) -> NDArray[Any]:
+        """Apply a list of columns and the label map, and check labels for one-hot."""
+        if not isinstance(chosen := self.columns.get(name, slice(None)), slice):
+            rows = np.take(rows, chosen, axis=1)
+        if name in self.mapped:
+            sources, targets = np.array(sorted(self.mapped[name].items())).T
+            if not np.array_equal(targets.astype(rows.dtype), targets):
+                raise ValueError(
+                    f"map_labels for {name!r} gives a label that {rows.dtype} cannot hold"
+                )
+            places = np.minimum(np.searchsorted(sources, rows), len(sources) - 1)
+            rows = np.where(sources[places] == rows, targets[places], rows).astype(rows.dtype)
+        if name in self.one_hot:
+            rows = rows.reshape(-1)
+            used = np.arange(len(rows)) if name in self.context else centres
+            outside = used[(rows[used] < 0) | (rows[used] >= self.one_hot[name])]
+            if len(outside):
+                [key] = self.joined.keys([utterances[owners[outside[0]]]])
+                reason = f"the label {rows[outside[0]]} is not one of {self.one_hot[name]} classes"
+                raise FormatError(reason, f"stream {name!r}", key)
+        return rows
+
+    def gather(self, name: str, rows: NDArray[Any], picks: Numbers) -> NDArray[Any]:
+        """Return one stream's part of a batch: the picked rows, each with its context."""
+        left, right = self.context.get(name, (0, 0))
+        window = (left + right + 1,) if name in self.context else ()
+        found = gather_windows(rows.reshape(len(rows), -1), picks, left, right)
+        found = found.reshape(len(picks), *window, *rows.shape[1:])
+        if name in self.one_hot:
+            labels, found = found, np.zeros((*found.shape, self.one_hot[name]), np.float32)
+            np.put_along_axis(found, labels[..., None], 1, axis=-1)
+        return found.reshape(len(picks), -1) if self.flatten and window else found
+
+
+def _reads_rows_alone(stream: Stream, position: int) -> bool:
+    """Whether some of the record's rows cost only their share of it."""
+    if stream.reader is None:
+        return False
+    if (native := stream.reader.probe(position)) is not None:
+        return native
+    files: Any = stream.reader.archives
+    path, address, _ = split_location(stream.index.location_at(position))
+    if path.endswith("|") or files.options.companion:
+        return False
+    opened = open_place(path, address, files.root) if address < 0 else files.stream_over(path)
+    with opened, (reader := open_reader(opened, files.options)).stream:
+        if reader.stream.size is None:  # compressed
+            return False
+        if reader.format.name == "npy":
+            return not read_npy_header(reader.stream).fortran_order
+        return reader.format.name in _FORMATS_WITH_ROW_ACCESS
+
+
+class _BufferMaker:
+    """Starts the buffers of one pass, which will make these `visits`.
+
+    A record of more than `size` frames spans buffers.
+    """
+
+    def __init__(
+        self,
+        options: _FrameOptions,
+        order: FrameOrder,
+        size: int,
+        pool: FillPool,
+        random: EpochRandom,
+        visits: Iterable[Visit],
+    ) -> None:
+        self.options, self.order, self.size = options, order, size
+        self.pool, self.random, self.warner = pool, random, MixWarner()
+        self.kept_rows = functools.lru_cache(2)(options.kept_rows)
+        self._spanning: dict[str, dict[int, list[Any] | None]] = {}
+        wanted: Iterator[tuple[int, Numbers]] = iter(())
+        if order.windows is not None:
+            parts = by_window(order.windows, map(order.span, visits))
+            wanted = ((window, order.utterances[part]) for window, part in parts)
+        self.fetcher = Fetcher(pool, options.joined.streams.values(), wanted)
+
+    def start(self, visit: Visit) -> _PendingBuffer:
+        return _PendingBuffer(self, visit)
+
+    def windows_of(self, low: int, high: int) -> list[tuple[int, Numbers | slice]]:
+        """Divide that span of the order by windows. Unless by blocks, it all lies in the first."""
+        if self.order.windows is None:
+            return [(0, slice(None))]
+        parts = by_window(self.order.windows, [(low, high)])
+        return [(window, part - low) for window, part in parts]
+
+    def hold(self, stream: Stream, utterances: Numbers) -> Held:
+        """Keep these records, and no others, so that one in many buffers is decoded once."""
+        before = self._spanning.get(stream.name, {})
+        now = self._spanning[stream.name] = {}
+        for position in stream.positions[utterances].tolist():
+            if position in before:
+                now[position] = before[position]
+            else:
+                now[position] = None if _reads_rows_alone(stream, position) else []
+        return {position: holder for position, holder in now.items() if holder is not None}
+
+
+class _PendingBuffer:
+    """A buffer that the workers are filling: the rows of its utterances, one after another."""
+
+    def __init__(self, maker: _BufferMaker, visit: Visit) -> None:
+        self._maker, self._visit = maker, visit
+        low, high = maker.order.span(visit)
+        utterances = self._utterances = maker.order.utterances[low:high]
+        lengths = maker.options.joined.first.lengths[utterances]
+        firsts, counts = self._choose_rows(lengths, low, high)
+        self._counts, self._tops = counts, np.cumsum(counts) - counts
+        spanning = utterances[(lengths > maker.size) & (counts < lengths)]
+        windows = maker.windows_of(low, high)
+        self._last_window = windows[-1][0]
+        self._rows: Frames = {}
+        self._fillings: list[tuple[str, Filling]] = []
+        for name, stream in maker.options.joined.streams.items():
+            cols, shape = maker.options.columns_read(stream)
+            out = self._rows[name] = stream.allocate(utterances, (int(counts.sum()), *shape))
+            held = maker.hold(stream, spanning)
+            tasks = new_tasks(stream.positions[utterances], firsts, counts, self._tops)
+            for window, part in windows:
+                source = maker.fetcher.stream_for(window, stream)
+                filling = Filling(
+                    maker.pool, source, out, tasks[part], bytes(out.itemsize), cols=cols, held=held
+                )
+                self._fillings.append((name, filling))
+
+    def _choose_rows(self, lengths: Numbers, low: int, high: int) -> tuple[Numbers, Numbers]:
+        """Return the first row to read of each utterance, and how many. Set `_own_rows`.
+
+        The first and the last utterance may have frames in other buffers. Those are read here only
+        as far as the context reaches, and lie outside `_own_rows`.
+        """
+        maker, frames = self._maker, self._visit.frames
+        before, after = frames.start - maker.order.edges[low], maker.order.edges[high] - frames.stop
+        begin, stop = before, lengths[-1] - after
+        if maker.options.ignored:
+            begin = maker.kept_rows(self._utterances[0])[before]
+            stop = maker.kept_rows(self._utterances[-1])[-1 - after] + 1
+        left, right = np.max([(0, 0), *maker.options.context.values()], axis=0)
+        firsts, ends = np.zeros_like(lengths), lengths.copy()
+        firsts[0], ends[-1] = max(begin - left, 0), min(stop + right, lengths[-1])
+        counts = ends - firsts
+        self._own_rows = begin - firsts[0], counts.sum() - (ends[-1] - stop)
+        return firsts, counts
+
+    def finish(self) -> tuple[Frames, Numbers]:
+        """Wait for the rows, and return them with a *pick* for each frame, in order of delivery.
+
+        A pick is the frame's row, and the first and last rows of its utterance.
+        """
+        maker, options, rows = self._maker, self._maker.options, self._rows
+        sounds = {name: Sounds() for name in rows}
+        for name, filling in self._fillings:
+            sounds[name] |= filling.finish()
+        maker.warner.check(sounds)
+        centres = np.arange(*self._own_rows)
+        if options.ignored:
+            centres = centres[options.is_kept(rows)[centres]]
+        if maker.random.sharding.shuffle:
+            maker.random.rng(Purpose.FRAMES, *self._visit.name).shuffle(centres)
+        owners = np.repeat(np.arange(len(self._counts), dtype=np.int32), self._counts)
+        for name in rows:
+            rows[name] = options.adjust(name, rows[name], centres, self._utterances, owners)
+        picks, owners = np.empty((len(centres), 3), np.int64), owners[centres]
+        picks[:, 0], picks[:, 1] = centres, self._tops.take(owners)
+        picks[:, 2] = (self._tops + self._counts - 1).take(owners)
+        maker.fetcher.reach(self._last_window)
+        return rows, picks
 
 
 def _take_joined(pieces: list[Frames]) -> Frames:
+    """Return the pieces as one batch, and empty the list."""
     batch = pieces.pop()
     if pieces:
         batch = {name: np.concatenate([p[name] for p in (*pieces, batch)]) for name in batch}
@@ -35,8 +274,6 @@ def _take_joined(pieces: list[Frames]) -> Frames:
 
 class FrameLoader(Loader[Frames]):
     """Yields dicts of frames from streams whose frames line up. See docs/loaders.md."""
-
-    _runs: Runs | None = None
 
     def __init__(
         self,
@@ -61,88 +298,59 @@ class FrameLoader(Loader[Frames]):
     ) -> None:
         self._batch_size = at_least(1, "batch_size", batch_size)
         self._batches_a_buffer = max(at_least(1, "buffer_frames", buffer_frames) // batch_size, 1)
-        self._context: dict[str, tuple[int, int]] = {}
-        for name, sides in (context or {}).items():
-            left, right = sides if isinstance(sides, (tuple, list)) else (sides, sides)
-            self._context[name] = at_least(0, "context", left), at_least(0, "context", right)
-        self._flatten, self._columns = flatten, dict(columns or {})
-        self._ignored = {name: sorted(map(int, ids)) for name, ids in (ignore_labels or {}).items()}
-        self._mapped = {name: dict(pairs) for name, pairs in (map_labels or {}).items() if pairs}
-        self._one_hot = {name: at_least(1, "one_hot", n) for name, n in (one_hot or {}).items()}
-        place = Place(shuffle, seed, drop_last, rank, world_size)
+        sides = {name: _checked_context(given) for name, given in (context or {}).items()}
+        ignored = {name: sorted(map(int, ids)) for name, ids in (ignore_labels or {}).items()}
+        mapped = {name: dict(pairs) for name, pairs in (map_labels or {}).items() if pairs}
+        classes = {name: at_least(1, "one_hot", n) for name, n in (one_hot or {}).items()}
+        position = LoaderPosition(shuffle, seed, drop_last, rank, world_size)
         self._threads = thread_count(threads)
-        joined = self._joined = Joined(streams, keys, skip_mismatched)
-        joined.named(self._context, "context")
+        joined = JoinedStreams(streams, keys, skip_mismatched)
+        joined.named(sides, "context")
         if flatten and not context:
             warnings.warn("flatten= has no effect without context=", stacklevel=2)
-        if text := [name for name, stream in joined.streams.items() if stream.text]:
-            raise ValueError(f"the stream {text[0]!r} is text, which has no frames")
-        joined.align(list(joined.streams.values()))
-        for stream in joined.streams.values():
-            stream.confirm_empty()
-        self._counts = joined.first.measure()  # of each utterance's frames that are not ignored
-        for stream in joined.named(self._columns, "columns") if len(joined) else ():
-            self._columns[stream.name] = checked_columns(stream, self._columns[stream.name])
-        for stream in joined.named(
-            [*self._ignored, *self._mapped, *self._one_hot], "a label option"
-        ):
-            if len(joined) and (
-                stream.dtype.kind not in "iu" or stream.row_shape not in ((), (1,))
-            ):
-                raise ValueError(f"the stream {stream.name!r} is not one integer label a frame")
-        if self._ignored:
-            kept = map(self._values().kept_rows, range(len(joined)))
+        _line_up(joined)
+        chosen = dict(columns or {})
+        if len(joined):
+            for stream in joined.named(chosen, "columns"):
+                chosen[stream.name] = _checked_columns(stream, chosen[stream.name])
+            for stream in joined.named([*ignored, *mapped, *classes], "a label option"):
+                if stream.dtype.kind not in "iu" or stream.row_shape not in ((), (1,)):
+                    raise ValueError(f"the stream {stream.name!r} is not one integer label a frame")
+        self._options = _FrameOptions(joined, sides, flatten, chosen, ignored, mapped, classes)
+        self._counts = joined.first.lengths  # of each utterance's frames that are not ignored
+        if ignored:
+            kept = map(self._options.kept_rows, range(len(joined)))
             self._counts = np.fromiter(map(len, kept), np.int64)
-        if shuffle == "blocks":
-            self._runs = find_runs(joined)
-        super().__init__(joined, place)
-
-    def _values(self) -> FrameValues:
-        labels = self._ignored, self._mapped, self._one_hot
-        return FrameValues(self._joined, self._context, self._flatten, self._columns, *labels)
+        self._runs = find_runs(joined) if shuffle == "blocks" else None
+        super().__init__(joined, position)
 
     def _settings(self) -> tuple[Any, ...]:
         total = int(self._counts.sum())
-        facts = "frames", self._batch_size, self._batches_a_buffer, self._ignored, total
+        facts = "frames", self._batch_size, self._batches_a_buffer, self._options.ignored, total
         return (*facts, self._runs.facts) if self._runs else facts
 
-    def _plan(self, history: History) -> FramePlan:
-        return FramePlan(int(self._counts.sum()), self._batch_size, self._place.sharding, history)
+    def _plan(self, random: EpochRandom, history: History) -> FramePlan:
+        return FramePlan(int(self._counts.sum()), self._batch_size, random.sharding, history)
 
-    def _length(self, history: History) -> int:
-        return self._plan(history).end
+    def _length(self, random: EpochRandom, history: History) -> int:
+        return self._plan(random, history).end
 
     def partitions(self, frames: int) -> Iterator[Frames]:
         """Yield this epoch in partitions of that many frames, each shuffled within itself."""
         whole = copy.copy(self)
         whole._batch_size, whole._batches_a_buffer = at_least(1, "frames", frames), 1
-        whole._place.resume_at = 0
+        whole._position.resume_at = 0
         return iter(whole)
 
-    def _items(
-        self, pool: FillPool, epoch: int, steps: range, history: History
-    ) -> Generator[Frames, None, None]:
-        # Not a generator itself, so that the pass keeps the seed that it began with.
-        return self._batches(pool, self._plan(history), Chance(self._place.sharding, epoch), steps)
-
-    def _order(self, plan: FramePlan, chance: Chance) -> FrameOrder:
-        sharding, counts, windows = chance.sharding, self._counts, None
-        if self._runs:
-            starts = [share.start for share in plan.first_shares]
-            order, windows = order_frames(self._runs, counts, starts, sharding, chance.epoch)
-        else:
-            order = sharding.order(len(counts), chance.epoch)
-            order = order[counts[order] > 0]
-        return FrameOrder(order, np.r_[0, np.cumsum(counts[order])], windows)
-
     def _batches(
-        self, pool: FillPool, plan: FramePlan, chance: Chance, steps: range
+        self, pool: FillPool, random: EpochRandom, steps: range, history: History
     ) -> Generator[Frames, None, None]:
+        plan = self._plan(random, history)
         visits = functools.partial(plan.visits, steps, self._batches_a_buffer)
-        values, share, size = self._values(), plan.share, self._batch_size * self._batches_a_buffer
-        start = BufferMaker(values, self._order(plan, chance), size, pool, chance, visits()).start
+        options, size = self._options, self._batch_size * self._batches_a_buffer
+        maker = _BufferMaker(options, self._order(plan, random), size, pool, random, visits())
         reading = self._joined.readers(self._threads)
-        buffers = work_ahead(pool, visits(), start, lambda _: 1, self._threads, reading)
+        buffers = work_ahead(pool, map(maker.start, visits()), lambda _: 1, self._threads, reading)
         pieces: list[Frames] = []  # of a batch that goes on in the next buffer
         try:
             for visit in visits():
@@ -150,11 +358,21 @@ class FrameLoader(Loader[Frames]):
                 base, count = visit.taken.start, len(visit.taken)
                 picks = picks[visit.skipped : visit.skipped + count]
                 for batch in visit.batches:
-                    end = share.edge(batch + 1) - base
-                    chosen = picks[max(share.edge(batch) - base, 0) : end]
-                    pieces.append({name: values.gather(name, rows[name], chosen) for name in rows})
+                    end = plan.share.edge(batch + 1) - base
+                    chosen = picks[max(plan.share.edge(batch) - base, 0) : end]
+                    pieces.append({name: options.gather(name, rows[name], chosen) for name in rows})
                     if end <= count:
                         yield _take_joined(pieces)
                 del rows, picks
         finally:
             buffers.close()
+
+    def _order(self, plan: FramePlan, random: EpochRandom) -> FrameOrder:
+        sharding, counts, windows = random.sharding, self._counts, None
+        if self._runs:
+            starts = [share.start for share in plan.first_shares]
+            order, windows = order_frames(self._runs, counts, starts, sharding, random.epoch)
+        else:
+            order = sharding.order(len(counts), random.epoch)
+            order = order[counts[order] > 0]
+        return FrameOrder(order, np.r_[0, np.cumsum(counts[order])], windows)

@@ -1,24 +1,123 @@
-"""Which utterances make each batch: pure functions of lengths, seed, epoch and rank."""
+"""Decides which utterances make each batch, and how each is cropped and augmented.
+
+All of it is a pure function of lengths, seed, epoch and rank. A *draw* is one appearance of an
+utterance in an epoch, and draws are numbered over all ranks. Without weights or a sampler, each
+utterance is drawn once, under its own number. A *span* is a batch's start and end in the epoch's
+order of draws, and a *step* is one batch on every rank.
+"""
 
 from __future__ import annotations
 
 import functools
+import heapq
 import itertools
+import warnings
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..storage.forks import cached_property
-from .sharding import History, Numbers, Purpose, Sharding, can_be_evened, deal, warn_too_few_left
+
+Numbers = NDArray[np.int64]
+Shuffle = bool | Literal["blocks"]
 
 _BUCKET_SPREAD = 0.9  # a bucket's shortest over its longest, so it wastes at most a tenth
+_DRAW_STEP, _USE_STEP = 0xD1342543DE82EF95, 0xA0761D6478BD642F  # odd, so no two seeds are equal
 
 
-Dealing = Sharding  # its name in the pickles of release 0.1.0
+class Purpose:
+    """Numbers the uses of randomness, so that each has a generator of its own.
+
+    Saved orders depend on these numbers.
+    """
+
+    BUCKETS, CROP_STARTS, FRAMES, CROP_LENGTHS, AUGMENT, MASKS, SAMPLING, RUNS, WINDOWS = range(9)
+
+
+class Sharding(NamedTuple):
+    """The settings by which all ranks arrive at one plan, and which rank this is."""
+
+    shuffle: Shuffle
+    seed: int
+    rank: int
+    world_size: int
+    drop_last: bool
+
+    def rng(self, epoch: int, *purpose: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(epoch, *purpose)))
+
+    def order(self, count: int, epoch: int) -> Numbers:
+        return self.rng(epoch).permutation(count) if self.shuffle else np.arange(count)
+
+
+class World(NamedTuple):
+    """A number of ranks that took an epoch's steps up to `end`."""
+
+    size: int
+    end: int
+
+
+History = tuple[World, ...]  # the worlds of one epoch, in the order in which they ran
+
+
+def can_be_evened(spans: Numbers, world_size: int) -> bool:
+    """Whether splitting batches can give each rank equally many."""
+    wanted = -len(spans) % world_size
+    return not wanted or len(spans) + wanted <= int(np.diff(spans).sum())
+
+
+def split_largest(spans: Numbers, times: int) -> Numbers:
+    """Halve the largest batch so many times. Among equals, that is the latest."""
+    if not times:
+        return spans
+    ranking = (spans[:, 1] - spans[:, 0]) * len(spans) + np.arange(len(spans))
+    largest = np.argpartition(ranking, max(len(spans) - times, 0))[-times:]
+    chosen = zip(largest.tolist(), spans[largest].tolist(), strict=True)
+    heap = [(start - end, -at, start, end) for at, (start, end) in chosen]
+    heapq.heapify(heap)
+    for _ in range(times):
+        _, place, start, end = heapq.heappop(heap)
+        middle = (start + end + 1) // 2
+        heapq.heappush(heap, (start - middle, place, start, middle))
+        heapq.heappush(heap, (middle - end, place, middle, end))
+    halves = np.array(sorted((-place, start, end) for _, place, start, end in heap))
+    sources = np.repeat(np.arange(len(spans)), np.bincount(halves[:, 0], None, len(spans)).clip(1))
+    spans = spans[sources]
+    spans[np.isin(sources, largest)] = halves[:, 1:]
+    return spans
+
+
+def deal(spans: Numbers, sharding: Sharding, together: bool = False) -> Numbers:
+    """Return the batches by rank and step. Ranks take turns, unless neighbours stay `together`."""
+    ranks = sharding.world_size
+    if sharding.drop_last:
+        spans = spans[: len(spans) - len(spans) % ranks]
+    if not can_be_evened(spans, ranks):
+        raise ValueError(
+            f"{np.diff(spans).sum()} utterances in {len(spans)} batches cannot give {ranks} ranks "
+            "equally many batches; use drop_last=True, or larger batches"
+        )
+    spans = split_largest(spans, -len(spans) % ranks)
+    steps = len(spans) // ranks
+    if together:
+        return spans.reshape(ranks, steps, 2)
+    return spans.reshape(steps, ranks, 2).swapaxes(0, 1)
+
+
+def warn_too_few_left(what: str, ranks: int) -> None:
+    """Warn, and do not raise, since a job that resumes at an epoch's very end must go on."""
+    warnings.warn(
+        f"too little is left of this epoch to give {ranks} ranks equally many batches, so it "
+        f"ends without its last {what}",
+        stacklevel=2,
+    )
 
 
 class Sizing(NamedTuple):
+    """The options that decide how many utterances share a batch."""
+
     batch_size: int | None
     max_frames: int | None
     bucket: bool
@@ -36,7 +135,7 @@ class Order(Protocol):
 
 
 class _WholeOrder:
-    """Counting an epoch's batches should cost no shuffle."""
+    """An order that is shuffled on first use, so that counting the batches costs no shuffle."""
 
     def __init__(self, count: int, sharding: Sharding, epoch: int) -> None:
         self._make = functools.partial(sharding.order, count, epoch)
@@ -49,8 +148,8 @@ class _WholeOrder:
         return self._draws[span]
 
 
-class Batches(NamedTuple):
-    """One rank's steps, from `first` on."""
+class RankPlan(NamedTuple):
+    """One rank's batches, for the steps from `first` on."""
 
     order: Order
     spans: Numbers  # each batch's start and end in `order`
@@ -63,10 +162,14 @@ class Batches(NamedTuple):
         return self.first + len(self.spans)
 
     def draws(self, step: int) -> Numbers:
-        return self.order[self.spans[step - self.first, 0] : self.spans[step - self.first, 1]]
+        start, end = self.spans[step - self.first].tolist()
+        return self.order[start:end]
+
+    def utterances_of(self, draws: Numbers) -> Numbers:
+        return draws if self.drawn is None else self.drawn[draws]
 
     def members(self, step: int) -> Numbers:
-        return self.draws(step) if self.drawn is None else self.drawn[self.draws(step)]
+        return self.utterances_of(self.draws(step))
 
     def window(self, step: int) -> int:
         assert self.windows is not None
@@ -85,20 +188,21 @@ class Batches(NamedTuple):
             yield int(windows[first]), np.concatenate([self.order[span] for span in joined])
 
     def padding(self, lengths: Numbers) -> int:
+        """Count the rows of padding in all batches."""
         members = map(self.members, range(self.first, self.end))
         return sum(int(len(m) * lengths[m].max() - lengths[m].sum()) for m in members)
 
 
-class Epoch(NamedTuple):
-    """Like `Batches`, for all the ranks that begin an epoch: `spans` is by rank and step."""
+class EpochPlan(NamedTuple):
+    """The batches of all the ranks that begin an epoch. `spans` is by rank and step."""
 
     order: Order
     spans: Numbers
     drawn: Numbers | None = None
     windows: Numbers | None = None
 
-    def share(self, sharding: Sharding, history: History = ()) -> Batches:
-        """Each world of the history hands the batches that it left to the next, as they are."""
+    def share(self, sharding: Sharding, history: History = ()) -> RankPlan:
+        """Return one rank's part. Each earlier world hands the batches that it left to the next."""
         spans, first, together = self.spans, 0, self.windows is not None
         sizes = [*(world.size for world in history), sharding.world_size]
         for world, size in zip(history, sizes[1:], strict=True):
@@ -108,10 +212,11 @@ class Epoch(NamedTuple):
                 left, spare = np.split(left, [len(left) - len(left) % size])
                 warn_too_few_left(f"{np.diff(spare).sum()} utterance(s)", size)
             spans = deal(left, sharding._replace(world_size=size), together)
-        return Batches(self.order, spans[sharding.rank], self.drawn, self.windows, first)
+        return RankPlan(self.order, spans[sharding.rank], self.drawn, self.windows, first)
 
 
 def _in_order(lengths: list[int], sizing: Sizing) -> list[int]:
+    """Return where each batch starts, if it takes the next utterances that fit."""
     starts, longest = [0] if lengths else [], 0
     for place, length in enumerate(lengths):
         longest = max(longest, length)
@@ -124,7 +229,10 @@ def _in_order(lengths: list[int], sizing: Sizing) -> list[int]:
 def _bucketed(
     order: Numbers, lengths: Numbers, sizing: Sizing, rng: np.random.Generator | None
 ) -> tuple[Numbers, list[int]]:
-    """The cuts depend on the sorted lengths alone, so each epoch has as many batches."""
+    """Sort the order into buckets of similar lengths, and return it with the batches' starts.
+
+    The starts depend on the sorted lengths alone, so each epoch has as many batches.
+    """
     order = order[np.argsort(-lengths[order], kind="stable")]
     rising, start = -lengths[order], 0
     starts: list[int] = []
@@ -157,7 +265,7 @@ def cut_by_length(
 
 
 def count_kept(count: int, sizing: Sizing, sharding: Sharding) -> int:
-    """With a fixed batch size, `drop_last` leaves whole steps of full batches."""
+    """Count the draws that `drop_last` leaves: with a fixed batch size, whole steps of them."""
     if sharding.drop_last and sizing.batch_size and not sizing.max_frames:
         return count - count % (sizing.batch_size * sharding.world_size)
     return count
@@ -165,12 +273,12 @@ def count_kept(count: int, sizing: Sizing, sharding: Sharding) -> int:
 
 def plan_batches(
     count: int, lengths: Numbers | None, sizing: Sizing, sharding: Sharding, epoch: int
-) -> Epoch:
-    """`lengths` is needed for a frame budget or for buckets."""
+) -> EpochPlan:
+    """Cut `count` draws into batches. Only a frame budget and buckets need `lengths`."""
     kept = count_kept(count, sizing, sharding)
     if lengths is None:
         spans = spans_between(np.arange(0, kept, sizing.capacity(0)), kept)
-        return Epoch(_WholeOrder(count, sharding, epoch), deal(spans, sharding))
+        return EpochPlan(_WholeOrder(count, sharding, epoch), deal(spans, sharding))
     rng = sharding.rng(epoch, Purpose.BUCKETS) if sharding.shuffle else None
     order, spans = cut_by_length(sharding.order(count, epoch)[:kept], lengths, sizing, rng)
     if rng and not (
@@ -178,4 +286,86 @@ def plan_batches(
     ):
         # An unlucky order made too many batches. Buckets make as few in every epoch.
         return plan_batches(count, lengths, sizing._replace(bucket=True), sharding, epoch)
-    return Epoch(order, deal(spans, sharding))
+    return EpochPlan(order, deal(spans, sharding))
+
+
+def draw_by_weight(
+    running: NDArray[np.float64], count: int, sharding: Sharding, epoch: int
+) -> Numbers:
+    """Draw utterances with replacement. `running` is the running sum of their weights, up to 1.
+
+    They come sorted, which is quicker, and `plan_batches` shuffles them.
+    """
+    points = np.sort(sharding.rng(epoch, Purpose.SAMPLING).random(count))
+    return np.searchsorted(running, points, "right")
+
+
+class EpochRandom:
+    """Gives the random numbers of one epoch."""
+
+    def __init__(self, sharding: Sharding, epoch: int) -> None:
+        self.sharding, self.epoch = sharding, epoch
+
+    def rng(self, *purpose: int) -> np.random.Generator:
+        return self.sharding.rng(self.epoch, *purpose)
+
+    @cached_property
+    def _first_mask_seed(self) -> int:
+        return int(self.rng(Purpose.MASKS).integers(1 << 63))
+
+    def mask_seeds(self, draws: Numbers, use: int) -> Numbers:
+        """Return SpecAugment's seed for each draw. `use` counts their earlier maskings."""
+        first = np.uint64((self._first_mask_seed + use * _USE_STEP) % (1 << 64))
+        seeds: Numbers = (draws.astype(np.uint64) * np.uint64(_DRAW_STEP) + first).view(np.int64)
+        return seeds
+
+
+class Info:
+    """The second argument of a function in `augment=`: `key`, `epoch` and `rng`."""
+
+    def __init__(self, key: str, random: EpochRandom, draw: int) -> None:
+        self.key, self.epoch = key, random.epoch
+        self._random, self._draw, self._uses = random, draw, 0
+        self._rng: np.random.Generator | None = None
+
+    @property
+    def rng(self) -> np.random.Generator:
+        if self._rng is None:
+            self._rng = self._random.rng(Purpose.AUGMENT, self._draw)
+        return self._rng
+
+    def mask_seed(self) -> int:
+        self._uses += 1
+        return int(self._random.mask_seeds(np.array([self._draw]), self._uses - 1)[0]) % (1 << 64)
+
+
+class Crop(NamedTuple):
+    """One batch's crop: its length, and the row at which it starts in each utterance."""
+
+    length: int
+    starts: Numbers
+
+
+class Crops:
+    """Draws an epoch's crops. All ranks crop to one length at each step.
+
+    `lengths` are those of the epoch's draws.
+    """
+
+    def __init__(
+        self, crop: int | tuple[int, int], lengths: Numbers, random: EpochRandom, steps: int
+    ) -> None:
+        rng = random.rng
+        self._crop, self._lengths = crop, lengths
+        if isinstance(crop, int):
+            self._starts = rng(Purpose.CROP_STARTS).integers(np.maximum(lengths - crop, 0) + 1)
+        else:
+            self._shares = rng(Purpose.CROP_STARTS).random(len(lengths))
+            self._by_step = rng(Purpose.CROP_LENGTHS).integers(crop[0], crop[1] + 1, steps)
+
+    def at(self, step: int, draws: Numbers) -> Crop:
+        if isinstance(self._crop, int):
+            return Crop(self._crop, self._starts[draws])
+        length = int(self._by_step[step])
+        places = np.maximum(self._lengths[draws] - length, 0) + 1
+        return Crop(length, (self._shares[draws] * places).astype(np.int64))

@@ -1,138 +1,406 @@
-"""Named streams, joined by key and seen as numbered utterances."""
+"""One stream of a loader: its keys, its lengths and its values.
+
+A stream is a table, any other mapping, or one label for each utterance. A *position* is a key's
+place in its stream's index, and an *utterance* is its number once the streams are joined.
+"""
 
 from __future__ import annotations
 
-import warnings
-import zlib
-from collections.abc import Iterable, Mapping
+import contextlib
+import copy
+import math
+import operator
+import os
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import KeyIndex, TableReader
-from ..errors import FormatError
-from ..storage.forks import cached_property
-from ..table.columns import index_of
-from ..table.table import reader_of
-from .reading import Stream
-from .sharding import Numbers
+from .._core import KeyIndex, Part, TableReader, is_audio, is_numeric, pooled_array, survey_records
+from ..errors import FormatError, Problem, located, problem_of
+from ..table.ahead import number_column, survey
+from ..table.columns import Column, index_of
+from ..table.opening import open as open_any
+from ..table.table import Table, by_recording, reader_behind, reader_of
+from ..values.tensors import untensored
+from .plan import Numbers
 
-_KEYS_AT_ONCE = 1 << 16
+_MOST_BYTES_ON_TRUST = 16 << 20  # what a header or an index alone may size
+_MOST_EMPTY_COLUMNS = 4096
+_RECORDS_PROBED = 8  # for their kind, since an empty one does not tell it
+_LABEL_TYPES = (int, float, np.number, np.bool_)
+_LABEL_KINDS = {"int": np.int64, "float": np.float64, "double": np.float64}
 
 
-class Joined:
-    """The utterances that every stream has, in the order of `keys` or of the first stream."""
+def is_text(value: Any) -> bool:
+    """Whether it is a string, or a list of words."""
+    words = value if isinstance(value, list) and value else [value]
+    return all(isinstance(word, str) for word in words)
 
-    def __init__(self, sources: Mapping[str, Any], keys: Iterable[str] | None, skip: bool) -> None:
-        if not isinstance(sources, Mapping) or not sources or reader_of(sources):
-            raise TypeError('streams are named, as in {"feats": "feats.scp"}')
-        self.streams: dict[str, Stream] = {}
-        for name, source in sources.items():
-            self.streams[name] = Stream(name, source, self.first.index if self.streams else None)
-        self._skip = skip
-        self.skipped = 0
-        if isinstance(keys, (set, frozenset)):
-            reason = "keys= is a set, whose order differs between processes, so ranks would overlap"
-            warnings.warn(f"{reason} and states not resume; pass sorted(keys)", stacklevel=3)
-        wanted = self.first.index if keys is None else index_of(keys)
-        self.asked = len(wanted)
-        self.ordinals = np.arange(len(wanted))  # each utterance's place among those asked for
-        for stream in self.streams.values():
-            stream.positions = self.ordinals
-        others = [s for s in self.streams.values() if not s.index.is_keyed_like(wanted)]
-        if not others:
-            return
-        kept = np.ones(len(wanted), np.bool_)
-        extra: set[str] = set()
-        for stream in others:
-            stream.positions = stream.index.find_keys_of(wanted)
-            kept &= (found := stream.positions >= 0)
-            if not kept.all() and not self._skip:
-                self._refuse("this key is missing", stream, wanted.key_at(int(kept.argmin())))
-            if keys is None and found.sum() < len(stream.index):
-                extra.update(self._extra_keys(stream, wanted))
-        self._drop(kept, "missing from some stream", len(extra))
 
-    def _extra_keys(self, stream: Stream, wanted: KeyIndex) -> list[str]:
-        unwanted = np.flatnonzero(wanted.find_keys_of(stream.index) < 0)
-        if not self._skip:
-            key = stream.index.key_at(unwanted[0])
-            self._refuse(f"this key of {stream.name!r} is missing", self.first, key)
-        return stream.index.keys_at(unwanted)
+def as_rows(value: Any, name: str, key: str) -> NDArray[Any]:
+    """Return a value as an array: of audio its samples, and of a posterior each frame's one id."""
+    if is_audio(value):
+        value = value[1]
+    elif isinstance(value, list) and all(isinstance(frame, list) for frame in value):
+        pairs = [frame for frame in value if frame and isinstance(frame[0], tuple)]
+        if pairs and any(len(frame) != 1 for frame in value):
+            raise FormatError("a posterior must have one id a frame", f"stream {name!r}", key)
+        if pairs or not value:
+            value = np.array([frame[0][0] for frame in pairs], np.int32)
+    array = np.asarray(untensored(value))
+    if not is_numeric(array.dtype):
+        raise FormatError(f"a loader takes numbers, not {array.dtype}", f"stream {name!r}", key)
+    return array
 
-    @property
-    def first(self) -> Stream:
-        return next(iter(self.streams.values()))
 
-    def __len__(self) -> int:
-        return len(self.first.positions)
+def row_shape_of(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the shape of one row.
 
-    def keys(self, utterances: Any) -> list[str]:
-        numbers = np.asarray(utterances, np.int64)
-        return self.first.index.keys_at(self.first.positions[numbers])
+    No data backs the width that a record without rows claims, so a wild one counts as 0.
+    """
+    if shape and not shape[0] and math.prod(shape[1:]) > _MOST_EMPTY_COLUMNS:
+        return (0,) * (len(shape) - 1)
+    return shape[1:]
 
-    def readers(self, threads: int, has_functions: bool = False) -> list[TableReader]:
-        """The tables whose latency may start more threads.
 
-        With one thread, a user's code is promised its calls one at a time and in order.
-        """
-        readers = [stream.reader for stream in self.streams.values() if stream.reader]
-        calls_users = has_functions or any(s.is_users_own for s in self.streams.values())
-        return [] if threads == 1 and calls_users else readers
+class Stream:
+    """What the three sorts of stream share.
 
-    def numbers_of(self, keys: list[str]) -> Numbers:
-        """Return each key's utterance, or -1."""
-        numbers = np.full(len(self.first.index) + 1, -1)  # the last is for a key that is not found
-        numbers[self.first.positions] = np.arange(len(self))
-        return numbers[np.fromiter(map(self.first.index.find, keys), np.int64, len(keys))]
+    `measure` settles `dtype`, `row_shape`, `scalar` and `audio`.
+    """
 
-    @cached_property
-    def checksum(self) -> int:
-        """Of the keys in order. Ask only once they are final."""
-        compiled = self.first.index.compiled
-        if compiled and self.first.positions is self.ordinals:
-            return int(compiled.header.keys_checksum)
-        checksum = 0
-        for start in range(0, len(self), _KEYS_AT_ONCE):
-            positions = self.first.positions[start : start + _KEYS_AT_ONCE]
-            checksum = zlib.crc32(self.first.index.spaced_keys(positions), checksum)
-        return checksum
+    reader: TableReader | None = None  # from which the workers read records by themselves
+    stored_in: TableReader | None = None  # the table that the values come from, if any
+    text = False
+    is_users_own = False  # a lookup runs the user's code
 
-    def named(self, names: Iterable[str], option: str) -> list[Stream]:
-        names = [names] if isinstance(names, str) else list(names)
-        if unknown := [name for name in names if name not in self.streams]:
-            raise ValueError(
-                f"{option} names {unknown[0]!r}, but the streams are {[*self.streams]}"
-            )
-        return [self.streams[name] for name in names]
+    def __init__(self, name: str, index: KeyIndex) -> None:
+        self.name, self.index = name, index
+        self.positions: Numbers = np.empty(0, np.int64)  # of each utterance
+        self.dtype: np.dtype[Any] = np.dtype(np.float32)
+        self.row_shape: tuple[int, ...] = ()
+        self.scalar = self.audio = False
+        self._lengths: Numbers | None = None
 
-    @staticmethod
-    def _refuse(reason: str, stream: Stream, key: str) -> None:
-        reason += "; skip_mismatched=True leaves such utterances out"
-        raise FormatError(reason, f"stream {stream.name!r}", key)
+    def value(self, position: int, rows: slice | None = None) -> Any:
+        """Return a value, or some of its rows. The caller may change it."""
+        raise NotImplementedError
 
-    def _drop(self, kept: NDArray[np.bool_], why: str, more: int = 0) -> None:
-        if count := int((~kept).sum()) + more:
-            self.skipped += count
-            warnings.warn(f"skipping {count} utterance(s): {why}", stacklevel=5)
-        self.keep(kept)
+    def values(self, positions: list[int]) -> list[Any]:
+        return list(map(self.value, positions))
+
+    def array(self, position: int, rows: slice | None = None) -> NDArray[Any]:
+        return as_rows(self.value(position, rows), self.name, self.index.key_at(position))
+
+    def held_rows(self, holder: list[Any], position: int, rows: slice) -> Any:
+        """Return some rows of a value, which is decoded into `holder` if that is still empty."""
+        if not holder:
+            value = self._value_to_read(position)
+            array = as_rows(value, self.name, self.index.key_at(position))
+            holder[:] = value[0] if is_audio(value) else None, array
+        rate, array = holder
+        return array[rows] if rate is None else (rate, array[rows])
+
+    def _value_to_read(self, position: int) -> Any:
+        """Return a value that the caller will not change."""
+        return self.value(position)
+
+    def error(self, reason: str, position: int) -> FormatError:
+        return FormatError(reason, f"stream {self.name!r}", self.index.key_at(position))
 
     def keep(self, kept: NDArray[np.bool_]) -> None:
-        if not kept.all():
-            self.ordinals = self.ordinals[kept]
-            for stream in self.streams.values():
-                stream.keep(kept)
+        """Leave out the other utterances."""
+        self.positions = self.positions[kept]
+        self._lengths = None if self._lengths is None else self._lengths[kept]
 
-    def align(self, streams: list[Stream], hint: str = "") -> None:
-        """Keep the utterances that have equally many frames in these streams."""
-        if len(streams) < 2:
+    @property
+    def lengths(self) -> Numbers:
+        return self.measure()
+
+    def lengths_of(self, utterances: Numbers) -> Numbers:
+        return self.measure()[utterances]
+
+    def measure(self) -> Numbers:
+        """Return each utterance's rows, which are found on the first call."""
+        if self._lengths is None:  # threads that race here find the same, and this is set last
+            self._lengths = self._find_lengths()
+        return self._lengths
+
+    @property
+    def measured(self) -> bool:
+        return self._lengths is not None
+
+    def prepare(self) -> None:
+        """Settle `dtype` and `row_shape`, so that workers can fill batches."""
+        self.measure()
+
+    def _find_lengths(self) -> Numbers:
+        if self.text:
+            return np.array([len(self.value(at)) for at in self.positions.tolist()], np.int64)
+        found = self._survey()
+        # One utterance stands for all that the survey found to be alike.
+        known = np.flatnonzero(found[:, 0] > 0)
+        _, examples = np.unique(found[known, 1] << 8 | found[known, 2], return_index=True)
+        asked = np.sort(np.concatenate([known[examples], np.flatnonzero(found[:, 0] < 0)]))
+        asked = asked[by_recording(self.index, self.positions[asked])]
+        first_shape, types = None, set()
+        for number in asked.tolist() or range(len(found[:1])):
+            shape, dtype = self._describe(int(self.positions[number]))
+            found[number, 0] = shape[0] if shape else 1
+            if not found[number, 0] and len(asked) > 1:
+                continue  # Kaldi gives every empty matrix the shape (0, 0)
+            if first_shape is None:
+                first_shape = shape
+            if (shape[1:], len(shape)) != (first_shape[1:], len(first_shape)):
+                reason = f"the shape {shape} does not go with an earlier one, {first_shape}"
+                raise self.error(reason, int(self.positions[number]))
+            types.add(dtype)
+        self.scalar, self.row_shape = first_shape == (), row_shape_of(first_shape or ())
+        self.dtype = np.result_type(*types) if types else self.dtype
+        return found[:, 0].copy()
+
+    def _survey(self) -> Numbers:
+        """Return each utterance's rows, row signature and type, or -1 where `_describe` must."""
+        return np.full((len(self.positions), 3), -1, np.int64)
+
+    def _describe(self, position: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        value = self._value_to_read(position)
+        self.audio |= is_audio(value)
+        array = as_rows(value, self.name, self.index.key_at(position))
+        return array.shape, array.dtype
+
+    def allocate(self, utterances: Numbers, shape: tuple[int, ...]) -> NDArray[Any]:
+        """Return an empty array whose shape was worked out from these utterances' lengths."""
+        self.confirm(utterances, math.prod(shape) * self.dtype.itemsize)
+        return pooled_array(shape, self.dtype)
+
+    def confirm(self, utterances: Numbers, size: int) -> None:
+        """Check the lengths that a file claims, before they size an array of so many bytes."""
+
+    def confirm_empty(self) -> None:
+        """Check the records that a file calls empty, for a loader that would pass them over."""
+
+
+class TableStream(Stream):
+    """Records in files, which workers decode straight into a batch.
+
+    `unprobed` is the source of a list of commands. Probing those for their kind would run them.
+    """
+
+    reader: TableReader
+
+    def __init__(self, name: str, reader: TableReader, unprobed: Any = None) -> None:
+        super().__init__(name, reader.index)
+        self.reader = self.stored_in = reader
+        self.text = reader.archives.options.kind in ("token", "token-vector")
+        self._unprobed = unprobed
+        self._is_uniform = False  # the index says so, and lengths are looked up as they are needed
+        self._confirmed_rows = 0  # the most that a record was seen to have
+
+    def _ask(self, read: Callable[[TableReader], Any]) -> Any:
+        """Call `read` with the reader, and again if commands turn out to give posteriors."""
+        try:
+            return read(self.reader)
+        except FormatError as error:
+            if self._unprobed is None or problem_of(error) is not Problem.KIND_NEEDED:
+                raise
+            self.reader = reader_behind(_open_as_posteriors(self._unprobed, error))
+        return read(self.reader)
+
+    def value(self, position: int, rows: slice | None = None) -> Any:
+        return self._ask(lambda reader: reader.read(position, rows))
+
+    def values(self, positions: list[int]) -> list[Any]:
+        if len(positions) < 2:
+            return super().values(positions)
+        return list(self._ask(lambda reader: Table(reader).read_many(positions, threads=1)))
+
+    @property
+    def measured(self) -> bool:
+        return self._is_uniform or super().measured
+
+    def prepare(self) -> None:
+        if not (self.measured or self._settle_from_index()):
+            self.measure()
+
+    def _settle_from_index(self) -> bool:
+        """Take the type and shape of one record, if the index says that all are like it."""
+        if self.text or not len(self.positions) or (example := self.index.example()) < 0:
+            return False
+        if self.reader.stages:  # which may have nothing for a key that the loader leaves out
+            example = int(self.positions[0])
+        if survey_records(self.reader, np.array([example]), False)[0, 0] <= 0:
+            return False
+        shape, self.dtype = self._describe(example)
+        self.row_shape, self._is_uniform = row_shape_of(shape), True
+        return True
+
+    def lengths_of(self, utterances: Numbers) -> Numbers:
+        if self._lengths is None and self._is_uniform:
+            lengths = survey_records(self.reader, self.positions[utterances])[:, 0]
+            if (lengths >= 0).all():
+                return lengths.copy()
+        return self.measure()[utterances]
+
+    def _survey(self) -> Numbers:
+        return survey(self.reader, self.positions)
+
+    def _describe(self, position: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        shape, dtype, rate = self._ask(lambda reader: reader.describe(position))
+        self.audio |= bool(rate)
+        return super()._describe(position) if dtype.hasobject else (shape, dtype)
+
+    def confirm(self, utterances: Numbers, size: int) -> None:
+        if size <= _MOST_BYTES_ON_TRUST or self.scalar:
             return
-        kept = np.ones(len(self), np.bool_)
-        for stream in streams[1:]:
-            kept &= stream.lengths == streams[0].lengths
-            if not kept.all() and not self._skip:
-                at = int(kept.argmin())
-                counts = f"{stream.lengths[at]} frames, but {streams[0].lengths[at]}"
-                self._refuse(f"{counts} in {streams[0].name!r}{hint}", stream, self.keys([at])[0])
-        self._drop(kept, f"unequal lengths{hint}")
+        lengths = self.lengths_of(utterances)
+        position, rows = int(self.positions[utterances[lengths.argmax()]]), int(lengths.max())
+        if rows > 2 * self._confirmed_rows:
+            if self.array(position, slice(rows - 1, rows)).shape != (1, *self.row_shape):
+                raise self.error("its shape has changed since the loader was made", position)
+            self._confirmed_rows = rows
+
+    def confirm_empty(self) -> None:
+        if self.reader.archives.trusted:
+            for position in self.positions[self.lengths == 0].tolist():
+                self.value(position)
+
+
+class MappingStream(Stream):
+    """Values that Python looks up in a mapping."""
+
+    def __init__(self, name: str, index: KeyIndex, mapping: Mapping[str, Any]) -> None:
+        super().__init__(name, index)
+        self._mapping = mapping
+        self.is_users_own = not (type(mapping) is dict or isinstance(mapping, Column))
+        if isinstance(mapping, (dict, Column)):  # the lookups of others may cost anything
+            telling = (value for value in mapping.values() if not isinstance(value, list) or value)
+            self.text = is_text(next(telling, None))
+
+    def _value_to_read(self, position: int) -> Any:
+        return self._mapping[self.index.key_at(position)]
+
+    def value(self, position: int, rows: slice | None = None) -> Any:
+        value, name = self._value_to_read(position), f"stream {self.name!r}"
+        if rows is None:
+            return copy.deepcopy(value)
+        if is_audio(value):
+            return value[0], Part(rows).cut(value[1], name, -1)
+        return Part(rows).cut(value, name, -1)
+
+
+class LabelStream(Stream):
+    """One number for each utterance, which a batch takes from memory all at once.
+
+    A table's labels are read when it is measured. A dict is looked into anew for each batch, since
+    a trainer may change its labels between epochs.
+    """
+
+    def __init__(
+        self, name: str, index: KeyIndex, mapping: Mapping[str, Any], dtype: np.dtype[Any]
+    ) -> None:
+        super().__init__(name, index)
+        self.dtype, self.scalar, self.stored_in = dtype, True, reader_of(mapping)
+        self._mapping = mapping
+        self._column = mapping.numbers if isinstance(mapping, Column) else None  # by position
+
+    def value(self, position: int, rows: slice | None = None) -> Any:
+        if self._column is None:
+            label = self._mapping[self.index.key_at(position)]
+        else:
+            label = self._column[position].item()
+        return label if rows is None else Part(rows).cut(label, f"stream {self.name!r}", -1)
+
+    def _find_lengths(self) -> Numbers:
+        if self.stored_in:
+            positions = np.sort(self.positions, kind="stable")  # as listed, so mostly as stored
+            numbers: Any = number_column(self.stored_in, positions)
+            if numbers is None:
+                numbers = Table(self.stored_in).read_many(positions, threads=1)
+            column = np.zeros(len(self.index), self.dtype)
+            column[positions] = numbers
+            self._column = column
+        return np.ones(len(self.positions), np.int64)
+
+    def labels(self, utterances: Numbers, keys: list[str]) -> NDArray[Any]:
+        """Return the labels of a batch. The stream must have been measured."""
+        if self._column is not None:
+            return self._column.take(self.positions[utterances])
+        # With the keys hashed first, one tight loop lets the lookups' cache misses overlap.
+        hash(tuple(keys))
+        found = operator.itemgetter(*keys)(self._mapping)
+        given = np.array(found if len(keys) > 1 else [found])
+        labels = given.astype(self.dtype, copy=False)
+        if labels is not given and self.dtype.kind != "f" and (wrong := labels != given).any():
+            reason = f"its label has become {given[wrong][0]}, which {self.dtype} cannot hold"
+            raise FormatError(reason, f"stream {self.name!r}", keys[wrong.argmax()])
+        return labels
+
+
+def _label_type(mapping: Mapping[str, Any]) -> np.dtype[Any] | None:
+    """Return the values' type if they are single numbers, and that is cheap to find out."""
+    if reader := reader_of(mapping):
+        held = _LABEL_KINDS.get(reader.archives.options.kind)
+        return None if held is None or reader.index.has_commands() else np.dtype(held)
+    if isinstance(mapping, Column):
+        return None if mapping.numbers is None else mapping.numbers.dtype
+    if not isinstance(mapping, dict) or len(types := set(map(type, mapping.values()))) != 1:
+        return None
+    if not issubclass(only := types.pop(), _LABEL_TYPES) or np.dtype(only).kind not in "fiub":
+        return None
+    return None if only is int and max(mapping.values()) >= 1 << 63 else np.dtype(only)
+
+
+def _open_as_posteriors(source: Any, error: FormatError) -> Table:
+    """Open a source whose records are no arrays, or raise the `error` that said so."""
+    with contextlib.suppress(FormatError, IndexError):
+        table = open_any(source, kind="posterior")
+        table.shape(0)
+        return table
+    with (
+        contextlib.suppress(ValueError, IndexError),
+        open_any(source, format="comma-labels") as lines,
+    ):
+        lines.shape(0)
+        error.reason += '; open "key,id id" lines with format="comma-labels"'
+    raise located(error) from None
+
+
+def open_stream_source(source: Any) -> Mapping[str, Any]:
+    """Open what a user gives as a stream, as posteriors if its first records are no arrays."""
+    if isinstance(source, Mapping):
+        return source
+    try:
+        table = open_any(source)
+        index = reader_behind(table).index
+        if index.example() < 0:
+            for position in range(min(len(index), _RECORDS_PROBED)):
+                if not index.is_command(position):
+                    table.shape(position)
+    except FormatError as error:
+        if problem_of(error) is not Problem.KIND_NEEDED:
+            raise
+        return _open_as_posteriors(source, error)
+    return table
+
+
+def open_stream(name: str, source: Any, like: KeyIndex | None) -> Stream:
+    """Return the sort of stream that suits a source.
+
+    A mapping that has just the keys of `like` shares that index.
+    """
+    mapping = open_stream_source(source)
+    if reader := reader_of(mapping):
+        index = reader.index
+    elif isinstance(mapping, Column):
+        index = mapping.index
+    else:
+        index = like if like is not None and like.has_just(mapping) else index_of(mapping)
+    if (dtype := _label_type(mapping)) is not None:
+        return LabelStream(name, index, mapping, dtype)
+    if reader is None:
+        return MappingStream(name, index, mapping)
+    can_reopen = isinstance(source, (str, os.PathLike, list, tuple))
+    return TableStream(name, reader, source if can_reopen and index.has_commands() else None)

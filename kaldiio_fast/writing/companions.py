@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from .._core import Stored
 from ..errors import FormatError
 from ..formats.base import Bundle, FileFormat
-from ..loaders.rows import as_rows
-from ..loaders.sources import open_stream_source
+from ..loaders.streams import as_rows, open_stream_source
 from ..table.opening import open as open_any
 from ..table.sources import TableSource, sources_of
 from ..table.word_lines import words_of

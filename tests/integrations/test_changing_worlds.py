@@ -82,9 +82,7 @@ def test_tf_data_finishes_the_epoch_and_then_gives_whole_ones(size):
 
 def test_a_state_may_be_loaded_before_the_rank_is_known():
     need("torch")
-    from kaldiio_fast.loaders.base import Controls
-
     loader = kf.BatchLoader({"x": FEATS}, 4, shuffle="blocks")
     loader.load_state_dict(twice_changed())
-    Controls(loader).set_rank(2, 3)
+    loader._position.set_rank(2, 3)
     assert keys_of(torch_dataset(loader)) == keys_of(make(2, 3, twice_changed()))

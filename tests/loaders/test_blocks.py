@@ -13,11 +13,10 @@ from helpers import ark_bytes, matrices, write_table
 
 import kaldiio_fast as kf
 from kaldiio_fast._core import Stretches, TableReader
-from kaldiio_fast.loaders import fetching
-from kaldiio_fast.loaders.base import Controls, Pass
+from kaldiio_fast.loaders import fill
 from kaldiio_fast.loaders.blocks import Runs, plan_blocks
-from kaldiio_fast.loaders.plan import Sizing
-from kaldiio_fast.loaders.sharding import Sharding
+from kaldiio_fast.loaders.loader import Pass
+from kaldiio_fast.loaders.plan import Sharding, Sizing
 from kaldiio_fast.stages import Deltas
 
 RUN = 16  # records, about
@@ -25,7 +24,7 @@ RUN = 16  # records, about
 
 @pytest.fixture(autouse=True)
 def short_runs(monkeypatch):
-    monkeypatch.setattr(fetching, "RUN_BYTES", RUN * 6400)
+    monkeypatch.setattr(fill, "RUN_BYTES", RUN * 6400)
 
 
 @pytest.fixture
@@ -167,7 +166,7 @@ def test_workers_keep_the_order_and_still_read_neighbours(workers, far_away):
     wanted = keys_of(loader)
     reads.clear()
     for worker in range(workers):
-        assert keys_of(Pass(Controls(loader), worker, workers)) == wanted[worker::workers]
+        assert keys_of(Pass(loader, worker, workers)) == wanted[worker::workers]
     assert len(reads) < 130 * (workers + 2) and sum(map(len, reads)) < 1.1 * size
 
 

@@ -9,7 +9,7 @@ import pytest
 from helpers import write_table
 
 import kaldiio_fast as kf
-from kaldiio_fast.loaders import fetching
+from kaldiio_fast.loaders import fill
 
 COUNT = 230
 
@@ -17,7 +17,7 @@ COUNT = 230
 @pytest.fixture
 def table(monkeypatch):
     """Each frame holds its utterance's number and its own. Three records make a run."""
-    monkeypatch.setattr(fetching, "RUN_BYTES", 300)
+    monkeypatch.setattr(fill, "RUN_BYTES", 300)
     lengths = np.random.default_rng(0).integers(1, 16, COUNT)
     records = {f"u{n}": np.float32([[n, t] for t in range(rows)]) for n, rows in enumerate(lengths)}
     return kf.open(write_table("a.ark", records))
@@ -84,7 +84,7 @@ def test_everything_comes_once_however_the_world_changes(kind, options, drop_las
             for batches in map(iter, loaders):
                 found += [next(batches) for _ in range(steps)]
             [state] = map(json.loads, {json.dumps(loader.state_dict()) for loader in loaders})
-        assert len(state) <= 8 and {type(number) for number in state.values()} == {int}
+        assert len(state) <= 9 and {type(number) for number in state.values()} == {int}
         loaders = world(make, sizes[-1], state)
         rests = [list(pickle.loads(pickle.dumps(loader))) for loader in loaders]
         assert {len(rest) for rest in rests} == {len(loaders[0]) - state["batches"]}

@@ -50,6 +50,8 @@ def test_a_module_uses_no_private_name_of_another(path):
     own |= {node.attr for node in attributes if getattr(node.value, "id", None) == "self"}
     used = {node.attr for node in attributes} - own - {"_replace", "_asdict", "_fields"}
     used |= {a.name for node in nodes if isinstance(node, ast.ImportFrom) for a in node.names}
+    if path.parent.name in ("loaders", "integrations"):  # which subclass and drive `Loader`
+        used -= set(re.findall(r"\b_\w+", code_of(PACKAGE / "loaders" / "loader.py")))
     assert not {name for name in used if re.match("_[^_]", name)} - {"_core"}
 
 

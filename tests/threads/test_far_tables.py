@@ -6,7 +6,7 @@ from helpers import assert_same, matrices, write_table
 from side_by_side import shuffled, side_by_side
 
 import kaldiio_fast as kf
-from kaldiio_fast.loaders import fetching
+from kaldiio_fast.loaders import fill
 from kaldiio_fast.storage.cache import CachedObject, cache_for
 
 formats = pytest.mark.parametrize("name", ["a.ark", "a.arkz"])
@@ -40,7 +40,7 @@ def read_epoch(table, records, rng):
 @formats
 @pytest.mark.parametrize("read", [prefetch, read_epoch])
 def test_pools_that_grow_share_a_table(url, records, slow_store, read, monkeypatch):
-    monkeypatch.setattr(fetching, "RUN_BYTES", 1 << 17)
+    monkeypatch.setattr(fill, "RUN_BYTES", 1 << 17)
     table, slow_store.seconds = kf.open(url), 0.002
     side_by_side(*[lambda rng: read(table, records, rng)] * 2)
 

@@ -12,7 +12,7 @@ import pytest
 from helpers import assert_same, run_python, running_threads, write_table
 
 import kaldiio_fast as kf
-from kaldiio_fast.loaders import fetching
+from kaldiio_fast.loaders import fill
 from kaldiio_fast.stages import SpecAugment, Subsample
 
 THREADS = 4
@@ -37,7 +37,7 @@ LOADERS = {
 
 @pytest.fixture(autouse=True)
 def restless_threads(monkeypatch):
-    monkeypatch.setattr(fetching, "RUN_BYTES", 400)
+    monkeypatch.setattr(fill, "RUN_BYTES", 400)
     interval, threads = sys.getswitchinterval(), running_threads()
     sys.setswitchinterval(1e-5)
     yield

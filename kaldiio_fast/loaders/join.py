@@ -1,0 +1,195 @@
+"""Joins named streams by key, and turns the keys that options name into numbered utterances."""
+
+from __future__ import annotations
+
+import warnings
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core import KeyIndex, TableReader
+from ..errors import FormatError
+from ..storage.forks import cached_property
+from ..table.columns import index_of
+from ..table.table import reader_of
+from .plan import EpochPlan, Numbers, Purpose, Sharding, deal
+from .streams import Stream, open_stream
+
+Sampler = Callable[[int, np.random.Generator], Iterable[Iterable[str]]]
+
+_KEYS_AT_ONCE = 1 << 16
+
+
+class JoinedStreams:
+    """The utterances that every stream has, in the order of `keys` or of the first stream."""
+
+    def __init__(self, sources: Mapping[str, Any], keys: Iterable[str] | None, skip: bool) -> None:
+        if not isinstance(sources, Mapping) or not sources or reader_of(sources):
+            raise TypeError('streams are named, as in {"feats": "feats.scp"}')
+        self.streams: dict[str, Stream] = {}
+        for name, source in sources.items():
+            like = self.first.index if self.streams else None
+            self.streams[name] = open_stream(name, source, like)
+        self._skip = skip
+        self.skipped = 0
+        if isinstance(keys, (set, frozenset)):
+            reason = "keys= is a set, whose order differs between processes, so ranks would overlap"
+            warnings.warn(f"{reason} and states not resume; pass sorted(keys)", stacklevel=3)
+        wanted = self.first.index if keys is None else index_of(keys)
+        self.asked = len(wanted)
+        self.ordinals = np.arange(len(wanted))  # each utterance's place among those asked for
+        for stream in self.streams.values():
+            stream.positions = self.ordinals
+        self._match(wanted, refuse_extra=keys is None)
+
+    def _match(self, wanted: KeyIndex, refuse_extra: bool) -> None:
+        """Find the wanted keys in each stream, and keep those that are in all."""
+        others = [s for s in self.streams.values() if not s.index.is_keyed_like(wanted)]
+        if not others:
+            return
+        kept = np.ones(len(wanted), np.bool_)
+        extra: set[str] = set()
+        for stream in others:
+            stream.positions = stream.index.find_keys_of(wanted)
+            kept &= (found := stream.positions >= 0)
+            if not kept.all() and not self._skip:
+                self._refuse("this key is missing", stream, wanted.key_at(int(kept.argmin())))
+            if refuse_extra and found.sum() < len(stream.index):
+                extra.update(self._extra_keys(stream, wanted))
+        self._drop(kept, "missing from some stream", len(extra))
+
+    def _extra_keys(self, stream: Stream, wanted: KeyIndex) -> list[str]:
+        unwanted = np.flatnonzero(wanted.find_keys_of(stream.index) < 0)
+        if not self._skip:
+            key = stream.index.key_at(unwanted[0])
+            self._refuse(f"this key of {stream.name!r} is missing", self.first, key)
+        return stream.index.keys_at(unwanted)
+
+    @property
+    def first(self) -> Stream:
+        return next(iter(self.streams.values()))
+
+    def __len__(self) -> int:
+        return len(self.first.positions)
+
+    def keys(self, utterances: Any) -> list[str]:
+        numbers = np.asarray(utterances, np.int64)
+        return self.first.index.keys_at(self.first.positions[numbers])
+
+    def readers(self, threads: int, has_functions: bool = False) -> list[TableReader]:
+        """Return the tables whose latency may start more threads.
+
+        With one thread there are none, if that would break the promise to a user's code that it is
+        called once at a time and in order.
+        """
+        readers = [stream.reader for stream in self.streams.values() if stream.reader]
+        calls_users = has_functions or any(s.is_users_own for s in self.streams.values())
+        return [] if threads == 1 and calls_users else readers
+
+    def numbers_of(self, keys: list[str]) -> Numbers:
+        """Return each key's utterance, or -1."""
+        numbers = np.full(len(self.first.index) + 1, -1)  # the last is for a key that is not found
+        numbers[self.first.positions] = np.arange(len(self))
+        return numbers[np.fromiter(map(self.first.index.find, keys), np.int64, len(keys))]
+
+    @cached_property
+    def checksum(self) -> int:
+        """The checksum of the keys in order. Ask for it only once they are final."""
+        compiled = self.first.index.compiled
+        if compiled and self.first.positions is self.ordinals:
+            return int(compiled.header.keys_checksum)
+        checksum = 0
+        for start in range(0, len(self), _KEYS_AT_ONCE):
+            positions = self.first.positions[start : start + _KEYS_AT_ONCE]
+            checksum = zlib.crc32(self.first.index.spaced_keys(positions), checksum)
+        return checksum
+
+    def named(self, names: Iterable[str], option: str) -> list[Stream]:
+        """Return the streams that an option names, and refuse a name that is no stream's."""
+        names = [names] if isinstance(names, str) else list(names)
+        if unknown := [name for name in names if name not in self.streams]:
+            raise ValueError(
+                f"{option} names {unknown[0]!r}, but the streams are {[*self.streams]}"
+            )
+        return [self.streams[name] for name in names]
+
+    @staticmethod
+    def _refuse(reason: str, stream: Stream, key: str) -> None:
+        reason += "; skip_mismatched=True leaves such utterances out"
+        raise FormatError(reason, f"stream {stream.name!r}", key)
+
+    def _drop(self, kept: NDArray[np.bool_], why: str, more: int = 0) -> None:
+        if count := int((~kept).sum()) + more:
+            self.skipped += count
+            warnings.warn(f"skipping {count} utterance(s): {why}", stacklevel=2)
+        self.keep(kept)
+
+    def keep(self, kept: NDArray[np.bool_]) -> None:
+        if not kept.all():
+            self.ordinals = self.ordinals[kept]
+            for stream in self.streams.values():
+                stream.keep(kept)
+
+    def align(self, streams: list[Stream], hint: str = "") -> None:
+        """Keep the utterances that have equally many frames in these streams."""
+        if len(streams) < 2:
+            return
+        kept = np.ones(len(self), np.bool_)
+        for stream in streams[1:]:
+            kept &= stream.lengths == streams[0].lengths
+            if not kept.all() and not self._skip:
+                at = int(kept.argmin())
+                counts = f"{stream.lengths[at]} frames, but {streams[0].lengths[at]}"
+                self._refuse(f"{counts} in {streams[0].name!r}{hint}", stream, self.keys([at])[0])
+        self._drop(kept, f"unequal lengths{hint}")
+
+
+def running_weights(weights: Any, joined: JoinedStreams) -> NDArray[np.float64]:
+    """Return each utterance's weight added to those before it, out of 1."""
+    if isinstance(weights, Mapping):
+        try:
+            each = np.array([weights[key] for key in joined.keys(range(len(joined)))], np.float64)
+        except KeyError as error:
+            raise ValueError(f"weights has none for the key {error}") from None
+    else:
+        each = np.asarray(weights, np.float64)
+        if each.shape != (joined.asked,):
+            raise ValueError(
+                f"weights has the shape {each.shape}, but there are {joined.asked} keys"
+            )
+        each = each[joined.ordinals]
+    if each.ndim != 1:
+        raise ValueError("a weight is one number")
+    if len(wrong := np.flatnonzero(~(np.isfinite(each) & (each >= 0)))):
+        raise ValueError(f"the weight of {joined.keys(wrong[:1])[0]!r} is {each[wrong[0]]}")
+    if not each.any():
+        raise ValueError("no utterance has a weight above 0")
+    running: NDArray[np.float64] = np.cumsum(each / each.max())
+    running /= running[-1]
+    return running
+
+
+def plan_sampled(
+    sampler: Sampler, joined: JoinedStreams, sharding: Sharding, epoch: int
+) -> EpochPlan:
+    """Ask the user's sampler for an epoch's batches, and deal them to the ranks."""
+    keys: list[str] = []
+    cuts = [0]
+    for batch in sampler(epoch, sharding.rng(epoch, Purpose.SAMPLING)):
+        if isinstance(batch, str):
+            raise TypeError(f"a sampler gives lists of keys, not the one key {batch!r}")
+        keys += batch
+        if len(keys) == cuts[-1]:
+            raise ValueError(f"the sampler's batch {len(cuts) - 1} of epoch {epoch} is empty")
+        cuts.append(len(keys))
+    drawn = joined.numbers_of(keys)
+    if len(unknown := np.flatnonzero(drawn < 0)):
+        raise ValueError(
+            f"the sampler gives {keys[unknown[0]]!r}, which is no key of the loader's, "
+            "or was left out"
+        )
+    spans = np.array([cuts[:-1], cuts[1:]], np.int64).T
+    return EpochPlan(np.arange(len(keys)), deal(spans, sharding), drawn)

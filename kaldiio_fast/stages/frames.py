@@ -1,0 +1,163 @@
+"""The stages of `Table.apply`, which work on frames as Kaldi's programs do.
+
+These classes check their settings and open what they look up. The native ones do the work.
+"""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._core import (
+    CmvnStage,
+    DeltasStage,
+    SelectFramesStage,
+    SideTable,
+    SlidingCmnStage,
+    SpliceStage,
+    SubsampleStage,
+)
+from ..errors import without_secrets
+from ..table.words import Speakers
+from ..values.arguments import LARGEST, switch, whole_number
+from .lookups import Source, is_global, open_speakers, open_statistics, open_voice_activity
+
+_MIN_WINDOW = 100
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, Speakers):
+        return f"<{len(value)} utterances>"
+    return f"<{value.name}>" if isinstance(value, SideTable) else repr(value)
+
+
+class _Settings:
+    """Gives a stage its pickle and its repr.
+
+    `_settings` has the constructor's arguments in order, with files already opened.
+    """
+
+    _settings: dict[str, Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(self._settings.values())
+
+    def __repr__(self) -> str:
+        shown = ", ".join(
+            f"{name}={without_secrets(_shown(value))}" for name, value in self._settings.items()
+        )
+        return f"{type(self).__name__}({shown})"
+
+
+class Cmvn(_Settings, CmvnStage):
+    """Normalises by stored statistics, as `apply-cmvn` does.
+
+    `stats` is one matrix for all, or a table by utterance. With `utt2spk`, it is by speaker.
+    """
+
+    __module__ = "kaldiio_fast.stages"
+
+    def __init__(
+        self, stats: Source | ArrayLike, utt2spk: Source | None = None, norm_vars: bool = False
+    ) -> None:
+        norm_vars, table = switch("norm_vars", norm_vars), open_statistics(stats)
+        if utt2spk is not None and is_global(table):
+            raise ValueError(f"{table.name} has one matrix for all speakers, so utt2spk cannot act")
+        speakers = None if utt2spk is None else open_speakers(utt2spk)
+        super().__init__(table, speakers, is_global(table), norm_vars)
+        self._settings = {"stats": table, "utt2spk": speakers, "norm_vars": norm_vars}
+
+
+class SlidingCmn(_Settings, SlidingCmnStage):
+    """`apply-cmvn-sliding`: normalises each frame by the `window` before it, or around it.
+
+    Without `center`, the first frames look ahead to have at least `min_window`.
+    """
+
+    __module__ = "kaldiio_fast.stages"
+
+    def __init__(
+        self,
+        window: int = 600,
+        min_window: int = _MIN_WINDOW,
+        center: bool = False,
+        norm_vars: bool = False,
+    ) -> None:
+        settings: dict[str, Any] = {
+            "window": whole_number("window", window, 1),
+            "min_window": whole_number("min_window", min_window, 0),
+            "center": switch("center", center),
+            "norm_vars": switch("norm_vars", norm_vars),
+        }
+        # Kaldi demands a smaller min_window beside a small window, though it does not use it.
+        if center and min_window != _MIN_WINDOW <= window:
+            warnings.warn("min_window has no effect with center=True", stacklevel=2)
+            settings["min_window"] = _MIN_WINDOW
+        super().__init__(*settings.values())
+        self._settings = settings
+
+
+def _delta_weights(order: int, window: int) -> NDArray[np.float32]:
+    """Return the filters of all orders, one after another.
+
+    Each is the one before, filtered again. That is done in float32, to round as Kaldi does.
+    """
+    filters = [np.ones(1, np.float32)]
+    share = np.float32(1 / sum(step * step for step in range(-window, window + 1)))
+    for _ in range(order):
+        last = filters[-1]
+        weights = np.zeros(len(last) + 2 * window, np.float32)
+        for start, step in enumerate(range(-window, window + 1)):
+            weights[start : start + len(last)] += np.float32(step) * last
+        filters.append(weights * share)
+    return np.concatenate(filters)[1:]
+
+
+class Deltas(_Settings, DeltasStage):
+    """`add-deltas`: appends `order` derivatives, each over `window` frames on either side."""
+
+    __module__ = "kaldiio_fast.stages"
+
+    def __init__(self, order: int = 2, window: int = 2) -> None:
+        order, window = whole_number("order", order, 0, 999), whole_number("window", window, 1, 999)
+        super().__init__(order, window, _delta_weights(order, window))
+        self._settings = {"order": order, "window": window}
+
+
+class Splice(_Settings, SpliceStage):
+    """`splice-feats`: puts each frame in one row with `left` before it and `right` after it."""
+
+    __module__ = "kaldiio_fast.stages"
+
+    def __init__(self, left: int = 4, right: int = 4) -> None:
+        left, right = whole_number("left", left, 0), whole_number("right", right, 0)
+        super().__init__(left, right)
+        self._settings = {"left": left, "right": right}
+
+
+class Subsample(_Settings, SubsampleStage):
+    """`subsample-feats`: every `n`th frame from `offset` on. A negative `n` repeats each frame."""
+
+    __module__ = "kaldiio_fast.stages"
+
+    def __init__(self, n: int = 1, offset: int = 0) -> None:
+        n, offset = whole_number("n", n, -LARGEST), whole_number("offset", offset, 0)
+        if n == 0:
+            raise ValueError("n must not be 0")
+        if n < 0 and offset:
+            raise ValueError("a negative n repeats every frame, so it takes no offset")
+        super().__init__(n, offset)
+        self._settings = {"n": n, "offset": offset}
+
+
+class SelectFrames(_Settings, SelectFramesStage):
+    """`select-voiced-frames`: keeps the frames that have a 1 in the key's vector in `vad`."""
+
+    __module__ = "kaldiio_fast.stages"
+
+    def __init__(self, vad: Source) -> None:
+        super().__init__(table := open_voice_activity(vad))
+        self._settings = {"vad": table}
