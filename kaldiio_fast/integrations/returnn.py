@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from returnn.datasets.basic import DatasetSeq
 from returnn.datasets.cached2 import CachedDataset2
 
 from ..loaders.join import JoinedStreams
+from ..loaders.streams import Sounds, Stream, as_rows, cast_exactly, note_sound
 
 __all__ = ["KaldiDataset"]
 
@@ -38,16 +38,13 @@ class KaldiDataset(CachedDataset2):
         self.num_outputs = {}
         for name, stream in self._joined.streams.items():
             stream.measure()
+            self._joined.check_stored(stream)
             size = stream.row_shape[-1] if stream.row_shape else 1
             if self.is_data_sparse(name):
                 if name not in (num_classes or {}):
                     raise ValueError(f"num_classes must say how many classes {name!r} has")
                 size = (num_classes or {})[name]
             self.num_outputs[name] = (size, len(stream.row_shape) + (not stream.scalar))
-        sparse = filter(self.is_data_sparse, self._joined.streams)
-        if idle := sorted(set(num_classes or ()).difference(sparse)):
-            what = f"{idle[0]!r}, which is no stream of int32 or int64 labels"
-            warnings.warn(f"num_classes= has no effect on {what}", stacklevel=2)
         self.num_inputs = self.num_outputs.get("data", (0, 0))[0]
 
     def init_seq_order(
@@ -75,11 +72,15 @@ class KaldiDataset(CachedDataset2):
         if seq_idx >= len(self._order):
             return None
         number = self._order[seq_idx]
-        features = {
-            name: stream.array(int(stream.positions[number])).astype(stream.dtype, copy=False)
-            for name, stream in self._joined.streams.items()
-        }
-        return DatasetSeq(seq_idx, features, seq_tag=self._joined.keys([number])[0])
+        [key], streams = self._joined.keys([number]), self._joined.streams
+        features = {name: self._read(stream, number, key) for name, stream in streams.items()}
+        return DatasetSeq(seq_idx, features, seq_tag=key)
+
+    def _read(self, stream: Stream, number: int, key: str) -> Any:
+        value, sounds = stream.value(int(stream.positions[number])), Sounds()
+        note_sound(sounds, value, key)
+        self._joined.check_sounds(stream.name, sounds)
+        return cast_exactly(as_rows(value, stream.name, key), stream.dtype, stream.name, key)
 
     def get_all_tags(self) -> list[str]:
         return self._joined.keys(range(len(self._joined)))
@@ -119,4 +120,6 @@ class KaldiDataset(CachedDataset2):
 
     def is_data_sparse(self, key: str) -> bool:
         stream = self._joined.streams[key]
-        return stream.dtype.name in ("int32", "int64") and not stream.row_shape
+        if stream.row_shape or stream.dtype.kind not in "iu":
+            return False
+        return stream.dtype.name in ("int32", "int64") or key in (self._num_classes or ())

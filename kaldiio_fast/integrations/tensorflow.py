@@ -11,12 +11,13 @@ import tensorflow as tf
 from .._core import FillPool
 from ..loaders.collate import Batch
 from ..loaders.loader import Loader
+from ..loaders.state import Bookmark
 
 __all__ = ["as_dataset"]
 
 
 def _strings(texts: list[Any]) -> Any:
-    """A list of words becomes one string."""
+    """Return the texts as bytes. A list of words becomes one string."""
     lines = (text if isinstance(text, str) else " ".join(text) for text in texts)
     return np.array([line.encode("utf-8", "surrogateescape") for line in lines], object)
 
@@ -29,7 +30,7 @@ def _plain(item: Any) -> Any:
 
 
 def _stating_length(dataset: Any, most: int) -> Any:
-    """Keras cuts every epoch to the first one's length, unless the dataset states its own.
+    """Return the dataset with a length, or else Keras cuts every epoch to the first one's.
 
     `assert_cardinality` would refuse a resumed pass, which is shorter. A choice among datasets
     counts as endless if one of them is, even one that is never chosen, so `take` has a length.
@@ -40,17 +41,38 @@ def _stating_length(dataset: Any, most: int) -> Any:
     return chosen.take(most)
 
 
+class _Passes:
+    """Starts the passes of a dataset, each in the next epoch even if the last was left early.
+
+    Under a distribution strategy, Keras looks at a batch before it trains. So a loaded state gets a
+    second pass, if its first was left early.
+    """
+
+    def __init__(self, loader: Loader[Any]) -> None:
+        self._loader = loader
+        self._latest: Bookmark | None = None  # at which the latest pass began
+        self._is_second = False
+
+    def start(self) -> Iterator[Any]:
+        position, latest = self._loader._position, self._latest
+        with position.guard.lock:
+            mark, was_second, self._is_second = position.mark, self._is_second, False
+            if latest and latest.moves == mark.moves and not (mark.named or mark.finished):
+                self._is_second = bool(latest.worlds) and not was_second
+                again = latest._replace(moves=mark.moves + 1)
+                position.update(again if self._is_second else mark.moved_to(mark.epoch + 1))
+            batches = iter(self._loader)
+            self._latest = position.mark
+        return map(_plain, batches)
+
+
 def as_dataset(loader: Loader[Any]) -> Any:
-    """Each pass over the dataset is the loader's next epoch, starting from its current one.
+    """Return a dataset whose passes are the loader's epochs, from its current one on.
 
     A FrameLoader's elements are its dicts. A BatchLoader's are dicts of "keys", "data" and
     "lengths". `map` picks a model's inputs and targets from either.
     """
     random = loader._position.random()
-    if not (
-        length := loader._length(random, ())
-    ):  # what other ranks left of an epoch is never longer
-        raise ValueError("the loader has no batches, so their shapes cannot be known")
     [example] = loader._batches(FillPool(), random, range(1), ())
     unknown_axes = 2 if isinstance(example, Batch) else 1
 
@@ -58,26 +80,13 @@ def as_dataset(loader: Loader[Any]) -> Any:
         shape = [None if axis < unknown_axes else size for axis, size in enumerate(array.shape)]
         return tf.TensorSpec(shape, tf.string if array.dtype == object else array.dtype)
 
-    place = loader._position
-    requests_met: int | None = None
-
-    def one_pass() -> Iterator[Any]:
-        nonlocal requests_met
-        with place.guard.lock:
-            # A state from an epoch's very end leaves an empty pass, at which `repeat` would stop.
-            is_spent = place.resume_at >= len(loader) and not place.named
-            if requests_met == place.requests or is_spent:
-                loader.set_epoch(loader.epoch + 1)
-            requests_met = place.requests
-            return map(_plain, loader)
-
     signature = tf.nest.map_structure(spec, _plain(example))
-    dataset = tf.data.Dataset.from_generator(one_pass, output_signature=signature)
-    if loader._has_steady_length():
-        dataset = _stating_length(dataset, length)
-    elif place.resume_at:
-        dataset = _stating_length(dataset, loader._most_batches() or (1 << 31) - 1)
+    dataset = tf.data.Dataset.from_generator(_Passes(loader).start, output_signature=signature)
+    # What other ranks left of an epoch is never longer than a whole one.
+    dataset = _stating_length(dataset, loader._most_batches())
     options = tf.data.Options()
     options.experimental_warm_start = False  # an iterator that is never used must start no pass
-    options.experimental_optimization.inject_prefetch = False  # the loader's place would run ahead
+    options.experimental_optimization.inject_prefetch = False  # the position would run ahead
+    if random.sharding.world_size > 1:  # a strategy would keep only a share of this share
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return dataset.with_options(options)

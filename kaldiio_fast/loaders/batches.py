@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import zlib
 from collections.abc import Generator, Iterable, Mapping
 from typing import Any
@@ -16,7 +17,7 @@ from ..values.arguments import at_least
 from .blocks import plan_blocks
 from .collate import Augment, Batch, BatchMaker, Pad, Recipe, Transform
 from .fill import find_runs, work_ahead
-from .join import JoinedStreams, Sampler, plan_sampled, running_weights
+from .join import JoinedStreams, Sampler, is_unordered, most_draws, plan_sampled, running_weights
 from .loader import Loader
 from .plan import (
     Crops,
@@ -30,6 +31,7 @@ from .plan import (
     Sizing,
     draw_by_weight,
     plan_batches,
+    warn_of_repeats,
 )
 from .state import LoaderPosition
 from .streams import LabelStream, Stream
@@ -43,6 +45,15 @@ def _checked_crop(crop: Any) -> int | tuple[int, int] | None:
     if len(crop) != 2:
         raise ValueError(f"crop is a length, or (shortest, longest), not {crop!r}")
     return at_least(1, "crop", crop[0]), at_least(crop[0], "the longest crop", crop[1])
+
+
+def _checked_epoch_size(size: int, most: int) -> int:
+    if (size := at_least(1, "epoch_size", size)) > most:
+        raise ValueError(
+            f"epoch_size can be at most {most} here, not {size}. Loop over the loader again for "
+            "more, since each pass is a new epoch"
+        )
+    return size
 
 
 def _check_functions(transform: Any, augment: Any) -> None:
@@ -108,6 +119,8 @@ class BatchLoader(Loader[Batch]):
         elif batch_size is None and max_frames is None:
             raise ValueError("give batch_size, max_frames or both")
         _check_functions(transform, augment)
+        if keys is not None and is_unordered(keys) and not isinstance(weights, Mapping | None):
+            raise ValueError("keys= is a set, which has no order, so give weights as a mapping")
         is_drawn = weights is not None or epoch_size is not None
         if is_drawn and shuffle == "blocks":
             raise ValueError('shuffle="blocks" cannot go with weights or epoch_size')
@@ -120,7 +133,7 @@ class BatchLoader(Loader[Batch]):
         position = LoaderPosition(shuffle or is_drawn, seed, drop_last, rank, world_size)
         self._threads = thread_count(threads)
         joined = self._joined = JoinedStreams(streams, keys, skip_mismatched)
-        self._recipe = Recipe(joined, pad, bos, eos, transform, augment)
+        self._recipe = Recipe(joined, pad, bos, eos, transform, augment, self._sizing.max_frames)
         self._align(aligned)
         self._keep_lengths(min_length, max_length)
         self._weights: NDArray[np.float64] | None = None  # a running sum
@@ -129,8 +142,9 @@ class BatchLoader(Loader[Batch]):
             evenly = np.ones(joined.asked)
             self._weights = running_weights(evenly if weights is None else weights, joined)
             if epoch_size is not None:
-                self._epoch_size = at_least(1, "epoch_size", epoch_size)
+                self._epoch_size = _checked_epoch_size(epoch_size, most_draws(joined))
         self._measure()
+        self._check_budget()
         self._runs = find_runs(joined) if shuffle == "blocks" else None
         self._planned: tuple[Any, RankPlan] | None = None  # the latest plan, and what it is for
         super().__init__(joined, position)
@@ -159,7 +173,7 @@ class BatchLoader(Loader[Batch]):
         kept = lengths >= (shortest := at_least(0, "min_length", shortest or 0))
         if longest is not None:
             kept &= lengths <= at_least(shortest, "max_length", longest)
-        if len(kept) and not kept.any():
+        if not kept.any():
             raise ValueError(
                 f"min_length and max_length leave nothing: the lengths in {name!r} "
                 f"run from {lengths.min()} to {lengths.max()}"
@@ -177,7 +191,22 @@ class BatchLoader(Loader[Batch]):
             if plans or stream.measured or not idle:
                 stream.prepare()
                 if not (stream.text or recipe.needs_python(stream)):
+                    self._joined.check_stored(stream)
                     recipe.layout(stream.name, stream.dtype)  # which refuses a bad pad or token
+
+    def _check_budget(self) -> None:
+        """Refuse an utterance that no batch can hold."""
+        if not (budget := self._sizing.max_frames):
+            return
+        lengths = self._planning_lengths()
+        if len(over := np.flatnonzero(lengths > budget)):
+            first, [key] = self._joined.first, self._joined.keys([lengths.argmax()])
+            first.confirm(over, sys.maxsize)  # a length that is merely listed may be the fault
+            raise ValueError(
+                f"{len(over)} utterance(s) have more frames than max_frames={budget}, and {key!r} "
+                f"has {lengths.max()}. Raise it, cut them with crop=, or leave them out with "
+                f"max_length={budget - self._recipe.tokens(first.name)}"
+            )
 
     @property
     def _is_sized(self) -> bool:
@@ -193,22 +222,24 @@ class BatchLoader(Loader[Batch]):
         return (*facts, self._runs.facts) if self._runs else facts
 
     def _has_steady_length(self) -> bool:
+        is_shuffled = self._position.random().sharding.shuffle
         is_uneven = self._weights is not None or self._runs is not None
         if self._sampler is not None or (is_uneven and self._sizing.max_frames):
             return False
-        return self._sizing.bucket or not (
-            self._sizing.max_frames and self._position.sharding.shuffle
-        )
+        return self._sizing.bucket or not (self._sizing.max_frames and is_shuffled)
 
-    def _most_batches(self) -> int | None:
+    def _most_batches(self) -> int:
+        if self._has_steady_length():
+            return super()._most_batches()
         if self._sampler is not None:
-            return None
-        return -(-self._epoch_size // self._position.sharding.world_size)
+            return most_draws(self._joined)
+        return -(-self._epoch_size // self._position.world_size)
 
     def _check_ranks(self) -> None:
         super()._check_ranks()
         if self._sizing.max_frames and not self._has_steady_length():
-            fallback = self._position.sharding._replace(shuffle=True)  # of an unlucky epoch
+            # An unlucky epoch falls back on buckets, so those must be even too.
+            fallback = self._position.random().sharding._replace(shuffle=True)
             self._plan_with(self._sizing._replace(bucket=True), fallback, 0)
 
     def _planning_lengths(self) -> Numbers:
@@ -260,6 +291,8 @@ class BatchLoader(Loader[Batch]):
         self, pool: FillPool, random: EpochRandom, steps: range, history: History
     ) -> Generator[Batch, None, None]:
         plan, crops = self._plan(random, history), None
+        if plan.repeats and plan.end - 1 in steps:
+            warn_of_repeats(f"{plan.repeats} batch(es)")
         if self._crop:
             lengths = self._joined.streams[self._recipe.cropped[0]].lengths
             lengths = lengths if plan.drawn is None else lengths[plan.drawn]

@@ -6,15 +6,15 @@ Workers decode a stream straight into its array. Only where Python must see the 
 
 from __future__ import annotations
 
+import math
 import threading
-import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import CallJob, FillPool, Masks, is_audio, is_float, pooled_array
+from .._core import CallJob, FillPool, FrameStage, Masks, is_audio, is_float, pooled_array
 from ..errors import FormatError
 from ..stages.spec_augment import SpecAugment
 from ..table.table import by_recording
@@ -26,15 +26,21 @@ from .fill import (
     TARGET,
     Fetcher,
     Filling,
-    MixWarner,
-    Sounds,
     new_tasks,
-    note_sound,
     write_padding,
 )
 from .join import JoinedStreams
 from .plan import Crop, Crops, EpochRandom, Info, Numbers, RankPlan
-from .streams import LabelStream, Stream, as_rows, is_text, row_shape_of
+from .streams import (
+    LabelStream,
+    Sounds,
+    Stream,
+    as_rows,
+    cast_exactly,
+    is_text,
+    note_sound,
+    row_shape_of,
+)
 
 Pad = float | str | Mapping[str, float | str]
 Utterance = dict[str, Any]
@@ -53,6 +59,15 @@ class Batch(NamedTuple):
     keys: list[str]
     data: dict[str, Any]
     lengths: dict[str, NDArray[np.int64]]
+
+
+class Members(NamedTuple):
+    """The utterances of one batch."""
+
+    utterances: Numbers
+    draws: Numbers
+    keys: list[str]
+    crop: Crop | None
 
 
 class Layout:
@@ -101,6 +116,16 @@ class Layout:
         return rows, tasks
 
 
+def _of_one_type(name: str, keys: list[str], arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    """Return the arrays in the type that they have in common. Empty ones have no say in it."""
+    if len({array.dtype for array in arrays}) == 1 and arrays[0].dtype.isnative:
+        return arrays
+    filled = [array for array in arrays if array.size] or arrays
+    dtype = np.result_type(*dict.fromkeys(array.dtype for array in filled))
+    each = zip(arrays, keys, strict=True)
+    return [cast_exactly(array, dtype, name, key) for array, key in each]
+
+
 class Recipe:
     """The options that say what a batch holds of its utterances."""
 
@@ -112,8 +137,10 @@ class Recipe:
         eos: Mapping[str, int] | None,
         transform: Transform | None,
         augment: Augment | None,
+        max_frames: int | None,
     ) -> None:
         self.joined, self.transform, self.augment = joined, transform, augment
+        self._max_frames = max_frames
         self.cropped: list[str] = []  # the streams that a crop cuts
         self._pad, self._bos, self._eos = pad, dict(bos or {}), dict(eos or {})
         self._layouts: dict[tuple[str, np.dtype[Any]], Layout] = {}
@@ -126,13 +153,10 @@ class Recipe:
                 joined.named(self._pad_names, "pad")
                 joined.named([*self._bos, *self._eos], "bos or eos")
 
-    def check_names(self, given: Iterable[str]) -> None:
+    def check_names(self, given: list[str]) -> None:
         """Hold the options against the names that the user's functions gave."""
-        if unknown := {*self._bos, *self._eos}.difference(given):
-            raise ValueError(f"bos or eos names {min(unknown)!r}, which transform does not give")
-        if unknown := set(self._pad_names).difference(given):
-            reason = f"pad= has no effect on {min(unknown)!r}, which transform does not give"
-            warnings.warn(reason, stacklevel=2)
+        if unknown := [n for n in (*self._pad_names, *self._bos, *self._eos) if n not in given]:
+            raise ValueError(f"pad, bos or eos names {unknown[0]!r}, which transform does not give")
 
     def tokens(self, name: str) -> int:
         """Count the rows that `bos` and `eos` add to each utterance."""
@@ -146,10 +170,27 @@ class Recipe:
         return self._layouts[name, dtype]
 
     def least_rows(self, name: str, crop: Crop | None) -> int:
-        """Return the rows to pad to: a cropped batch is as long as its crop, even if none is."""
+        """Return the rows to pad to: a cropped batch is as long as its crop, even if none is.
+
+        `max_frames` comes first, since batches are planned by their utterances' own lengths.
+        """
         if crop is None or self.transform is not None or name not in self.cropped:
             return 0
+        if self._max_frames and (first := self.joined.first.name) in self.cropped:
+            frames = len(crop.starts) * (crop.length + self.tokens(first))
+            return crop.length if frames <= self._max_frames else 0
         return crop.length
+
+    def check_budget(self, keys: list[str], data: dict[str, Any]) -> None:
+        """Refuse a batch that the user's functions have made larger than `max_frames`."""
+        name = self.joined.first.name
+        frames = math.prod(getattr(data.get(name), "shape", ())[:2])
+        if self._max_frames and frames > self._max_frames:
+            raise ValueError(
+                f"the batch of {keys[0]!r} has {frames} frames of {name!r}, over max_frames, since "
+                "transform or augment made its utterances longer than they are stored. Cut the "
+                "results to that length, or give batch_size= with bucket=True in its place"
+            )
 
     def may_change(self, name: str) -> bool:
         """Whether one of the user's functions is given this stream."""
@@ -170,26 +211,29 @@ class Recipe:
                 return True
         return False
 
-    def collate(
-        self, name: str, keys: list[str], values: list[Any], least: int
-    ) -> tuple[Any, Numbers]:
+    def collate(self, name: str, members: Members, values: list[Any]) -> tuple[Any, Numbers]:
         """Return one stream's data and lengths in a batch, from values that Python made."""
+        keys = members.keys
         if self._are_text(name, values):
             if self.tokens(name):
                 raise ValueError(f"{name!r} is text, so it cannot have bos or eos")
             return values, np.array([len(value) for value in values], np.int64)
         arrays = [as_rows(value, name, key) for key, value in zip(keys, values, strict=True)]
         if not (self.tokens(name) or any(array.ndim for array in arrays)):
-            return np.stack(arrays), np.ones(len(arrays), np.int64)
-        arrays = [np.atleast_1d(array) for array in arrays]
+            return np.stack(_of_one_type(name, keys, arrays)), np.ones(len(arrays), np.int64)
+        arrays = _of_one_type(name, keys, [np.atleast_1d(array) for array in arrays])
         filled = [array for array in arrays if array.size] or arrays
         row_shape = row_shape_of(filled[0].shape)
-        dtype = np.result_type(*{array.dtype for array in filled})
+        dtype = filled[0].dtype
         for key, array in zip(keys, arrays, strict=True):
             if len(array) and array.shape[1:] != row_shape:
                 reason = f"the shape {array.shape} does not go with {filled[0].shape}"
                 raise FormatError(reason, f"stream {name!r}", key)
         layout, counts = self.layout(name, dtype), np.array(list(map(len, arrays)), np.int64)
+        if least := self.least_rows(name, members.crop):
+            stored = self.joined.streams[name].lengths_of(members.utterances)
+            if (counts != np.minimum(stored, least)).any():  # the crop does not count these rows
+                least = 0
         padded = pooled_array(layout.shape(counts, least, row_shape), dtype)
         rows, tasks = layout.arrange(padded, 0, 0, counts)
         for array, task in zip(arrays, tasks.tolist(), strict=True):
@@ -206,13 +250,30 @@ class Recipe:
         return not self.may_change(name) and self.joined.streams[name].text
 
 
+def _call(function: Any, value: Any, key: str, *info: Info) -> Any:
+    """Call one stream's function. A stage takes the key, by which it may look something up."""
+    return function(value, key) if isinstance(function, FrameStage) else function(value, *info)
+
+
+def _as_heard(result: Any, given: Any) -> Any:
+    """Return a function's result as audio, if it is the bare samples of the audio it was given."""
+    if (
+        is_audio(given)
+        and isinstance(result, np.ndarray)
+        and result.shape[:1] == given[1].shape[:1]
+    ):
+        return given[0], result
+    return result
+
+
 def _apply(option: str, functions: Any, values: Utterance, key: str, *info: Info) -> Utterance:
     """Return an utterance after what the user gave as that option, transform or augment."""
     if not callable(functions) and (unknown := [name for name in functions if name not in values]):
         raise ValueError(f"{option} names {unknown[0]!r}, which transform does not give")
     try:
         if not callable(functions):
-            return values | {name: functions[name](values[name], *info) for name in functions}
+            changed = {name: _call(functions[name], values[name], key, *info) for name in functions}
+            return values | changed
         result = functions(dict(values), *info)
     except Exception as error:
         if hasattr(error, "add_note"):
@@ -221,15 +282,6 @@ def _apply(option: str, functions: Any, values: Utterance, key: str, *info: Info
     if not isinstance(result, Mapping):
         raise TypeError(f"the function gave a {type(result).__name__} for {key!r}, not a dict")
     return dict(result)
-
-
-class _Members(NamedTuple):
-    """The utterances of one batch."""
-
-    utterances: Numbers
-    draws: Numbers
-    keys: list[str]
-    crop: Crop | None
 
 
 class BatchMaker:
@@ -245,7 +297,7 @@ class BatchMaker:
         steps: range,
         threads: int,
     ) -> None:
-        self.recipe, self.pool, self.random, self.warner = recipe, pool, random, MixWarner()
+        self.recipe, self.pool, self.random = recipe, pool, random
         self._plan, self._crops = plan, crops
         self.calling = threading.Semaphore(threads)  # more threads than that may be reading
         streams = recipe.joined.streams.values()
@@ -255,8 +307,8 @@ class BatchMaker:
             for use, (name, function) in enumerate(recipe.augment.items()):
                 assert isinstance(function, SpecAugment)
                 stream = recipe.joined.streams[name]
-                axes = len(stream.row_shape) + 1
-                self.masks[name] = function.masks_for(stream.dtype, axes, f"stream {name!r}"), use
+                masks = function.masks_for(stream.dtype, stream.row_shape, f"stream {name!r}")
+                self.masks[name] = masks, use
         # Each stream takes one of three ways into a batch.
         self.in_python: list[Stream] = []
         self.labels: list[LabelStream] = []
@@ -268,6 +320,7 @@ class BatchMaker:
             elif isinstance(stream, LabelStream) and is_plain:
                 self.labels.append(stream)
             else:
+                recipe.joined.check_stored(stream)
                 self.filled.append((stream, recipe.layout(stream.name, stream.dtype)))
         self.fetcher = None
         if plan.windows is not None:
@@ -277,7 +330,7 @@ class BatchMaker:
         draws = self._plan.draws(step)
         utterances = self._plan.utterances_of(draws)
         crop = self._crops.at(step, draws) if self._crops else None
-        members = _Members(utterances, draws, self.recipe.joined.keys(utterances), crop)
+        members = Members(utterances, draws, self.recipe.joined.keys(utterances), crop)
         return PendingBatch(self, members, self._plan.window(step) if self.fetcher else 0)
 
     def source(self, stream: Stream, window: int) -> Stream:
@@ -288,7 +341,7 @@ class BatchMaker:
 class _PythonValues:
     """Reads a batch's utterances one by one, and passes each through the user's functions."""
 
-    def __init__(self, maker: BatchMaker, members: _Members, streams: list[Stream]) -> None:
+    def __init__(self, maker: BatchMaker, members: Members, streams: list[Stream]) -> None:
         self._maker, self._members = maker, members
         self._positions = {s: s.positions[members.utterances].tolist() for s in streams}
         self._order: Any = range(len(members.keys))
@@ -297,7 +350,7 @@ class _PythonValues:
                 self._order = by_recording(stream.index, stream.positions[members.utterances])
                 break
         self.results = [Utterance() for _ in members.keys]
-        self.sounds: dict[str, Sounds] = {}
+        self.sounds: list[dict[str, Sounds]] = [{} for _ in members.keys]
 
     def make(self, turn: int) -> None:
         """Make one utterance. Workers call this side by side."""
@@ -309,19 +362,22 @@ class _PythonValues:
             if crop and stream.name in recipe.cropped:
                 rows = slice(crop.starts[number], crop.starts[number] + crop.length)
             stored[stream.name] = stream.value(positions[number], rows)
-        values = stored
+        values = transformed = stored
         if maker.has_functions:
             with maker.calling:
                 if recipe.transform is not None:
-                    values = _apply("transform", recipe.transform, values, key)
+                    values = transformed = _apply("transform", recipe.transform, values, key)
                 if recipe.augment is not None:
                     info = Info(key, maker.random, int(self._members.draws[number]))
                     values = _apply("augment", recipe.augment, values, key, info)
         self.results[number] = values
-        # Audio that a function returns speaks for itself. Otherwise the input counts.
-        audio = {name: value for name, value in values.items() if is_audio(value)}
-        for name, value in (stored | audio).items():
-            note_sound(self.sounds.setdefault(name, {}), value, key)
+        # A transform's result is judged. Augmentation's takes its place only if it is audio too.
+        heard = {name: _as_heard(value, stored.get(name)) for name, value in transformed.items()}
+        for name, value in values.items() if values is not transformed else ():
+            if is_audio(value := _as_heard(value, heard.get(name))):
+                heard[name] = value
+        for name, value in heard.items():
+            note_sound(self.sounds[number].setdefault(name, {}), value, key)
 
     def names(self) -> list[str]:
         """Return the names that the utterances have, which must be the same for all."""
@@ -337,7 +393,7 @@ class _PythonValues:
 class PendingBatch:
     """A batch that the workers are making."""
 
-    def __init__(self, maker: BatchMaker, members: _Members, window: int) -> None:
+    def __init__(self, maker: BatchMaker, members: Members, window: int) -> None:
         self._maker, self._members, self._window = maker, members, window
         names = maker.recipe.joined.streams if maker.filled or maker.labels else ()
         self._data: dict[str, Any] = dict.fromkeys(names)  # in the order of the streams
@@ -375,22 +431,24 @@ class PendingBatch:
     def finish(self) -> Batch:
         """Wait for the workers, and return the batch."""
         maker = self._maker
-        sounds = {name: filling.finish() for name, filling in self._fillings.items()}
+        for name, filling in self._fillings.items():
+            if sounds := filling.finish():
+                maker.recipe.joined.check_sounds(name, sounds)
         if maker.in_python:
             maker.pool.wait(self._job)
             self._collate_values()
-            sounds |= self._values.sounds
-        if any(sounds.values()):
-            maker.warner.check(sounds)
         if maker.fetcher:
             maker.fetcher.reach(self._window)
         return Batch(self._members.keys, self._data, self._lengths)
 
     def _collate_values(self) -> None:
-        recipe, (_, _, keys, crop) = self._maker.recipe, self._members
+        recipe, keys = self._maker.recipe, self._members.keys
         names = self._values.names()
         recipe.check_names([*self._data, *names])
+        for heard in self._values.sounds:
+            for name, sounds in heard.items():
+                recipe.joined.check_sounds(name, sounds)
         for name in names:
             values = [result[name] for result in self._values.results]
-            least = recipe.least_rows(name, crop)
-            self._data[name], self._lengths[name] = recipe.collate(name, keys, values, least)
+            self._data[name], self._lengths[name] = recipe.collate(name, self._members, values)
+        recipe.check_budget(keys, self._data)

@@ -7,9 +7,8 @@ import copy
 import functools
 import itertools
 import math
-import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +20,6 @@ from .._core import (
     FillPool,
     Masks,
     TableReader,
-    is_audio,
     record_places,
     unopened_archives,
 )
@@ -31,7 +29,7 @@ from ..table.table import by_recording
 from .blocks import MOST_RUNS, RUN_BYTES, Runs
 from .join import JoinedStreams
 from .plan import Numbers
-from .streams import Stream, as_rows
+from .streams import Sound, Sounds, Stream, as_rows, cast_exactly, note_sound
 
 Result = TypeVar("Result", covariant=True)
 Held = dict[int, list[Any]]  # by position; a list is empty until its record has been decoded
@@ -77,63 +75,6 @@ def work_ahead(
         workers.stop()
 
 
-@functools.cache
-def _scale_of(dtype: np.dtype[Any]) -> str:
-    return "float" if dtype.kind == "f" else dtype.name
-
-
-class Sound(NamedTuple):
-    rate: float  # 0 for an array that came without one
-    scale: str
-
-    @classmethod
-    def of_type(cls, rate: float, dtype: np.dtype[Any]) -> Sound:
-        return cls(rate, _scale_of(dtype))
-
-    def __str__(self) -> str:
-        return f"{self.scale} samples at {self.rate:g} Hz" if self.rate else f"{self.scale} samples"
-
-
-Sounds = dict[Sound, str]  # of one stream, each with a key that has it
-
-
-def note_sound(sounds: Sounds, value: Any, key: str) -> None:
-    rate, samples = value if is_audio(value) else (0, value)
-    if isinstance(samples, np.ndarray) and samples.size and samples.dtype.kind in "fiu":
-        sounds.setdefault(Sound.of_type(rate, samples.dtype), key)
-
-
-def _are_audio(sounds: Sounds) -> bool:
-    """Bare arrays are taken for audio only where int16 stands beside floats."""
-    return any(rate for rate, _ in sounds) or {"int16", "float"} <= {scale for _, scale in sounds}
-
-
-class MixWarner:
-    """Warns once of each mixture."""
-
-    def __init__(self) -> None:
-        self._told: set[frozenset[Sound]] = set()
-
-    def check(self, streams: Mapping[str, Sounds]) -> None:
-        places = {
-            sound: f"stream {name!r}, key {key!r}"
-            for name, sounds in streams.items()
-            if sounds and _are_audio(sounds)
-            for sound, key in sounds.items()
-        }
-        rates, scales = {rate for rate, _ in places if rate}, {scale for _, scale in places}
-        mixed = ["rates"] * (len(rates) > 1) + ["scales"] * (len(scales) > 1)
-        if mixed and frozenset(places) not in self._told:
-            examples = "; ".join(f"{place} has {sound}" for sound, place in places.items())
-            warnings.warn(
-                f"audio of different {' and '.join(mixed)} is batched together: {examples}. "
-                "Open the tables with audio= for one scale, or have BatchLoader's transform= "
-                "return (rate, samples) of one sort",
-                stacklevel=2,
-            )
-            self._told.add(frozenset(places))
-
-
 def new_tasks(positions: Any, firsts: Any, counts: Numbers, targets: Numbers) -> Numbers:
     """Return a task for each record, with no padding."""
     tasks = np.zeros((len(counts), 7), np.int64)
@@ -160,11 +101,9 @@ class _Copier:
     def __init__(self, stream: Stream, out: NDArray[Any], pad: bytes | None) -> None:
         self._stream, self._out, self._pad = stream, out, pad
         self.sounds: Sounds = {}
-        self.taken: list[int] = []
 
     def take(self, tasks: Numbers, number: int, value: Any) -> None:
         """Copy a value that a `FillJob` has read, but could not put in place."""
-        self.taken.append(number)
         self._copy(tasks[number].tolist(), value, None)
 
     def read(self, tasks: Numbers, cols: slice | None, held: Held | None, number: int) -> None:
@@ -197,7 +136,7 @@ class _Copier:
                     "dtype= or audio= gives them one type"
                 )
             raise stream.error(reason, position)
-        out[task[TARGET] : task[TARGET] + count] = part
+        out[task[TARGET] : task[TARGET] + count] = cast_exactly(part, out.dtype, stream.name, key)
 
 
 class Filling:
@@ -250,11 +189,13 @@ class Filling:
             self._pool.wait(self._python_job)
         if (job := self._native_job) is not None:
             self._pool.wait(job)
-            if job.has_audio or sounds:
-                filled = np.setdiff1d(np.flatnonzero(self._tasks[:, COUNT]), self._copier.taken)
+            if job.has_audio:
+                filled = self._tasks[:, COUNT] > 0
                 rates, positions = np.asarray(job.rates)[filled], self._tasks[filled, POSITION]
                 for rate, position in dict(zip(rates.tolist(), positions, strict=True)).items():
-                    sounds[Sound.of_type(rate, self._dtype)] = self._stream.index.key_at(position)
+                    if rate:  # or else the copier has seen it
+                        key = self._stream.index.key_at(position)
+                        sounds[Sound.of_type(rate, self._dtype)] = key
         return sounds
 
 

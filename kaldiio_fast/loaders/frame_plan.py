@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .plan import History, Numbers, Sharding, warn_too_few_left
+from .plan import History, Numbers, Sharding
 
 
 class FrameShare(NamedTuple):
@@ -52,7 +52,21 @@ class _Turns:
 
     def after(self, share: FrameShare, batches: int) -> Iterator[range]:
         """Yield what is left of the share after so many of its batches."""
-        start, end = share.start + share.edge(batches), share.start + share.size
+        return self._between(share.start + share.edge(batches), share.start + share.size)
+
+    def evened(self, ranks: int) -> _Turns:
+        """Return equally many turns for each rank. The few that remain go round as the last."""
+        each, spare = divmod(self.count, ranks)
+        ranges: list[range] = []
+        for rank in range(ranks):
+            last = each * ranks + rank % spare
+            ranges += [
+                *self._between(each * rank, each * (rank + 1)),
+                *self._between(last, last + 1),
+            ]
+        return _Turns(ranges)
+
+    def _between(self, start: int, end: int) -> Iterator[range]:
         while start < end:
             at = bisect.bisect_right(self._starts, start) - 1
             yield (turns := self._ranges[at][start - self._starts[at] : end - self._starts[at]])
@@ -94,12 +108,14 @@ class FramePlan:
                 "many batches; use drop_last=True"
             )
         left, self.first = _Turns([range(total)]), 0
+        self.repeats = 0  # frames that the last step gives again, to have one for each rank
         for world, size in zip(history, sizes[1:], strict=True):
             done, self.first = world.end - self.first, world.end
             left = _Turns([turns for share in shares for turns in left.after(share, done)])
+            self.repeats = 0
             if not (shares := _shares(left.count, batch_size, size, sharding.drop_last)):
-                warn_too_few_left(f"{left.count % size} frame(s)", size)
-                shares = _shares(left.count - left.count % size, batch_size, size, False)
+                self.repeats, left = -left.count % size, left.evened(size)
+                shares = _shares(left.count, batch_size, size, False)
         self._left, self.share = left, shares[sharding.rank]
         self.end = self.first + self.share.batches
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-import warnings
+import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,16 +14,17 @@ from numpy.typing import NDArray
 from .._core import FillPool, gather_windows, split_location
 from ..errors import FormatError
 from ..formats.detect import open_reader
+from ..stages.frames import MOST_CONTEXT
 from ..storage.workers import thread_count
 from ..table.locations import open_place
-from ..values.arguments import at_least
+from ..values.arguments import at_least, whole_number
 from ..values.npy import read_npy_header
 from .blocks import by_window, order_frames
-from .fill import Fetcher, Filling, Held, MixWarner, Sounds, find_runs, new_tasks, work_ahead
+from .fill import Fetcher, Filling, Held, find_runs, new_tasks, work_ahead
 from .frame_plan import FrameOrder, FramePlan, Visit
 from .join import JoinedStreams
-from .loader import Loader
-from .plan import EpochRandom, History, Numbers, Purpose, Shuffle
+from .loader import Loader, Pass, Steps
+from .plan import EpochRandom, History, Numbers, Purpose, Shuffle, warn_of_repeats
 from .state import LoaderPosition
 from .streams import Stream
 
@@ -34,7 +35,9 @@ _FORMATS_WITH_ROW_ACCESS = ("htk", "pfile", "bloscpack")
 
 def _checked_context(sides: int | tuple[int, int]) -> tuple[int, int]:
     left, right = sides if isinstance(sides, (tuple, list)) else (sides, sides)
-    return at_least(0, "context", left), at_least(0, "context", right)
+    return whole_number("context", left, 0, MOST_CONTEXT), whole_number(
+        "context", right, 0, MOST_CONTEXT
+    )
 
 
 def _line_up(joined: JoinedStreams) -> None:
@@ -45,6 +48,7 @@ def _line_up(joined: JoinedStreams) -> None:
     joined.align(streams)
     for stream in streams:
         stream.measure()
+        joined.check_stored(stream)
         stream.confirm_empty()
 
 
@@ -161,7 +165,7 @@ class _BufferMaker:
         visits: Iterable[Visit],
     ) -> None:
         self.options, self.order, self.size = options, order, size
-        self.pool, self.random, self.warner = pool, random, MixWarner()
+        self.pool, self.random = pool, random
         self.kept_rows = functools.lru_cache(2)(options.kept_rows)
         self._spanning: dict[str, dict[int, list[Any] | None]] = {}
         wanted: Iterator[tuple[int, Numbers]] = iter(())
@@ -244,10 +248,8 @@ class _PendingBuffer:
         A pick is the frame's row, and the first and last rows of its utterance.
         """
         maker, options, rows = self._maker, self._maker.options, self._rows
-        sounds = {name: Sounds() for name in rows}
         for name, filling in self._fillings:
-            sounds[name] |= filling.finish()
-        maker.warner.check(sounds)
+            options.joined.check_sounds(name, filling.finish())
         centres = np.arange(*self._own_rows)
         if options.ignored:
             centres = centres[options.is_kept(rows)[centres]]
@@ -263,6 +265,15 @@ class _PendingBuffer:
         return rows, picks
 
 
+def _batches_in(visit: Visit, plan: FramePlan, picks: Numbers) -> Iterator[tuple[Numbers, bool]]:
+    """Yield a buffer's picks for each batch of a visit, and whether they complete that batch."""
+    base, count = visit.taken.start, len(visit.taken)
+    picks = picks[visit.skipped : visit.skipped + count]
+    for batch in visit.batches:
+        start, end = plan.share.edge(batch) - base, plan.share.edge(batch + 1) - base
+        yield picks[max(start, 0) : end], end <= count
+
+
 def _take_joined(pieces: list[Frames]) -> Frames:
     """Return the pieces as one batch, and empty the list."""
     batch = pieces.pop()
@@ -270,6 +281,24 @@ def _take_joined(pieces: list[Frames]) -> Frames:
         batch = {name: np.concatenate([p[name] for p in (*pieces, batch)]) for name in batch}
         pieces.clear()
     return batch
+
+
+class _PartitionSteps(Steps):
+    """Takes the whole of a loader's epoch from `whole`, a copy that has larger batches."""
+
+    def __init__(self, loader: FrameLoader, whole: FrameLoader) -> None:
+        super().__init__(loader)
+        self.loader = whole
+        self.plan(self.mark._replace(worlds=()))
+
+    def claim(self) -> None:
+        self.note(named=False)
+
+    def record(self, steps: int) -> None:
+        """Record nothing, since a state counts the loader's own batches."""
+
+    def fail(self) -> None:
+        """Do nothing, since `claim` has left a loaded bookmark in place."""
 
 
 class FrameLoader(Loader[Frames]):
@@ -306,21 +335,21 @@ class FrameLoader(Loader[Frames]):
         self._threads = thread_count(threads)
         joined = JoinedStreams(streams, keys, skip_mismatched)
         joined.named(sides, "context")
-        if flatten and not context:
-            warnings.warn("flatten= has no effect without context=", stacklevel=2)
         _line_up(joined)
         chosen = dict(columns or {})
-        if len(joined):
-            for stream in joined.named(chosen, "columns"):
-                chosen[stream.name] = _checked_columns(stream, chosen[stream.name])
-            for stream in joined.named([*ignored, *mapped, *classes], "a label option"):
-                if stream.dtype.kind not in "iu" or stream.row_shape not in ((), (1,)):
-                    raise ValueError(f"the stream {stream.name!r} is not one integer label a frame")
+        for stream in joined.named(chosen, "columns"):
+            chosen[stream.name] = _checked_columns(stream, chosen[stream.name])
+        for stream in joined.named([*ignored, *mapped, *classes], "a label option"):
+            if stream.dtype.kind not in "iu" or stream.row_shape not in ((), (1,)):
+                raise ValueError(f"the stream {stream.name!r} is not one integer label a frame")
         self._options = _FrameOptions(joined, sides, flatten, chosen, ignored, mapped, classes)
         self._counts = joined.first.lengths  # of each utterance's frames that are not ignored
         if ignored:
             kept = map(self._options.kept_rows, range(len(joined)))
             self._counts = np.fromiter(map(len, kept), np.int64)
+        if not self._counts.any():
+            why = "ignore_labels leaves no frame" if ignored else "the utterances have no frames"
+            raise ValueError(f"{why}, so the loader would be empty")
         self._runs = find_runs(joined) if shuffle == "blocks" else None
         super().__init__(joined, position)
 
@@ -336,33 +365,38 @@ class FrameLoader(Loader[Frames]):
         return self._plan(random, history).end
 
     def partitions(self, frames: int) -> Iterator[Frames]:
-        """Yield this epoch in partitions of that many frames, each shuffled within itself."""
+        """Yield an epoch in partitions of that many frames, each shuffled within itself."""
         whole = copy.copy(self)
         whole._batch_size, whole._batches_a_buffer = at_least(1, "frames", frames), 1
-        whole._position.resume_at = 0
-        return iter(whole)
+        return Pass(_PartitionSteps(self, whole))
 
     def _batches(
         self, pool: FillPool, random: EpochRandom, steps: range, history: History
     ) -> Generator[Frames, None, None]:
         plan = self._plan(random, history)
-        visits = functools.partial(plan.visits, steps, self._batches_a_buffer)
+        if plan.repeats and plan.end - 1 in steps:
+            warn_of_repeats(f"{plan.repeats} frame(s)")
+
+        def by_buffer() -> Iterator[list[Visit]]:
+            """After changes of the world size, a rank may take several parts of one buffer."""
+            visits = plan.visits(steps, self._batches_a_buffer)
+            return (list(same) for _, same in itertools.groupby(visits, lambda visit: visit.name))
+
         options, size = self._options, self._batch_size * self._batches_a_buffer
-        maker = _BufferMaker(options, self._order(plan, random), size, pool, random, visits())
+        firsts = (visits[0] for visits in by_buffer())
+        maker = _BufferMaker(options, self._order(plan, random), size, pool, random, firsts)
+        started = (maker.start(visits[0]) for visits in by_buffer())
         reading = self._joined.readers(self._threads)
-        buffers = work_ahead(pool, map(maker.start, visits()), lambda _: 1, self._threads, reading)
+        buffers = work_ahead(pool, started, lambda _: 1, self._threads, reading)
         pieces: list[Frames] = []  # of a batch that goes on in the next buffer
         try:
-            for visit in visits():
+            for visits in by_buffer():
                 rows, picks = next(buffers)
-                base, count = visit.taken.start, len(visit.taken)
-                picks = picks[visit.skipped : visit.skipped + count]
-                for batch in visit.batches:
-                    end = plan.share.edge(batch + 1) - base
-                    chosen = picks[max(plan.share.edge(batch) - base, 0) : end]
-                    pieces.append({name: options.gather(name, rows[name], chosen) for name in rows})
-                    if end <= count:
-                        yield _take_joined(pieces)
+                for visit in visits:
+                    for chosen, is_whole in _batches_in(visit, plan, picks):
+                        pieces.append({n: options.gather(n, rows[n], chosen) for n in rows})
+                        if is_whole:
+                            yield _take_joined(pieces)
                 del rows, picks
         finally:
             buffers.close()

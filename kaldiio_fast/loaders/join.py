@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 import zlib
 from collections.abc import Callable, Iterable, Mapping
@@ -16,11 +17,32 @@ from ..storage.forks import cached_property
 from ..table.columns import index_of
 from ..table.table import reader_of
 from .plan import EpochPlan, Numbers, Purpose, Sharding, deal
-from .streams import Stream, open_stream
+from .streams import Sound, Sounds, Stream, open_stream
 
 Sampler = Callable[[int, np.random.Generator], Iterable[Iterable[str]]]
 
+_SetIterator = type(iter(set[str]()))
 _KEYS_AT_ONCE = 1 << 16
+# An epoch may have so many draws, or a sampler's so many batches, or else so many an utterance.
+_MOST_DRAWS, _MOST_SAMPLED_BATCHES, _MOST_EACH = 10_000_000, 1_000_000, 10
+
+
+def is_unordered(items: Iterable[Any]) -> bool:
+    """Whether their order comes from hashing, and so differs between processes."""
+    return isinstance(items, (set, frozenset, _SetIterator))
+
+
+def in_lasting_order(keys: Iterable[str]) -> Iterable[str]:
+    return sorted(keys) if is_unordered(keys) else keys
+
+
+def _remedy(sound: Sound, other: Sound) -> str:
+    remedies = []
+    if sound.scale != other.scale:
+        remedies.append('open the table with audio="float32" for one scale')
+    if sound.rate and other.rate and sound.rate != other.rate:
+        remedies.append("resample in a BatchLoader's transform=, and return (rate, samples)")
+    return ", and ".join(remedies)
 
 
 class JoinedStreams:
@@ -35,10 +57,13 @@ class JoinedStreams:
             self.streams[name] = open_stream(name, source, like)
         self._skip = skip
         self.skipped = 0
-        if isinstance(keys, (set, frozenset)):
-            reason = "keys= is a set, whose order differs between processes, so ranks would overlap"
-            warnings.warn(f"{reason} and states not resume; pass sorted(keys)", stacklevel=3)
-        wanted = self.first.index if keys is None else index_of(keys)
+        self._sounds: dict[str, Sounds] = {}  # that each stream has had, in any pass
+        wanted = self.first.index if keys is None else index_of(in_lasting_order(keys))
+        if not len(wanted):
+            what = (
+                f"the stream {self.first.name!r} has no keys" if keys is None else "keys= is empty"
+            )
+            raise ValueError(f"{what}, so the loader would be empty")
         self.asked = len(wanted)
         self.ordinals = np.arange(len(wanted))  # each utterance's place among those asked for
         for stream in self.streams.values():
@@ -122,6 +147,8 @@ class JoinedStreams:
         raise FormatError(reason, f"stream {stream.name!r}", key)
 
     def _drop(self, kept: NDArray[np.bool_], why: str, more: int = 0) -> None:
+        if not kept.any():
+            raise ValueError(f"skip_mismatched leaves no utterance: {why}")
         if count := int((~kept).sum()) + more:
             self.skipped += count
             warnings.warn(f"skipping {count} utterance(s): {why}", stacklevel=2)
@@ -132,6 +159,24 @@ class JoinedStreams:
             self.ordinals = self.ordinals[kept]
             for stream in self.streams.values():
                 stream.keep(kept)
+
+    def check_stored(self, stream: Stream) -> None:
+        """Refuse a measured stream whose values, as they are stored, cannot share batches."""
+        self.check_sounds(stream.name, stream.sounds)
+        if stream.misfit:
+            raise stream.error(*stream.misfit)
+
+    def check_sounds(self, name: str, sounds: Sounds) -> None:
+        """Refuse audio of another rate or scale than its stream has had."""
+        known = self._sounds.setdefault(name, {})
+        for sound, key in list(sounds.items()):
+            if sound in known:
+                continue
+            for other, other_key in list(known.items()):
+                if sound.clashes_with(other):
+                    reason = f"it has {sound}, but {other_key!r} has {other}; "
+                    raise FormatError(reason + _remedy(sound, other), f"stream {name!r}", key)
+            known[sound] = key
 
     def align(self, streams: list[Stream], hint: str = "") -> None:
         """Keep the utterances that have equally many frames in these streams."""
@@ -145,6 +190,11 @@ class JoinedStreams:
                 counts = f"{stream.lengths[at]} frames, but {streams[0].lengths[at]}"
                 self._refuse(f"{counts} in {streams[0].name!r}{hint}", stream, self.keys([at])[0])
         self._drop(kept, f"unequal lengths{hint}")
+
+
+def most_draws(joined: JoinedStreams) -> int:
+    """Return how many draws an epoch may have. Each rank holds its whole plan in memory."""
+    return max(_MOST_DRAWS, _MOST_EACH * len(joined))
 
 
 def running_weights(weights: Any, joined: JoinedStreams) -> NDArray[np.float64]:
@@ -172,19 +222,38 @@ def running_weights(weights: Any, joined: JoinedStreams) -> NDArray[np.float64]:
     return running
 
 
+def _sampled_keys(
+    batches: Iterable[Iterable[str]], joined: JoinedStreams
+) -> tuple[list[str], list[int]]:
+    """Return the keys of a sampler's batches, and where each batch ends among them."""
+    if is_unordered(batches):
+        batches = sorted(batches, key=lambda batch: list(in_lasting_order(batch)))
+    most_keys = most_draws(joined)
+    most_batches = max(_MOST_SAMPLED_BATCHES, _MOST_EACH * len(joined))
+    keys: list[str] = []
+    cuts = [0]
+    for batch in batches:
+        if isinstance(batch, str):
+            raise TypeError(f"a sampler gives lists of keys, not the one key {batch!r}")
+        keys += itertools.islice(in_lasting_order(batch), most_keys + 1 - len(keys))
+        if len(keys) == cuts[-1]:
+            raise ValueError(f"the sampler's batch {len(cuts) - 1} is empty")
+        if len(keys) > most_keys or len(cuts) > most_batches:
+            raise ValueError(
+                f"the sampler gives over {most_keys} keys or {most_batches} batches for one epoch. "
+                "Let it end, and loop over the loader again for the next epoch"
+            )
+        cuts.append(len(keys))
+    return keys, cuts
+
+
 def plan_sampled(
     sampler: Sampler, joined: JoinedStreams, sharding: Sharding, epoch: int
 ) -> EpochPlan:
     """Ask the user's sampler for an epoch's batches, and deal them to the ranks."""
-    keys: list[str] = []
-    cuts = [0]
-    for batch in sampler(epoch, sharding.rng(epoch, Purpose.SAMPLING)):
-        if isinstance(batch, str):
-            raise TypeError(f"a sampler gives lists of keys, not the one key {batch!r}")
-        keys += batch
-        if len(keys) == cuts[-1]:
-            raise ValueError(f"the sampler's batch {len(cuts) - 1} of epoch {epoch} is empty")
-        cuts.append(len(keys))
+    keys, cuts = _sampled_keys(sampler(epoch, sharding.rng(epoch, Purpose.SAMPLING)), joined)
+    if not keys:
+        raise ValueError(f"the sampler gives no batch for epoch {epoch}")
     drawn = joined.numbers_of(keys)
     if len(unknown := np.flatnonzero(drawn < 0)):
         raise ValueError(

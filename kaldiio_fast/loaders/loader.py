@@ -1,8 +1,14 @@
-"""What both loaders share: passes, epochs, ranks and resuming."""
+"""What both loaders share: passes, epochs, ranks and resuming.
+
+A *pass* is one loop over a loader. It starts at the loader's bookmark, and once it has given the
+epoch's last batch, the next pass takes the next epoch. Many trainers count the batches and never
+ask for one more, so nothing waits for `StopIteration`.
+"""
 
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -11,39 +17,116 @@ from ..table.iterators import SharedIterator
 from ..values.arguments import at_least
 from .join import JoinedStreams
 from .plan import EpochRandom, History
-from .state import LoaderPosition, state_of, worlds_of
+from .state import Bookmark, LoaderPosition, Progress, history_of, state_of, worlds_of
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 
+_SUSPECT_TRIES = 3  # fewer may be looks at the data
 
-class Pass(SharedIterator[Item]):
-    """Yields every `workers`-th batch, so that workers who take turns give the loader's order.
 
-    Its threads end when it does, when it is dropped, or on `close()` from any thread.
+class Steps:
+    """Chooses the steps of one pass, and notes in the loader's position how far it has come.
+
+    It takes every `workers`-th step, so that workers who take turns give the loader's order.
     """
 
-    def __init__(self, loader: Loader[Item], worker: int = 0, workers: int = 1) -> None:
-        position, pool = loader._position, FillPool()
-        with position.guard.lock:
-            if not position.resume_at:  # a loaded position serves one pass
-                position.worlds = ()
-            self._position, self._move, self._worlds = position, position.moves, position.worlds
-            self._reached, self._step = position.resume_at, workers
-            items = self._begin(loader, pool, position.resume_at + worker)
-            position.delivered, position.resume_at = position.resume_at, 0
-        super().__init__(items, pool.stop)
+    def __init__(self, loader: Loader[Any], worker: int = 0, workers: int = 1) -> None:
+        self.loader, self.position = loader, loader._position
+        self.worker, self.workers = worker, workers
+        self.turn = worker  # how many of the pass's steps come before its first own
+        self._given, self._is_claimed = 0, False
+        with self.position.guard.lock:
+            self.choose()
 
-    def _begin(
-        self, loader: Loader[Item], pool: FillPool, first: int
-    ) -> Generator[Item, None, None]:
-        return loader._begin(pool, first, self._step)
+    def choose(self) -> None:
+        """Fix the epoch and the rank, when the iterator is made."""
+        mark = self.loader._next_bookmark(self.position.refresh())
+        if mark != self.position.mark:
+            self.position.update(mark)
+        self.plan(mark)
+
+    def plan(self, mark: Bookmark) -> None:
+        """Make this the bookmark that the pass starts at."""
+        self.mark, self.random = mark, self.position.random(mark)
+        self.history = history_of(mark.worlds, self.random.sharding.world_size)
+        self.end = self.loader._checked_length(self.random, self.history)
+
+    def claim(self) -> None:
+        """Use the bookmark up, when the first batch is asked for: a loaded one serves one pass."""
+        if (now := self.position.mark).moves == self.mark.moves:
+            if now.worlds != self.mark.worlds:  # another pass was quicker
+                self.plan(self.mark._replace(worlds=()))
+            self.note(worlds=(), named=False)
+
+    def note(self, **changes: Any) -> None:
+        """Change the loader's bookmark, unless it has moved since this pass was made."""
+        now = self.position.mark
+        if now.moves == self.mark.moves and now._replace(**changes) != now:
+            self.position.update(now._replace(**changes))
+
+    def finish(self) -> None:
+        if not self.position.mark.named:  # or else the user has chosen the next pass's epoch
+            self.note(finished=True)
+
+    def batches(self, pool: FillPool) -> Generator[Any, None, None]:
+        with self.position.guard.lock:
+            self.claim()
+            self._is_claimed, self._next = True, self.mark.start + self.turn
+            self.record(self.mark.start)
+            if self.mark.start >= self.end:
+                self.finish()
+            steps = range(self._next, self.end, self.workers)
+        yield from self.loader._batches(pool, self.random, steps, self.history)
+
+    def record(self, steps: int) -> None:
+        if self.position.mark.moves == self.mark.moves:
+            size = self.random.sharding.world_size
+            self.position.progress = Progress(self.mark.worlds, steps, size)
+
+    def count(self) -> None:
+        """Note that a batch was given."""
+        step, self._next, self._given = self._next, self._next + self.workers, self._given + 1
+        with self.position.guard.lock:
+            self.record(self._next - self.worker)
+            if step == self.end - 1:
+                self.finish()
+            elif self._given == 2 and self.worker == 0:
+                self._count_try()
+
+    def _count_try(self) -> None:
+        self.note(tries=(tries := self.position.mark.tries + 1))
+        if tries == _SUSPECT_TRIES and self.random.sharding.shuffle:
+            warnings.warn(
+                f"two loops have left epoch {self.mark.epoch} early, and this one gives the same "
+                "batches again; call set_epoch before each loop, or shorten it with epoch_size=",
+                stacklevel=4,
+            )
+
+    def fail(self) -> None:
+        """Put a loaded bookmark back, if the pass ends before it has given a batch."""
+        with self.position.guard.lock:
+            if self._is_claimed and not self._given and self.mark.start < self.end:
+                self.note(worlds=self.mark.worlds)
+            self._is_claimed = False
+
+
+class Pass(SharedIterator[Item]):
+    """A loader's iterator. Its threads end when it does, is dropped, or is closed by any thread."""
+
+    def __init__(self, steps: Steps) -> None:
+        self._steps, pool = steps, FillPool()
+        super().__init__(steps.batches(pool), pool.stop)
 
     def __next__(self) -> Item:
         try:
             with self._turn.lock:
-                item = super().__next__()
-                self._count()
+                try:
+                    item = super().__next__()
+                except BaseException:
+                    self._steps.fail()
+                    raise
+                self._steps.count()
                 return item
         except (ValueError, OSError):
             if not self._closed:  # or else `close` has cut the wait short
@@ -53,59 +136,72 @@ class Pass(SharedIterator[Item]):
                 self.close()
         raise StopIteration
 
-    def _count(self) -> None:
-        self._reached += self._step
-        with self._position.guard.lock:
-            if self._move == self._position.moves:
-                self._position.delivered, self._position.worlds = self._reached, self._worlds
-
 
 class Loader(Generic[Item]):
-    """A subclass overrides the methods that start with an underscore."""
+    """The base of both loaders. Its private methods are for them and for the adapters."""
 
     def __init__(self, joined: JoinedStreams, position: LoaderPosition) -> None:
         self._joined, self._position = joined, position
         self._check_ranks()
 
     def __copy__(self: T) -> T:
-        """A copy shares the tables, and has a position of its own."""
+        """Return a loader that shares the tables, and has a position of its own."""
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__, _position=copy.copy(self.__dict__["_position"]))
         return twin
 
-    def __len__(self) -> int:
-        with self._position.guard.lock:
-            return self._length(self._position.random(), self._position.history)
-
-    def _length(self, random: EpochRandom, history: History) -> int:
-        """How many steps the epoch has, counting those that earlier worlds took."""
+    def _settings(self) -> tuple[Any, ...]:
+        """Return everything that decides the order, other than the keys and the sharding."""
         raise NotImplementedError
 
-    def _settings(self) -> tuple[Any, ...]:
-        """Everything that decides the order, other than the keys and the sharding."""
+    def _length(self, random: EpochRandom, history: History) -> int:
+        """Return how many steps the epoch has, counting those that earlier worlds took."""
         raise NotImplementedError
 
     def _batches(
         self, pool: FillPool, random: EpochRandom, steps: range, history: History
     ) -> Generator[Item, None, None]:
+        """Yield the batches of these steps."""
         raise NotImplementedError
 
-    def _begin(self, pool: FillPool, first: int, stride: int) -> Generator[Item, None, None]:
-        with self._position.guard.lock:
-            random, history = self._position.random(), self._position.history
-            steps = range(first, self._length(random, history), stride)
-            return self._batches(pool, random, steps, history)
-
     def _has_steady_length(self) -> bool:
+        """Whether all epochs have equally many batches."""
         return True
 
-    def _most_batches(self) -> int | None:
-        """A bound on an epoch's length, for a loader whose length is not steady."""
-        return None
+    def _most_batches(self) -> int:
+        """Return a bound on the length of any epoch."""
+        return self._length(self._position.random(), ())
 
     def _check_ranks(self) -> None:
-        """Raise now if the ranks cannot have equally many batches."""
-        self._length(self._position.random(), ())
+        """Raise now if the ranks cannot have equally many batches, or would have none."""
+        self._checked_length(self._position.random(), ())
+
+    def _checked_length(self, random: EpochRandom, history: History) -> int:
+        if not (length := self._length(random, history)):
+            raise ValueError(
+                "drop_last=True leaves no batch: the data does not fill one for each of "
+                f"{random.sharding.world_size} rank(s). Turn it off, or use smaller batches"
+            )
+        return length
+
+    def _is_spent(self, mark: Bookmark) -> bool:
+        """Whether the bookmark is at the very end of its epoch."""
+        if mark.finished or not mark.worlds:
+            return mark.finished
+        history = history_of(mark.worlds, self._position.world_size)
+        return mark.start >= self._length(self._position.random(mark), history)
+
+    def _next_bookmark(self, mark: Bookmark) -> Bookmark:
+        """Return where a pass starts: at the bookmark, or in the next epoch if that is spent."""
+        return mark.moved_to(mark.epoch + 1) if not mark.named and self._is_spent(mark) else mark
+
+    def __len__(self) -> int:
+        with self._position.guard.lock:
+            random, worlds = self._position.random(), self._position.progress.worlds
+            return self._length(random, history_of(worlds, random.sharding.world_size))
+
+    def __iter__(self) -> Iterator[Item]:
+        return Pass(Steps(self))
 
     @property
     def skipped(self) -> int:
@@ -114,29 +210,30 @@ class Loader(Generic[Item]):
 
     @property
     def epoch(self) -> int:
-        return self._position.epoch
+        """The epoch of the latest pass, or the one that has been chosen since."""
+        return self._position.refresh().epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the order. Naming the epoch of a state just loaded keeps its position."""
+        """Choose the next pass's epoch. Naming the epoch of a state just loaded keeps its place."""
+        epoch = at_least(0, "epoch", epoch)
         with self._position.guard.lock:
-            if at_least(0, "epoch", epoch) != self.epoch:
-                self._position.move(self._position.sharding.seed, int(epoch), 0)
-            self._position.announce(named=True)
+            mark = self._position.refresh()
+            if mark.finished or mark.epoch != epoch:
+                mark = mark.moved_to(epoch)
+            self._position.update(mark._replace(named=True, tries=0))
 
     def state_dict(self, batches: int | None = None) -> dict[str, int]:
         """Return the position reached. Where processes iterate, pass the `batches` consumed."""
         position, facts = self._position, (self._joined.checksum, self._settings())
         with position.guard.lock:
-            done = position.delivered if batches is None else at_least(0, "batches", batches)
-            return state_of(*facts, position.sharding, position.epoch, position.worlds_up_to(done))
+            random = position.random()
+            done = position.progress.steps if batches is None else at_least(0, "batches", batches)
+            return state_of(*facts, random.sharding, random.epoch, position.worlds_up_to(done))
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Make the next pass go on from that position. Any rank's state serves any world size."""
-        worlds = worlds_of(state, self._joined.checksum, self._settings(), self._position.sharding)
-        seed, epoch, batches = (at_least(0, n, state[n]) for n in ("seed", "epoch", "batches"))
-        with self._position.guard.lock:
-            self._position.move(seed, epoch, batches, worlds)
-            self._position.announce(named=False)
-
-    def __iter__(self) -> Iterator[Item]:
-        return Pass(self)
+        position, facts = self._position, (self._joined.checksum, self._settings())
+        worlds = worlds_of(state, *facts, position.random().sharding)
+        seed, epoch = at_least(0, "seed", state["seed"]), at_least(0, "epoch", state["epoch"])
+        with position.guard.lock:
+            position.update(Bookmark(position.refresh().moves + 1, seed, epoch, worlds))

@@ -106,11 +106,11 @@ def deal(spans: Numbers, sharding: Sharding, together: bool = False) -> Numbers:
     return spans.reshape(steps, ranks, 2).swapaxes(0, 1)
 
 
-def warn_too_few_left(what: str, ranks: int) -> None:
+def warn_of_repeats(what: str) -> None:
     """Warn, and do not raise, since a job that resumes at an epoch's very end must go on."""
     warnings.warn(
-        f"too little is left of this epoch to give {ranks} ranks equally many batches, so it "
-        f"ends without its last {what}",
+        "too little is left of this epoch to give the new ranks equally many batches, so its last "
+        f"step repeats {what}",
         stacklevel=2,
     )
 
@@ -123,7 +123,7 @@ class Sizing(NamedTuple):
     bucket: bool
 
     def capacity(self, longest: int) -> int:
-        """How many utterances fit a batch. One that is over the budget gets a batch to itself."""
+        """Return how many utterances fit a batch, and at least one."""
         by_frames = max(self.max_frames // max(longest, 1), 1) if self.max_frames else None
         return min(filter(None, (self.batch_size, by_frames)))
 
@@ -156,6 +156,7 @@ class RankPlan(NamedTuple):
     drawn: Numbers | None = None  # each draw's utterance, unless each utterance is drawn once
     windows: Numbers | None = None  # where each starts in `order`, if it is shuffled by blocks
     first: int = 0
+    repeats: int = 0  # batches that the last step gives again, to have one for each rank
 
     @property
     def end(self) -> int:
@@ -203,16 +204,17 @@ class EpochPlan(NamedTuple):
 
     def share(self, sharding: Sharding, history: History = ()) -> RankPlan:
         """Return one rank's part. Each earlier world hands the batches that it left to the next."""
-        spans, first, together = self.spans, 0, self.windows is not None
+        spans, first, repeats, together = self.spans, 0, 0, self.windows is not None
         sizes = [*(world.size for world in history), sharding.world_size]
         for world, size in zip(history, sizes[1:], strict=True):
             left, first = spans[:, world.end - first :], world.end
             left = (left if together else left.swapaxes(0, 1)).reshape(-1, 2)
-            if not (sharding.drop_last or can_be_evened(left, size)):
-                left, spare = np.split(left, [len(left) - len(left) % size])
-                warn_too_few_left(f"{np.diff(spare).sum()} utterance(s)", size)
+            can_deal = sharding.drop_last or can_be_evened(left, size)
+            left, spare = np.split(left, [len(left) if can_deal else len(left) - len(left) % size])
             spans = deal(left, sharding._replace(world_size=size), together)
-        return RankPlan(self.order, spans[sharding.rank], self.drawn, self.windows, first)
+            if repeats := -len(spare) % size:
+                spans = np.concatenate([spans, np.resize(spare, (size, 1, 2))], axis=1)
+        return RankPlan(self.order, spans[sharding.rank], self.drawn, self.windows, first, repeats)
 
 
 def _in_order(lengths: list[int], sizing: Sizing) -> list[int]:

@@ -9,13 +9,14 @@ from __future__ import annotations
 import itertools
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
 
 from ..storage.forks import Guard
-from ..values.arguments import at_least
+from ..values.arguments import at_least, whole_number
 from .plan import EpochRandom, History, Sharding, Shuffle, World
 
+_LARGEST_WORLD = 1 << 17
 _LARGEST_UNSTATED_WORLD = 1 << 15
 
 
@@ -28,6 +29,15 @@ def up_to(worlds: Iterable[World], end: int) -> History:
                 kept.pop()
             kept.append(World(world.size, min(world.end, end)))
     return tuple(kept)
+
+
+def history_of(worlds: History, size: int) -> History:
+    """Return the worlds from which one of this size takes an epoch over."""
+    return up_to((*worlds, World(size, sys.maxsize)), sys.maxsize)[:-1]
+
+
+def _checked_world_size(name: str, size: int) -> int:
+    return whole_number(name, size, 1, _LARGEST_WORLD)
 
 
 def _fingerprint(data: Any, settings: Any, sharding: Sharding, size: int, earlier: History) -> int:
@@ -51,12 +61,13 @@ def worlds_of(state: Mapping[str, int], data: Any, settings: Any, sharding: Shar
     """Return who took the state's steps. `data` and `settings` must be as they were."""
     earlier: History = ()
     while f"world_size_{len(earlier)}" in state:
-        names = f"world_size_{len(earlier)}", f"batches_{len(earlier)}"
-        earlier += (World(*(at_least(1, name, state.get(name, 0)) for name in names)),)
+        size_name, end_name = f"world_size_{len(earlier)}", f"batches_{len(earlier)}"
+        size = _checked_world_size(size_name, state[size_name])
+        earlier += (World(size, at_least(1, end_name, state.get(end_name, 0))),)
     wanted, batches = int(state["fingerprint"]), at_least(0, "batches", state["batches"])
     sizes: Iterable[int]
     if "world_size" in state:
-        sizes = [at_least(1, "world_size", state["world_size"])]
+        sizes = [_checked_world_size("world_size", state["world_size"])]
     else:  # an older state has it only in its fingerprint
         sizes = itertools.chain([sharding.world_size], range(1, _LARGEST_UNSTATED_WORLD + 1))
     for size in sizes:
@@ -73,6 +84,43 @@ def _checked_shuffle(shuffle: object) -> Shuffle:
     return "blocks"
 
 
+class Bookmark(NamedTuple):
+    """Says where the next pass starts."""
+
+    moves: int  # how many bookmarks came before. A pass counts only while its own is the latest
+    seed: int
+    epoch: int
+    worlds: History = ()  # who took the steps before a loaded state
+    named: bool = False  # `set_epoch` chose the epoch, and no pass has used that choice
+    finished: bool = False  # a pass gave the last batch, so the next one takes the next epoch
+    tries: int = 0  # how many passes went beyond their first batch
+
+    @property
+    def start(self) -> int:
+        return self.worlds[-1].end if self.worlds else 0
+
+    def moved_to(self, epoch: int) -> Bookmark:
+        return Bookmark(self.moves + 1, self.seed, epoch)
+
+
+class Progress(NamedTuple):
+    """How far the latest pass has come: after `worlds`, up to `steps`, among `size` ranks."""
+
+    worlds: History
+    steps: int
+    size: int | None = None  # until a pass has begun
+
+
+class Watcher(Protocol):
+    """Keeps a position in step with its copies in other processes."""
+
+    def pull(self, position: LoaderPosition) -> None:
+        """Bring the position up to date."""
+
+    def push(self, position: LoaderPosition) -> None:
+        """Tell the copies of a new bookmark."""
+
+
 class LoaderPosition:
     """A loader's share of the data, its epoch, and how far into that it has come.
 
@@ -84,46 +132,50 @@ class LoaderPosition:
     ) -> None:
         if (rank is None) != (world_size is None):
             raise ValueError("rank and world_size are given together")
-        self.guard, self.ranked, shuffle = Guard(), rank is not None, _checked_shuffle(shuffle)
-        self.sharding = Sharding(shuffle, at_least(0, "seed", seed), 0, 1, bool(drop_last))
+        self.guard, self.ranked = Guard(), rank is not None
+        self._shuffle, self._drop_last = _checked_shuffle(shuffle), bool(drop_last)
         self.set_rank(rank or 0, 1 if world_size is None else world_size)
-        self.epoch = self.resume_at = self.delivered = 0
-        self.worlds: History = ()  # who took the steps before a loaded position
-        self.moves = 0  # a pass counts its batches only until the next move
-        self.requests = 0  # calls of `set_epoch` and `load_state_dict`
-        self.named = False  # the latest of them was `set_epoch`
-        self.watchers: list[Callable[[LoaderPosition], None]] = []  # told of each of them
+        self.watcher: Watcher | None = None
+        self.adopt(Bookmark(0, at_least(0, "seed", seed), 0))
 
     def __getstate__(self) -> dict[str, Any]:
         with self.guard.lock:
-            return self.__dict__ | {"guard": None, "watchers": []}  # which are not a copy's
+            self.refresh()
+            return self.__dict__ | {"guard": None, "watcher": None}  # which are not a copy's
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, guard=Guard())
 
     def set_rank(self, rank: int, world_size: int) -> None:
-        if not 0 <= rank < at_least(1, "world_size", world_size):
-            raise ValueError(f"rank must be from 0 to {world_size - 1}, not {rank}")
-        self.sharding = self.sharding._replace(rank=rank, world_size=world_size)
+        size = _checked_world_size("world_size", world_size)
+        self.rank, self.world_size = whole_number("rank", rank, 0, size - 1), size
 
-    def move(self, seed: int, epoch: int, batches: int, worlds: History = ()) -> None:
-        self.moves, self.worlds = self.moves + 1, worlds
-        self.sharding = self.sharding._replace(seed=seed)
-        self.epoch, self.resume_at, self.delivered = epoch, batches, batches
-
-    def random(self) -> EpochRandom:
+    def random(self, mark: Bookmark | None = None) -> EpochRandom:
+        """Return this rank's random numbers for the epoch of a bookmark, or for the current one."""
         with self.guard.lock:
-            return EpochRandom(self.sharding, self.epoch)
+            mark = mark or self.refresh()
+            ranks = self.rank, self.world_size
+        return EpochRandom(Sharding(self._shuffle, mark.seed, *ranks, self._drop_last), mark.epoch)
 
-    def worlds_up_to(self, batches: int) -> History:
-        return up_to((*self.worlds, World(self.sharding.world_size, batches)), batches)
+    def refresh(self) -> Bookmark:
+        """Return the bookmark, with what any worker processes have done to it."""
+        with self.guard.lock:
+            if self.watcher:
+                self.watcher.pull(self)
+            return self.mark
 
-    @property
-    def history(self) -> History:
-        """The worlds that this one takes the epoch over from."""
-        return self.worlds_up_to(sys.maxsize)[:-1]
+    def adopt(self, mark: Bookmark) -> None:
+        """Go to a bookmark, and tell nobody."""
+        self.mark, self.progress = mark, Progress(mark.worlds, mark.start)
 
-    def announce(self, named: bool) -> None:
-        self.requests, self.named = self.requests + 1, named
-        for watcher in self.watchers:
-            watcher(self)
+    def update(self, mark: Bookmark) -> None:
+        """Replace the bookmark. The progress stands, unless the new one has moved."""
+        if mark.moves != self.mark.moves:
+            self.adopt(mark)
+        self.mark = mark
+        if self.watcher:
+            self.watcher.push(self)
+
+    def worlds_up_to(self, steps: int) -> History:
+        worlds, _, size = self.progress
+        return up_to((*worlds, World(size or self.world_size, steps)), steps)

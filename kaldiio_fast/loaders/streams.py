@@ -8,16 +8,26 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import math
 import operator
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import KeyIndex, Part, TableReader, is_audio, is_numeric, pooled_array, survey_records
+from .._core import (
+    KeyIndex,
+    Part,
+    TableReader,
+    is_audio,
+    is_float,
+    is_numeric,
+    pooled_array,
+    survey_records,
+)
 from ..errors import FormatError, Problem, located, problem_of
 from ..table.ahead import number_column, survey
 from ..table.columns import Column, index_of
@@ -65,10 +75,65 @@ def row_shape_of(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape[1:]
 
 
+def cast_exactly(array: NDArray[Any], dtype: np.dtype[Any], name: str, key: str) -> NDArray[Any]:
+    """Return an array in its batch's type. No integer may change, nor any value become one."""
+    if array.dtype == dtype or not {array.dtype.kind, dtype.kind} & set("iub"):
+        return array.astype(dtype, copy=False)
+    with np.errstate(invalid="ignore"):
+        cast = array.astype(dtype)
+        changed = cast.real.astype(array.dtype) != array
+    if changed.any():
+        reason = (
+            f"it holds {array[changed][0]}, which {dtype}, the type that its stream's values have "
+            "in common, cannot; give them one type"
+        )
+        raise FormatError(reason, f"stream {name!r}", key)
+    return cast
+
+
+class Sound(NamedTuple):
+    """A sort of audio. Floats of any width have one scale, and each integer type its own."""
+
+    rate: float  # 0 for an array that came without one
+    scale: str
+
+    @classmethod
+    def of_type(cls, rate: float, dtype: np.dtype[Any]) -> Sound:
+        return cls(rate, _scale_of(dtype))
+
+    def __str__(self) -> str:
+        at = f" at {self.rate:g} Hz" if self.rate else ""
+        return f"{self.scale} samples{at}"
+
+    def clashes_with(self, other: Sound) -> bool:
+        """Whether one stream cannot have both. Bare arrays are audio if int16 meets floats."""
+        if self.rate and other.rate:
+            return self != other
+        if self.rate or other.rate:
+            return self.scale != other.scale
+        return {self.scale, other.scale} == {"int16", "float"}
+
+
+Sounds = dict[Sound, str]  # of one stream, each with a key that has it
+
+
+@functools.cache
+def _scale_of(dtype: np.dtype[Any]) -> str:
+    return "float" if is_float(dtype) else dtype.name  # NumPy is slow to give a name
+
+
+def note_sound(sounds: Sounds, value: Any, key: str) -> None:
+    """Add a value's sort, if it is audio or an array that might be."""
+    rate, samples = value if is_audio(value) else (0, value)
+    if isinstance(samples, np.ndarray) and samples.size and samples.ndim:
+        sounds.setdefault(Sound.of_type(rate, samples.dtype), key)
+
+
 class Stream:
     """What the three sorts of stream share.
 
-    `measure` settles `dtype`, `row_shape`, `scalar` and `audio`.
+    `measure` settles `dtype`, `row_shape` and `scalar`. It notes in `sounds` and `misfit` how the
+    stored values differ, which matters only if they reach a batch unchanged.
     """
 
     reader: TableReader | None = None  # from which the workers read records by themselves
@@ -81,8 +146,14 @@ class Stream:
         self.positions: Numbers = np.empty(0, np.int64)  # of each utterance
         self.dtype: np.dtype[Any] = np.dtype(np.float32)
         self.row_shape: tuple[int, ...] = ()
-        self.scalar = self.audio = False
+        self.scalar = False
+        self.sounds: Sounds = {}
+        self.misfit: tuple[str, int] | None = None  # why one's shape does not fit, and its position
         self._lengths: Numbers | None = None
+
+    @property
+    def audio(self) -> bool:
+        return any(sound.rate for sound in self.sounds)
 
     def value(self, position: int, rows: slice | None = None) -> Any:
         """Return a value, or some of its rows. The caller may change it."""
@@ -113,7 +184,10 @@ class Stream:
     def keep(self, kept: NDArray[np.bool_]) -> None:
         """Leave out the other utterances."""
         self.positions = self.positions[kept]
-        self._lengths = None if self._lengths is None else self._lengths[kept]
+        if self.misfit or len(self.sounds) > 1:  # the odd ones may have gone, so measure anew
+            self.misfit, self.sounds, self._lengths = None, {}, None
+        elif self._lengths is not None:
+            self._lengths = self._lengths[kept]
 
     @property
     def lengths(self) -> Numbers:
@@ -145,7 +219,7 @@ class Stream:
         _, examples = np.unique(found[known, 1] << 8 | found[known, 2], return_index=True)
         asked = np.sort(np.concatenate([known[examples], np.flatnonzero(found[:, 0] < 0)]))
         asked = asked[by_recording(self.index, self.positions[asked])]
-        first_shape, types = None, set()
+        first_shape, types = None, dict[np.dtype[Any], None]()  # a dict keeps its order
         for number in asked.tolist() or range(len(found[:1])):
             shape, dtype = self._describe(int(self.positions[number]))
             found[number, 0] = shape[0] if shape else 1
@@ -153,10 +227,10 @@ class Stream:
                 continue  # Kaldi gives every empty matrix the shape (0, 0)
             if first_shape is None:
                 first_shape = shape
-            if (shape[1:], len(shape)) != (first_shape[1:], len(first_shape)):
+            if not self.misfit and (shape[1:], len(shape)) != (first_shape[1:], len(first_shape)):
                 reason = f"the shape {shape} does not go with an earlier one, {first_shape}"
-                raise self.error(reason, int(self.positions[number]))
-            types.add(dtype)
+                self.misfit = reason, int(self.positions[number])
+            types[dtype] = None
         self.scalar, self.row_shape = first_shape == (), row_shape_of(first_shape or ())
         self.dtype = np.result_type(*types) if types else self.dtype
         return found[:, 0].copy()
@@ -167,8 +241,8 @@ class Stream:
 
     def _describe(self, position: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
         value = self._value_to_read(position)
-        self.audio |= is_audio(value)
-        array = as_rows(value, self.name, self.index.key_at(position))
+        note_sound(self.sounds, value, key := self.index.key_at(position))
+        array = as_rows(value, self.name, key)
         return array.shape, array.dtype
 
     def allocate(self, utterances: Numbers, shape: tuple[int, ...]) -> NDArray[Any]:
@@ -227,10 +301,9 @@ class TableStream(Stream):
 
     def _settle_from_index(self) -> bool:
         """Take the type and shape of one record, if the index says that all are like it."""
-        if self.text or not len(self.positions) or (example := self.index.example()) < 0:
+        if self.text or self.index.example() < 0:
             return False
-        if self.reader.stages:  # which may have nothing for a key that the loader leaves out
-            example = int(self.positions[0])
+        example = int(self.positions[0])  # the index's own may be one that the loader leaves out
         if survey_records(self.reader, np.array([example]), False)[0, 0] <= 0:
             return False
         shape, self.dtype = self._describe(example)
@@ -249,8 +322,11 @@ class TableStream(Stream):
 
     def _describe(self, position: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
         shape, dtype, rate = self._ask(lambda reader: reader.describe(position))
-        self.audio |= bool(rate)
-        return super()._describe(position) if dtype.hasobject else (shape, dtype)
+        if dtype.hasobject:
+            return super()._describe(position)
+        if shape and all(shape):
+            self.sounds.setdefault(Sound.of_type(rate or 0, dtype), self.index.key_at(position))
+        return shape, dtype
 
     def confirm(self, utterances: Numbers, size: int) -> None:
         if size <= _MOST_BYTES_ON_TRUST or self.scalar:
@@ -331,12 +407,14 @@ class LabelStream(Stream):
         # With the keys hashed first, one tight loop lets the lookups' cache misses overlap.
         hash(tuple(keys))
         found = operator.itemgetter(*keys)(self._mapping)
-        given = np.array(found if len(keys) > 1 else [found])
-        labels = given.astype(self.dtype, copy=False)
-        if labels is not given and self.dtype.kind != "f" and (wrong := labels != given).any():
-            reason = f"its label has become {given[wrong][0]}, which {self.dtype} cannot hold"
-            raise FormatError(reason, f"stream {self.name!r}", keys[wrong.argmax()])
-        return labels
+        values = found if len(keys) > 1 else [found]
+        given = np.array(values)
+        if given.dtype == self.dtype:
+            return given
+        each = zip(map(np.asarray, values), keys, strict=True)
+        return np.array(
+            [cast_exactly(x, self.dtype, self.name, key) for x, key in each], self.dtype
+        )
 
 
 def _label_type(mapping: Mapping[str, Any]) -> np.dtype[Any] | None:

@@ -5,7 +5,6 @@ These classes check their settings and open what they look up. The native ones d
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -22,16 +21,25 @@ from .._core import (
 )
 from ..errors import without_secrets
 from ..table.words import Speakers
-from ..values.arguments import LARGEST, switch, whole_number
+from ..values.arguments import switch, whole_number
 from .lookups import Source, is_global, open_speakers, open_statistics, open_voice_activity
 
-_MIN_WINDOW = 100
+MOST_CONTEXT = 10_000  # frames on one side of a frame, or repeats of it
+_MOST_DELTA_REACH = 999  # order times window: the frames that Deltas takes on each side
 
 
 def _shown(value: object) -> str:
     if isinstance(value, Speakers):
         return f"<{len(value)} utterances>"
     return f"<{value.name}>" if isinstance(value, SideTable) else repr(value)
+
+
+def _require_key(stage: str, key: str | None) -> None:
+    if key is None:
+        raise TypeError(
+            f"this {stage} looks up each record by its key, so call it as stage(value, key), or "
+            "give the stage itself to Table.apply or to a loader"
+        )
 
 
 class _Settings:
@@ -70,6 +78,11 @@ class Cmvn(_Settings, CmvnStage):
         super().__init__(table, speakers, is_global(table), norm_vars)
         self._settings = {"stats": table, "utt2spk": speakers, "norm_vars": norm_vars}
 
+    def __call__(self, value: Any, key: str | None = None) -> Any:
+        if not is_global(self._settings["stats"]):
+            _require_key("Cmvn", key)
+        return super().__call__(value, key)
+
 
 class SlidingCmn(_Settings, SlidingCmnStage):
     """`apply-cmvn-sliding`: normalises each frame by the `window` before it, or around it.
@@ -82,7 +95,7 @@ class SlidingCmn(_Settings, SlidingCmnStage):
     def __init__(
         self,
         window: int = 600,
-        min_window: int = _MIN_WINDOW,
+        min_window: int = 100,
         center: bool = False,
         norm_vars: bool = False,
     ) -> None:
@@ -92,10 +105,6 @@ class SlidingCmn(_Settings, SlidingCmnStage):
             "center": switch("center", center),
             "norm_vars": switch("norm_vars", norm_vars),
         }
-        # Kaldi demands a smaller min_window beside a small window, though it does not use it.
-        if center and min_window != _MIN_WINDOW <= window:
-            warnings.warn("min_window has no effect with center=True", stacklevel=2)
-            settings["min_window"] = _MIN_WINDOW
         super().__init__(*settings.values())
         self._settings = settings
 
@@ -123,6 +132,10 @@ class Deltas(_Settings, DeltasStage):
 
     def __init__(self, order: int = 2, window: int = 2) -> None:
         order, window = whole_number("order", order, 0, 999), whole_number("window", window, 1, 999)
+        if order * window > _MOST_DELTA_REACH:
+            raise ValueError(
+                f"order times window must be at most {_MOST_DELTA_REACH}, not {order * window}"
+            )
         super().__init__(order, window, _delta_weights(order, window))
         self._settings = {"order": order, "window": window}
 
@@ -133,7 +146,8 @@ class Splice(_Settings, SpliceStage):
     __module__ = "kaldiio_fast.stages"
 
     def __init__(self, left: int = 4, right: int = 4) -> None:
-        left, right = whole_number("left", left, 0), whole_number("right", right, 0)
+        left = whole_number("left", left, 0, MOST_CONTEXT)
+        right = whole_number("right", right, 0, MOST_CONTEXT)
         super().__init__(left, right)
         self._settings = {"left": left, "right": right}
 
@@ -144,7 +158,7 @@ class Subsample(_Settings, SubsampleStage):
     __module__ = "kaldiio_fast.stages"
 
     def __init__(self, n: int = 1, offset: int = 0) -> None:
-        n, offset = whole_number("n", n, -LARGEST), whole_number("offset", offset, 0)
+        n, offset = whole_number("n", n, -MOST_CONTEXT), whole_number("offset", offset, 0)
         if n == 0:
             raise ValueError("n must not be 0")
         if n < 0 and offset:
@@ -161,3 +175,7 @@ class SelectFrames(_Settings, SelectFramesStage):
     def __init__(self, vad: Source) -> None:
         super().__init__(table := open_voice_activity(vad))
         self._settings = {"vad": table}
+
+    def __call__(self, value: Any, key: str | None = None) -> Any:
+        _require_key("SelectFrames", key)
+        return super().__call__(value, key)

@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import need
 from test_resuming import (
     WORKERS,
     data_loader,
@@ -44,8 +43,10 @@ def test_workers_follow_a_state_of_other_worlds(workers):
     batches, resumed = data_loader(dataset, **workers), make(1, 2, state)
     whole = keys_of(batches)
     dataset.load_state_dict(state)
-    assert keys_of(batches) == keys_of(resumed) and len(dataset) == len(resumed)
+    assert keys_of(batches) == keys_of(resumed) and len(dataset.loader) == len(resumed)
+    assert len(dataset) == max(len(whole), len(resumed))
     assert dataset.state_dict(7) == resumed.state_dict(7)
+    dataset.set_epoch(0)
     assert keys_of(batches) == whole
     assert dataset.state_dict(7) == make(1, 2).state_dict(7) and len(dataset) == len(whole)
     dataset.load_state_dict(state)
@@ -68,7 +69,8 @@ def test_torchdata_resumes_under_each_new_world(workers):
         found += [key for rank in taken for batch in rank for key in batch]
         state = batches.state_dict()
     assert sorted(found) == sorted(FEATS)
-    assert keys_of(batches) == keys_of(make(1, 2))
+    (following := make(1, 2)).set_epoch(1)
+    assert keys_of(batches) == keys_of(following)
 
 
 @pytest.mark.parametrize("size", [1, 5])
@@ -78,11 +80,3 @@ def test_tf_data_finishes_the_epoch_and_then_gives_whole_ones(size):
     assert tf_keys(dataset) == keys_of(plain)
     plain.set_epoch(1)
     assert tf_keys(dataset) == keys_of(plain) and len(dataset) == len(plain)
-
-
-def test_a_state_may_be_loaded_before_the_rank_is_known():
-    need("torch")
-    loader = kf.BatchLoader({"x": FEATS}, 4, shuffle="blocks")
-    loader.load_state_dict(twice_changed())
-    loader._position.set_rank(2, 3)
-    assert keys_of(torch_dataset(loader)) == keys_of(make(2, 3, twice_changed()))

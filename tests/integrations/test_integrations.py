@@ -75,6 +75,7 @@ def test_torch_iterable_follows_the_loader(workers, frames):
         assert_same(features(batches), features(alone))
     assert len(batches) == len(alone)
     dataset.load_state_dict(dataset.state_dict(3))
+    alone.set_epoch(1)
     assert_same(features(batches), features(alone)[3:])
     assert_same(features(batches), features(alone))
 
@@ -225,9 +226,10 @@ def test_examples(name):
         assert [line.split()[-1] for line in lines] == ["500", "1000", "1500", "2000"]
 
 
-def test_returnn_tells_of_classes_that_no_stream_has():
+def test_returnn_takes_narrow_labels_that_have_classes_as_sparse():
     need("returnn")
     from kaldiio_fast.integrations.returnn import KaldiDataset
 
-    with pytest.warns(UserWarning, match="num_classes= has no effect on 'feats'"):
-        KaldiDataset(STREAMS, {"labels": 2, "feats": 4})
+    streams = {"named": {"u": np.uint8([1])}, "other": {"u": np.uint8([1])}}
+    dataset = KaldiDataset(streams, {"named": 2})
+    assert dataset.is_data_sparse("named") and not dataset.is_data_sparse("other")

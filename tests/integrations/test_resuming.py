@@ -24,7 +24,8 @@ each_workers = pytest.mark.parametrize("workers", WORKERS.values(), ids=WORKERS)
 def make(epoch=0, **options):
     feats = {f"u{n}": np.full((1 + n % 5, 2), n, np.float32) for n in range(14)}
     loader = kf.BatchLoader({"x": feats}, shuffle=True, threads=1, **options or {"batch_size": 2})
-    loader.set_epoch(epoch)
+    if epoch is not None:
+        loader.set_epoch(epoch)
     return loader
 
 
@@ -82,6 +83,47 @@ def test_moving_in_the_middle_of_a_pass_acts_on_the_next(workers):
     assert keys_of(batches) == order(2)
 
 
+@each_workers
+def test_a_plain_loop_goes_through_the_epochs(workers):
+    dataset = torch_dataset(make(None))
+    batches = data_loader(dataset, **workers)
+    next(iter(batches))
+    assert keys_of(batches) == order(0)
+    assert keys_of(itertools.islice(batches, len(batches))) == order(1)
+    assert dataset.state_dict(2) == make(1).state_dict(2)
+    assert [keys_of(dataset), keys_of(batches)] == [order(2), order(3)]
+    dataset.load_state_dict(make(8).state_dict(1))
+    iter(batches)
+    assert [keys_of(batches), keys_of(batches)] == [order(8)[1:], order(9)]
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_without_a_batch_keep_to_the_epoch(persistent):
+    late = {"worker_init_fn": lambda number: time.sleep(0.05 * number), "num_workers": 3}
+    dataset = torch_dataset(make(None, batch_size=7))
+    batches = data_loader(dataset, **FORKED | late, persistent_workers=persistent)
+    assert [keys_of(batches) for _ in range(3)] == [order(n, batch_size=7) for n in range(3)]
+
+
+def test_persistent_workers_wait_for_the_first_ones_choice():
+    dataset = torch_dataset(make(None))
+
+    class FirstIsLate(need("torch").utils.data.IterableDataset):
+        def __iter__(self):
+            time.sleep(0.1 if need("torch").utils.data.get_worker_info().id == 0 else 0)
+            return iter(dataset)
+
+    batches = data_loader(FirstIsLate(), **WORKERS["persistent"])
+    assert [keys_of(batches) for _ in range(3)] == [order(epoch) for epoch in range(3)]
+
+
+def test_a_length_that_changes_is_not_stated():
+    dataset = torch_dataset(make(max_frames=8, bucket=False))
+    with pytest.raises(TypeError, match=r"len\(dataset\.loader\)"):
+        len(dataset)
+    assert len(list(data_loader(dataset))) == len(dataset.loader)
+
+
 def stateful(loader, workers):
     need("torchdata")
     from torchdata.stateful_dataloader import StatefulDataLoader
@@ -107,13 +149,39 @@ def test_torchdata_resumes_again_and_again(workers):
 
 
 @each_workers
+@pytest.mark.parametrize(("named", "wanted"), [(None, 4), (3, None), (4, 4), (0, 0)])
+def test_torchdata_goes_on_from_an_epochs_last_batch(workers, named, wanted):
+    saved = stateful(make(3), workers)
+    list(itertools.islice(saved, 7))
+    state, found = saved.state_dict(), []
+    for count in (1, 2, None):  # so that some workers' states are still from the old epoch
+        batches = stateful(make(None), workers)
+        batches.load_state_dict(state)
+        if named is not None:
+            batches.dataset.set_epoch(named)
+        found += keys_of(itertools.islice(batches, count))
+        state = batches.state_dict()
+        if wanted is None:
+            break
+    assert found == ([] if wanted is None else order(wanted))
+
+
+@each_workers
+def test_torchdata_goes_on_after_a_loop_that_had_ended(workers):
+    saved, batches = stateful(make(3), workers), stateful(make(None), workers)
+    list(saved)
+    batches.load_state_dict(saved.state_dict())
+    assert [keys_of(batches), keys_of(batches)] == [order(4), order(5)]
+
+
+@each_workers
 def test_torchdata_restores_the_seed_and_the_epoch(workers):
     saved = stateful(make(3), workers)
     next(iter(saved))
     other = kf.BatchLoader({"x": {f"u{n}": n for n in range(14)}}, 2, shuffle=True, seed=9)
     batches = stateful(other, workers)
     batches.load_state_dict(saved.state_dict())
-    assert [keys_of(batches), keys_of(batches)] == [order(3)[1:], order(3)]
+    assert [keys_of(batches), keys_of(batches)] == [order(3)[1:], order(4)]
     other.set_epoch(0)
     assert keys_of(batches) == order(0)
 
@@ -143,14 +211,14 @@ def test_a_map_style_batch_is_read_as_its_items_are():
     assert items[0]["p"].tolist() == TableDataset(streams)[1]["p"].tolist()
 
 
-def test_a_map_style_dataset_warns_of_mixed_audio():
+def test_a_map_style_dataset_refuses_mixed_audio():
     need("torch")
     from kaldiio_fast.integrations.torch import TableDataset
 
     kf.save_ark("a.ark", {"a": (8000, np.int16([1])), "b": (16000, np.int16([1]))})
     dataset = TableDataset({"x": "a.ark"})
     assert dataset[0]["key"] == "a"
-    with pytest.warns(UserWarning, match="different rates"):
+    with pytest.raises(kf.FormatError, match="resample"):
         dataset[1]
 
 
@@ -182,6 +250,14 @@ def test_tf_data_follows_every_move():
     assert found == [order(1)[0], order(2)[0], *order(1)[1:], *order(2)[1:]]
 
 
+def test_a_look_at_tf_data_leaves_a_loaded_state():
+    dataset = tf_dataset(loader := make())
+    loader.load_state_dict(make(2).state_dict(3))
+    assert [tf_keys(dataset.take(1)), tf_keys(dataset)] == [order(2)[3:4], order(2)[3:]]
+    loader.load_state_dict(make(2).state_dict(3))
+    assert [tf_keys(dataset.take(1)) for _ in range(3)] == [order(2)[3:4]] * 2 + [order(3)[:1]]
+
+
 def test_tf_data_takes_no_more_than_was_asked_for():
     batches = iter(tf_dataset(loader := make()))
     assert tf_keys([next(batches), next(batches)]) == order(0)[:2]
@@ -190,7 +266,8 @@ def test_tf_data_takes_no_more_than_was_asked_for():
 
 
 @pytest.mark.parametrize(
-    ("done", "options"), [(5, {}), (7, {}), (5, {"max_frames": 8, "bucket": False})]
+    ("done", "options"),
+    [(5, {}), (7, {}), *((done, {"max_frames": 8, "bucket": False}) for done in (0, 5))],
 )
 def test_keras_resumes_and_then_runs_whole_epochs(done, options):
     tf, loader, seen = need("tensorflow"), make(**options), []

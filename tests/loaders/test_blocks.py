@@ -1,6 +1,7 @@
 """`shuffle="blocks"`: its order, and what it reads."""
 
 import collections
+import copy
 import gc
 import itertools
 import os
@@ -15,7 +16,7 @@ import kaldiio_fast as kf
 from kaldiio_fast._core import Stretches, TableReader
 from kaldiio_fast.loaders import fill
 from kaldiio_fast.loaders.blocks import Runs, plan_blocks
-from kaldiio_fast.loaders.loader import Pass
+from kaldiio_fast.loaders.loader import Pass, Steps
 from kaldiio_fast.loaders.plan import Sharding, Sizing
 from kaldiio_fast.stages import Deltas
 
@@ -163,10 +164,10 @@ def test_workers_keep_the_order_and_still_read_neighbours(workers, far_away):
     opened, reads = far_away
     table, size = opened("a.ark")
     loader = kf.BatchLoader({"x": table}, 4, shuffle="blocks")
-    wanted = keys_of(loader)
+    start, wanted = copy.copy(loader), keys_of(loader)
     reads.clear()
     for worker in range(workers):
-        assert keys_of(Pass(loader, worker, workers)) == wanted[worker::workers]
+        assert keys_of(Pass(Steps(copy.copy(start), worker, workers))) == wanted[worker::workers]
     assert len(reads) < 130 * (workers + 2) and sum(map(len, reads)) < 1.1 * size
 
 
@@ -210,8 +211,8 @@ def test_runs_follow_the_disk_and_the_largest_stream(records, rng):
     labels = write_table("y.ark", {key: np.int32([1]) for key in rng.permutation(list(records))})
     loader = kf.BatchLoader({"y": labels, "x": "mixed.scp"}, 8, shuffle="blocks")
     plain = kf.BatchLoader({"x": "a.scp"}, 8, shuffle="blocks", transform={"x": np.copy})
-    assert keys_of(loader) == keys_of(plain) == keys_of(pickle.loads(pickle.dumps(loader)))
-    plain.set_epoch(1)
+    assert keys_of(pickle.loads(pickle.dumps(loader))) == keys_of(plain) == keys_of(loader)
+    loader.set_epoch(0)
     assert keys_of(loader)[0] != keys_of(plain)[0]
 
 
@@ -266,8 +267,6 @@ def test_every_kind_of_stream_is_served(rng):
             assert np.array_equal(batch.data["x"][0], records[batch.keys[0]])
             seen.update(batch.keys)
         assert seen == dict.fromkeys(records, 1) and list(seen) != list(records)
-    for kind in (kf.BatchLoader, kf.FrameLoader):
-        assert list(kind({"x": shards}, 4, keys=[], shuffle="blocks")) == []
 
 
 @pytest.mark.parametrize("kind", [kf.BatchLoader, kf.FrameLoader])

@@ -45,7 +45,7 @@ def test_other_lengths_under_a_crop_point_to_aligned():
         streams = {"x": FEATS, "y": dict.fromkeys(FEATS, other)}
         with pytest.raises(kf.FormatError, match="aligned="):
             kf.BatchLoader(streams, 4, crop=20)
-        with pytest.warns(UserWarning, match="aligned="):
+        with pytest.raises(ValueError, match=r"leaves no utterance.*aligned="):
             kf.BatchLoader(streams, 4, crop=20, skip_mismatched=True)
     [batch] = kf.BatchLoader({"y": dict.fromkeys(FEATS, 3), "x": FEATS}, 4, crop=20)
     assert (batch.data["y"].tolist(), batch.data["x"].shape) == ([3] * 4, (4, 20, 8))
@@ -62,36 +62,79 @@ LOADERS = {
 
 @pytest.mark.parametrize("make", LOADERS.values(), ids=LOADERS)
 @pytest.mark.parametrize(
-    ("name", "rate", "subtype", "mixed"),
+    ("name", "rate", "subtype", "remedy"),
     [
-        ("b.wav", 16000, "PCM_16", "rates"),
-        ("b.wav", 8000, "PCM_U8", "scales"),
-        ("b.wav", 8000, "FLOAT", "scales"),
-        ("b.flac", 16000, "PCM_16", "rates and scales"),
+        ("b.wav", 16000, "PCM_16", "resample"),
+        ("b.wav", 8000, "PCM_U8", "audio="),
+        ("b.wav", 8000, "FLOAT", "audio="),
+        ("b.flac", 16000, "PCM_16", "audio=.*resample"),
     ],
 )
-def test_mixed_audio_warns(make, name, rate, subtype, mixed):
+def test_mixed_audio_is_refused(make, name, rate, subtype, remedy):
     need("soundfile").write(name, SAMPLES, rate, subtype)
     kf.save_mat("a.wav", (8000, SAMPLES))
-    Path("wav.scp").write_text(f"a a.wav\nb {name}\n")
-    for source in ("wav.scp", dict(kf.open("wav.scp"))):
-        with pytest.warns(UserWarning, match=f"different {mixed} is .*key 'b'") as caught:
+    sounds = {"a": kf.load_mat("a.wav"), "b": kf.load_mat(name)}
+    kf.save_ark("a.ark", {"a": sounds["a"]})
+    with open("a.ark", "ab") as archive:
+        archive.write(b"b " + Path(name).read_bytes())
+    for source in [sounds] if name.endswith("flac") else [sounds, "a.ark"]:
+        with pytest.raises(kf.FormatError, match=f"key 'b'.*'a' has.*{remedy}"):
             list(make({"x": source}))
-        assert len(caught) == 1
-    assert list(make({"x": {"b": kf.load_mat(name), "c": kf.load_mat(name)}}))
+    assert list(make({"x": {"b": sounds["b"], "c": sounds["b"]}}))
 
 
-def test_rates_are_seen_in_a_block_archive_and_across_streams():
+def test_a_stream_has_one_rate_across_batches_and_ranks():
     write_table("a.arkz", {"a": (8000, SAMPLES), "b": (16000, SAMPLES)})
-    loader = kf.BatchLoader({"x": "a.arkz"}, 2)
-    with pytest.warns(UserWarning, match="8000 Hz.*16000 Hz"):
-        list(loader)
-    with pytest.warns(UserWarning, match="scales.*stream 'y'"):
-        list(kf.BatchLoader({"x": "a.arkz", "y": {"a": (8000, SAMPLES / 2**15)}}, 2, keys="a"))
-    assert len(list(kf.BatchLoader({"x": "a.arkz"}, 1))) == 2
-    halve = {"x": lambda audio: (8000, audio[1][:: audio[0] // 8000])}
-    [batch] = kf.BatchLoader({"x": "a.arkz"}, 2, transform=halve)
-    assert batch.lengths["x"].tolist() == [800, 400]
+    for ranks in ({}, {"rank": 1, "world_size": 2}):
+        with pytest.raises(kf.FormatError, match=r"16000 Hz.*8000 Hz"):
+            list(kf.BatchLoader({"x": "a.arkz"}, 1, **ranks))
+    assert list(kf.BatchLoader({"x": "a.arkz", "y": {"a": (16000, SAMPLES / 2**15)}}, 2, keys="a"))
+    odd_one = {"a": (8000, SAMPLES), "b": (16000, np.zeros((9, 2)))}
+    assert list(kf.BatchLoader({"x": odd_one}, 2, min_length=10))
+
+
+def test_what_a_transform_gives_is_judged():
+    streams = {"x": write_table("a.arkz", {"a": (8000, SAMPLES), "b": (16000, SAMPLES)})}
+
+    def halve(audio, info=None):
+        return 8000, audio[1][:: audio[0] // 8000]
+
+    def features(audio, info=None):
+        return np.float32(audio[1]).reshape(-1, audio[0] // 100)[:, :80]
+
+    for options in (
+        {"transform": {"x": halve}},
+        {"augment": {"x": halve}},
+        {"transform": {"x": features}},
+        {"transform": {"x": halve}, "augment": {"x": features}},
+    ):
+        [batch] = kf.BatchLoader(streams, 2, **options)
+        assert batch.lengths["x"][0] == 2 * batch.lengths["x"][1]
+    with pytest.raises(kf.FormatError, match="resample"):
+        list(kf.BatchLoader(streams, 1, augment={"x": features}))
+
+
+def test_a_function_may_even_out_the_stored_channels():
+    sounds = {"a": (8000, SAMPLES), "b": (8000, np.stack([SAMPLES, -SAMPLES], 1))}
+    streams, mono = {"x": write_table("a.ark", sounds)}, lambda a, *_: a[1].reshape(800, -1)[:, 0]
+    for plan in ({"max_frames": 1600}, {"batch_size": 2, "min_length": 1}):
+        for option in ("transform", "augment"):
+            [batch] = kf.BatchLoader(streams, **plan, **{option: {"x": mono}})
+            assert_same(batch.data["x"], np.stack([SAMPLES] * 2))
+        with pytest.raises(kf.FormatError, match="does not go with"):
+            kf.BatchLoader(streams, **plan)
+
+
+@pytest.mark.parametrize("shape", [(), (1,)])
+@pytest.mark.parametrize("other", [np.float32, np.uint64])
+def test_no_integer_is_rounded_to_share_a_batch(shape, other):
+    values = {"a": np.full(shape, 2**53 + 1), "b": np.ones(shape, other)}
+    for source in (values, write_table("a.npz", values)):
+        for make in (LOADERS[name] for name in ("batches", "one transform", "frames")):
+            with pytest.raises(kf.FormatError, match=f"key 'a'.*{2**53 + 1}"):
+                list(make({"x": source}))
+    [batch] = kf.BatchLoader({"x": values | {"a": np.full(shape, 7)}}, 2)
+    assert batch.data["x"].ravel().tolist() == [7, 1]
 
 
 def bytes_read():
@@ -173,7 +216,7 @@ def test_the_shape_of_an_empty_record_sizes_no_batch(transform):
 @pytest.mark.parametrize("kind", [kf.BatchLoader, kf.FrameLoader])
 def test_copies_and_earlier_passes_leave_the_place_alone(kind):
     loader = kind({"x": {str(n): np.arange(n, n + 3) for n in range(20)}}, 2, shuffle=True)
-    whole, early = list(loader), iter(loader)
+    whole, early = list(copy.copy(loader)), iter(loader)
     for twin in (copy.copy(loader), copy.deepcopy(loader), pickle.loads(pickle.dumps(loader))):
         twin.set_epoch(1)
         assert (loader.epoch, twin.epoch) == (0, 1)
@@ -219,7 +262,7 @@ def test_names_that_a_function_does_not_give():
         make(lambda values: values | ({"y": 1} if len(values["x"]) > 30 else {}))
     with pytest.raises(ValueError, match="augment names 'y'"):
         make(dict, augment={"y": lambda value, info: value})
-    with pytest.warns(UserWarning, match="pad= has no effect on 'y'"):
+    with pytest.raises(ValueError, match="eos names 'y'"):
         make(dict, pad={"y": -1})
 
 
@@ -228,8 +271,6 @@ def test_options_that_cannot_act_say_why():
         kf.BatchLoader({"x": FEATS}, max_frames=2e4)
     with pytest.raises(ValueError, match="2 axes, not 3"):
         kf.FrameLoader({"x": {"u": np.ones((4, 3, 2))}}, columns={"x": [0]})
-    with pytest.warns(UserWarning, match="flatten= has no effect"):
-        kf.FrameLoader({"x": FEATS}, flatten=True)
 
 
 def test_a_second_pass_leaves_the_first_ones_state_whole():
@@ -265,8 +306,6 @@ def test_a_label_that_changes_its_type_is_not_cut_down():
 
 
 def test_settings_that_cannot_work_are_told():
-    with pytest.warns(UserWarning, match=r"pass sorted\(keys\)"):
-        kf.BatchLoader({"x": FEATS}, 4, keys=set(FEATS))
     with pytest.raises(TypeError, match="pad for 'x' is None"):
         list(kf.BatchLoader({"x": FEATS}, 4, pad=None))
     kf.save_ark("y.ark", dict.fromkeys(FEATS, 1.5), kind="float")

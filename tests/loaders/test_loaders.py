@@ -46,7 +46,7 @@ SIZINGS = [
     {"batch_size": 8, "bucket": True},
     {"max_frames": 150},
     {"max_frames": 150, "bucket": False},
-    {"max_frames": 50, "batch_size": 3},
+    {"max_frames": 60, "batch_size": 3},
 ]
 
 
@@ -66,13 +66,14 @@ def test_batches_cover_the_corpus_once(corpus, sizing, shuffle, world_size):
         assert 1 <= size <= sizing.get("batch_size", size) and longest == max(
             batch.lengths["feats"]
         )
-        assert size == 1 or size * longest <= sizing.get("max_frames", 999)
+        assert size * longest <= sizing.get("max_frames", 999)
 
 
 @pytest.mark.parametrize("sizing", SIZINGS, ids=str)
 def test_order_depends_on_seed_and_epoch_alone(corpus, sizing):
     one, other = (kf.BatchLoader(STREAMS, shuffle=True, threads=n, **sizing) for n in (1, 5))
     first = keys_of(one)
+    one.set_epoch(0)
     assert keys_of(one) == keys_of(other) == first
     one.set_epoch(1)
     assert keys_of(one) != first != keys_of(kf.BatchLoader(STREAMS, shuffle=True, seed=1, **sizing))
@@ -270,12 +271,14 @@ def test_resuming(corpus, make):
     loader.set_epoch(3)
     whole = list(loader)
     for done in (0, 1, 7, len(whole)):
+        loader.set_epoch(3)
         list(itertools.islice(iter(loader), done))
         state = json.loads(json.dumps(loader.state_dict()))
         resumed = make(threads=1)
         resumed.load_state_dict(state)
         resumed.set_epoch(3)
         assert_same(list(resumed), whole[done:])
+        resumed.set_epoch(3)
         assert_same(list(resumed), whole)
     with pytest.raises(ValueError, match="other data"):
         make(keys=["utt0001"]).load_state_dict(state)

@@ -91,8 +91,8 @@ def test_worker_processes_change_nothing(name, feats):
     torch = need("torch")
     from kaldiio_fast.integrations.torch import LoaderDataset
 
-    loader = kf.BatchLoader(feats, **RANDOM[name])
-    found = torch.utils.data.DataLoader(LoaderDataset(loader), batch_size=None, num_workers=2)
+    loader, twin = (kf.BatchLoader(feats, **RANDOM[name]) for _ in range(2))
+    found = torch.utils.data.DataLoader(LoaderDataset(twin), batch_size=None, num_workers=2)
     assert_same([b.data["feats"].numpy() for b in found], [b.data["feats"] for b in loader])
 
 

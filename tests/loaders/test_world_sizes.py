@@ -1,6 +1,7 @@
 """A state from one world size resumes under another."""
 
 import collections
+import itertools
 import json
 import pickle
 
@@ -109,7 +110,10 @@ def test_a_history_lasts_for_one_pass_of_one_epoch(kind, options, table):
     rest = list(map(items_of, loader))
     again = world(make, 2, loader.state_dict(7))[1]
     assert list(map(items_of, again)) == rest[3:]
-    assert list(world(make, 5, loader.state_dict())[0]) == []
+    ended = world(make, 5, loader.state_dict())[0]
+    ended.set_epoch(2)
+    assert list(ended) == []
+    fresh.set_epoch(3)
     assert tally(loader) == tally(fresh) and loader.state_dict() == fresh.state_dict()
     loader.load_state_dict(state)
     for each in (loader, fresh):
@@ -127,22 +131,46 @@ def test_ranks_crop_to_one_length_after_a_change(table):
 
 
 @pytest.mark.parametrize("kind", [kf.BatchLoader, kf.FrameLoader])
-@pytest.mark.parametrize(("steps", "lost"), [(5, 2), (4, 1)])
-def test_too_little_for_the_new_ranks_is_left_out_with_a_warning(kind, steps, lost):
+@pytest.mark.parametrize("shuffle", [False, "blocks"])
+@pytest.mark.parametrize(("steps", "twice"), [(5, 1), (4, 2)])
+def test_too_little_for_the_new_ranks_is_made_up_with_repeats(kind, shuffle, steps, twice):
     def make(**ranks):
-        return kind({"x": {f"u{n}": np.float32([[n]]) for n in range(12)}}, 1, **ranks)
+        streams = {"x": {f"u{n}": np.float32([[n]]) for n in range(12)}}
+        return kind(streams, 1, shuffle=shuffle, **ranks)
 
     before = world(make, 2)
     found = [next(batches) for batches in map(iter, before) for _ in range(steps)]
     loaders = world(make, 3, before[0].state_dict())
-    with pytest.warns(UserWarning, match=f"give 3 ranks.*without its last {lost} "):
+    with pytest.warns(UserWarning, match=f"last step repeats {twice} "):
         rests = [list(loader) for loader in loaders]
-        assert {len(rest) for rest in rests} == {len(loaders[0]) - steps}
-        assert list(world(make, 3, loaders[0].state_dict())[0]) == []
+    assert {len(rest) for rest in rests} == {len(loaders[0]) - steps}
     found += [batch for rest in rests for batch in rest]
-    assert not tally(found) - tally(make()) and len(found) == 12 - lost
-    loaders[0].set_epoch(3)
-    assert len(list(loaders[0])) == 4
+    assert tally(found).keys() == tally(make()).keys() and len(found) == 12 + twice
+    assert len(list(world(make, 3, loaders[0].state_dict())[0])) == 4
+
+
+def test_a_rank_may_take_several_parts_of_one_buffer(table):
+    def make(**ranks):
+        return kf.FrameLoader({"x": table}, 4, buffer_frames=800, shuffle="blocks", **ranks)
+
+    state, found = None, []
+    for size, steps in (2, 20), (8, 3), (2, None):
+        loaders = world(make, size, state)
+        found += [batch for loader in loaders for batch in itertools.islice(loader, steps)]
+        state = loaders[0].state_dict()
+    assert tally(found) == tally(make())
+
+
+def test_a_state_tells_its_world_size_but_an_older_one_need_not(table):
+    def make(**ranks):
+        return kf.BatchLoader({"x": table}, 6, **ranks)
+
+    state = world(make, 3)[0].state_dict(4)
+    older = {name: state[name] for name in ("seed", "epoch", "batches", "fingerprint")}
+    assert state["world_size"] == 3 and world(make, 2, older)[0].state_dict() == state
+    for size, reason in ((2, "other settings"), (10**9, "world_size must be from 1 to")):
+        with pytest.raises(ValueError, match=reason):
+            make().load_state_dict(state | {"world_size": size})
 
 
 def test_a_state_that_lost_part_of_its_history_is_refused(table):

@@ -49,6 +49,8 @@ def test_examples(page, request):
         blocks = [(language, code.replace(BUCKET, folder)) for language, code in blocks]
     for framework in re.findall(r"integrations\.(\w+) import", all_code):
         need(framework)
+    for framework in re.findall(r"^\w+ (accelerate|pytorch_lightning|torchdata)", all_code, re.M):
+        need(framework)
     Path("kaldiio-fast").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m kaldiio_fast "$@"\n')
     os.chmod("kaldiio-fast", 0o755)
     if page.name != "README.md":  # which must work for someone who has only the wheel

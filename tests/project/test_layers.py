@@ -15,7 +15,7 @@ PACKAGE = ROOT / "kaldiio_fast"
 MODULES = sorted(PACKAGE.glob("*/*.py"))
 FILE_SYSTEM = re.compile(
     r"(?<![\w.])(?<!def )open\(|\b(shutil|tempfile|fcntl|pathlib|glob\.glob|gzip\.open)\b"
-    r"|\bos\.(?!path\.(basename|splitext|isabs)\b|environ|getpid|fs\w+|PathLike|strerror)\w"
+    r"|\bos\.(?!path\.(basename|splitext|isabs)\b|environ|getpid|register_at_fork|fs\w+|PathLike|strerror)\w"
 )
 SYSTEM_CALLS = re.compile(
     r"\bposix\.|\bpthread_|\bPyEval_|\berrno\b|<(unistd|fcntl|poll|pthread|sys/\w+)\.h>"

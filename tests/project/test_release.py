@@ -17,6 +17,7 @@ FILES = DATA / "files"
 ORDERS, SIGNATURES, FLAGS = (
     json.loads((DATA / f"{name}.json").read_text()) for name in ("orders", "signatures", "flags")
 )
+OVER_BUDGET = ORDERS.pop("max_frames under the longest")
 RESUMABLE = [name for name, case in ORDERS.items() if "partitions" not in case]
 
 
@@ -27,13 +28,33 @@ def loader_for(case, seed, epoch, rank, world_size, **changes):
     return loader
 
 
+def summary(case, batches):
+    """The release padded each batch to its crop, even beyond `max_frames`."""
+    if {"crop", "max_frames"} <= case.get("options", {}).keys():
+        for batch in batches:
+            size, rows, _ = batch.data["feats"].shape
+            assert size * rows <= case["options"]["max_frames"]
+            for name in ("feats", "labels"):
+                shape = batch.data[name].shape
+                whole = np.zeros(
+                    (size, case["options"]["crop"], *shape[2:]), batch.data[name].dtype
+                )
+                whole[:, :rows], batch.data[name] = batch.data[name], whole
+    return probes.summary(batches)
+
+
+def test_an_utterance_over_max_frames_is_refused():
+    with pytest.raises(ValueError, match="max_length=25"):
+        loader_for(OVER_BUDGET, *OVER_BUDGET["runs"][0][0])
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("name", ORDERS)
 def test_orders_and_crops(name, threads):
     case = ORDERS[name]
     for run, wanted, *_ in case["runs"]:
         loader = loader_for(case, *run, threads=threads)
-        assert probes.summary(list(probes.one_pass(loader, case))) == wanted, run
+        assert summary(case, list(probes.one_pass(loader, case))) == wanted, run
 
 
 @pytest.mark.parametrize("name", RESUMABLE)
@@ -54,7 +75,7 @@ def test_states_resume(name):
         # The seed and the epoch must come from the state.
         resumed = loader_for(case, None if run[0] is None else 99, 50, *run[2:])
         resumed.load_state_dict(state)
-        assert probes.summary([*before, *resumed]) == wanted, run
+        assert summary(case, [*before, *resumed]) == wanted, run
 
 
 @pytest.mark.parametrize("name", RESUMABLE)

@@ -158,9 +158,32 @@ def test_bad_settings(make, error, reason):
         make()
 
 
-def test_a_min_window_that_cannot_act():
-    with pytest.warns(UserWarning, match="min_window has no effect"):
-        SlidingCmn(300, 50, center=True)
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Deltas(999, 999),
+        lambda: Splice(10_001, 0),
+        lambda: Splice(0, 2**31 - 1),
+        lambda: Subsample(-10_001),
+        lambda: SpecAugment(time_masks=1001),
+        lambda: SpecAugment(freq_masks=10**12),
+        lambda: SpecAugment(time_width=2**63),
+    ],
+)
+def test_a_setting_beyond_its_limit_is_refused(make):
+    with pytest.raises(ValueError, match=r"must be (at most|from -?\d+ to) \d+"):
+        make()
+
+
+def test_a_stage_that_looks_up_the_key_gets_it_or_asks_for_it():
+    by_speaker = Cmvn({"ann": STATS}, dict.fromkeys(FEATS, "ann"))
+    voiced = SelectFrames({key: np.ones(len(rows)) for key, rows in FEATS.items()})
+    for stage in (by_speaker, voiced):
+        for option in ("transform", "augment"):
+            [batch] = kf.BatchLoader({"x": FEATS}, 1, keys=["good"], **{option: {"x": stage}})
+            assert_same(batch.data["x"][0], stage(FEATS["good"], "good"))
+        with pytest.raises(TypeError, match=r"stage\(value, key\)"):
+            stage(FEATS["good"])
 
 
 def test_what_apply_refuses():
@@ -172,4 +195,4 @@ def test_what_apply_refuses():
     with pytest.raises(ValueError, match="up to 16 stages"):
         table.apply(*[Subsample()] * 16).apply(Deltas())
     with pytest.raises(ValueError, match="too large"):
-        table.apply(*[Subsample(1 - 2**31)] * 2).shape("good")
+        table.apply(*[Subsample(-10_000)] * 5).shape("good")

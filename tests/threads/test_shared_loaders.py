@@ -69,9 +69,9 @@ def all_of(batches):
 
 def test_each_thread_with_its_own_iterator_gets_the_whole_epoch(make):
     wanted, loader = all_of(make()), make()
-    twins = [lambda: copy.copy(loader), lambda: pickle.loads(pickle.dumps(loader))]
-    readers = [lambda get=get: all_of(get()) for get in [lambda: loader] * 3 + twins]
-    assert together(*readers) == [wanted] * 5
+    sources = [iter(loader), iter(loader), copy.copy(loader), pickle.loads(pickle.dumps(loader))]
+    readers = [lambda source=source: all_of(source) for source in sources]
+    assert together(*readers) == [wanted] * 4
 
 
 def test_threads_that_pull_from_one_iterator_get_each_batch_once(make):
@@ -91,6 +91,7 @@ def test_threads_that_pull_from_one_iterator_get_each_batch_once(make):
     assert loader.state_dict()["batches"] == len(wanted)
 
 
+@pytest.mark.filterwarnings("ignore:two loops have left")
 def test_a_place_that_moves_meanwhile_is_seen_whole(make):
     loader, done = make(), threading.Event()
     states = [loader.state_dict(9 + n) | {"epoch": n, "seed": n} for n in range(3)]
@@ -144,6 +145,7 @@ def test_after_a_close_the_state_resumes_with_what_no_thread_got(make, last):
 
     taken = [*itertools.chain(*together(close, close, *[lambda: all_of(batches)] * 2))]
     loader.load_state_dict(loader.state_dict())
+    loader.set_epoch(0)  # even if the threads got all of it
     assert sorted(taken) == sorted(wanted[: len(taken)]) and all_of(loader) == wanted[len(taken) :]
 
 
