@@ -27,9 +27,16 @@ def _close(ours: Array, theirs: Array) -> bool:
     return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=1e-5)
 
 
-def _loader(table: kf.Table, **options: Any) -> kf.BatchLoader:
+class _FirstEpoch(kf.BatchLoader):
     """Every pass is epoch 0, so the one that is checked is the one that is timed."""
-    return kf.BatchLoader({"x": table}, _BATCH, shuffle=True, **options)
+
+    def __iter__(self) -> Iterator[kf.Batch]:
+        self.set_epoch(0)
+        return super().__iter__()
+
+
+def _loader(table: kf.Table, **options: Any) -> kf.BatchLoader:
+    return _FirstEpoch({"x": table}, _BATCH, shuffle=True, **options)
 
 
 def _report(

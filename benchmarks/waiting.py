@@ -33,6 +33,7 @@ for batch in loader:
     times.append(time.perf_counter() - start)
 print(times[0], times[-1], counter("calls").value, counter("bytes").value)
 counter("microseconds").value = 0
+loader.set_epoch(0)
 for batch in loader:  # the same epoch, with the time to check it. Padding adds nothing.
     total += int(getattr(batch, "data", batch)["x"].view(np.uint32).sum(dtype=np.uint64))
 print(total % (1 << 40))

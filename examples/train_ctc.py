@@ -38,7 +38,6 @@ def train(folder: Path, words: Path) -> None:
     )
     optimiser = torch.optim.Adam(model.parameters(), 1e-3)
     for epoch in range(8):
-        dataset.set_epoch(epoch)
         total = 0.0
         for batch in torch.utils.data.DataLoader(dataset, batch_size=None):
             scores = model(batch.data["feats"].mT).permute(2, 0, 1)

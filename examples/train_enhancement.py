@@ -40,7 +40,6 @@ def train(streams: dict[str, Path]) -> None:
     )
     optimiser = torch.optim.Adam(model.parameters(), 3e-3)
     for epoch in range(5):
-        dataset.set_epoch(epoch)
         total = 0.0
         for frames in torch.utils.data.DataLoader(dataset, batch_size=None):
             enhanced, scores = model(frames["noisy"]).split([BINS, SENONES], dim=1)

@@ -43,7 +43,6 @@ def train(folder: Path) -> None:
     embed, classify = torch.nn.Linear(64, 32), torch.nn.Linear(32, speakers)
     optimiser = torch.optim.Adam(torch.nn.ModuleList([frames, embed, classify]).parameters(), 3e-3)
     for epoch in range(8):
-        dataset.set_epoch(epoch)
         total = 0.0
         for batch in torch.utils.data.DataLoader(dataset, batch_size=None):
             variance, mean = torch.var_mean(frames(batch.data["feats"].mT), dim=2)
