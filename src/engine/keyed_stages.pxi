@@ -100,6 +100,8 @@ cdef class CmvnStage(FrameStage):
             flaw = "count less than one frame"
         elif not all_finite(stats.values, stats.cols):
             flaw = "have a sum or a count that is not finite"
+        elif not all_finite(stats.values, stats.rows * stats.cols):
+            flaw = "give a variance that is not finite"
         if flaw != NULL:
             self.refuse(step, position, flaw)
             return NULL

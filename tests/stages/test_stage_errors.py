@@ -196,3 +196,9 @@ def test_what_apply_refuses():
         table.apply(*[Subsample()] * 16).apply(Deltas())
     with pytest.raises(ValueError, match="too large"):
         table.apply(*[Subsample(-10_000)] * 5).shape("good")
+
+
+@pytest.mark.parametrize("flaw", [np.nan, np.inf])
+def test_squares_that_are_not_finite_are_refused_even_if_unused(flaw):
+    with pytest.raises(kf.FormatError, match="not finite"):
+        Cmvn(STATS + np.array([[0], [flaw]]))(FEATS["good"])
