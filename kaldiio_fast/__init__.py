@@ -10,7 +10,7 @@ __version__ = "0.2.0"
 # Names load on first use, so that a program pays only for the parts it calls.
 _MODULES = {
     "writing.create": ["create"],
-    "writing.convert": ["convert"],
+    "converting.convert": ["convert"],
     "table.prefetch": ["prefetch"],
     "table.opening": ["open"],
     "table.table": ["Table"],
@@ -45,13 +45,13 @@ if _typing.TYPE_CHECKING:
     from .compat.replace import replace_kaldiio
     from .compat.saving import WriteHelper, save_ark, save_mat
     from .compat.utils import open_like_kaldi, parse_specifier
+    from .converting.convert import convert
     from .datadir import DataDir
     from .loaders.batches import Batch, BatchLoader
     from .loaders.frames import FrameLoader
     from .table.opening import open as open
     from .table.prefetch import prefetch
     from .table.table import Table
-    from .writing.convert import convert
     from .writing.create import create
 else:
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import functools
 import itertools
 import os
 from collections.abc import Callable, Mapping
@@ -14,17 +13,13 @@ from numpy.typing import DTypeLike
 
 from . import stages
 from ._core import KeyIndex
-from .errors import FormatError, without_secrets
-from .storage.access import access_for, using
-from .storage.forks import Guard
-from .storage.paths import FoundPath, facts_of, is_present, join, resolve
-from .storage.urls import is_remote
-from .table.lengths import trust_lengths
-from .table.opening import expect_root, open_table
-from .table.sources import sources_of
+from .errors import FormatError, OnError, without_secrets
+from .options import ReadOptions, read_options
+from .storage.names import FileName, Storage
+from .table.opening import Sources
 from .table.table import Table, reader_behind
-from .table.words import Speakers, Symbols, Transcripts
-from .values.options import ReadOptions
+from .table.words import Speakers, Symbols, Transcripts, trust_lengths
+from .threads import Lock
 
 _Member = TypeVar("_Member")
 
@@ -38,11 +33,17 @@ class _OpenedOnce(Generic[_Member]):
     def __get__(self, data: DataDir | None, _: type | None = None) -> _Member:
         if data is None:
             return self  # type: ignore[return-value]
-        with data._guard.lock:
+        with data._lock.held:
             if self._name not in vars(data):
-                with using(data._access):
-                    vars(data)[self._name] = self._make(data)
+                vars(data)[self._name] = self._make(data)
             return vars(data)[self._name]  # type: ignore[no-any-return]
+
+
+def _call_it_a_data_directory(error: BaseException) -> None:
+    if isinstance(error, FileNotFoundError):
+        error.strerror = "No such data directory"
+    elif isinstance(error, NotADirectoryError):
+        error.strerror = "A data directory is a folder"
 
 
 def _require_keys(index: KeyIndex, path: str, wanted: KeyIndex, source: str, what: str) -> None:
@@ -73,27 +74,29 @@ class DataDir:
         cache: str | os.PathLike[str] | None = None,
         cache_bytes: int | None = None,
     ) -> None:
-        self._storage_options = storage_options
-        self._access = access_for(storage_options, cache, cache_bytes)
-        root = path if root is None and is_remote(path) else root
-        self._path, self._root, self._audio, self._rate = resolve(path), resolve(root), audio, rate
-        if (facts := None if is_remote(path) else facts_of(self._path)) and facts.regular:
-            raise NotADirectoryError(errno.ENOTDIR, "A data directory is a folder", self._path)
-        if facts is None and "://" not in self._path:  # other stores need have no folders
-            raise FileNotFoundError(errno.ENOENT, "No such data directory", self._path)
-        ReadOptions(audio=audio, rate=rate)  # refuses bad ones now
+        self._storage = Storage(storage_options, cache, cache_bytes)
+        folder = self._storage.file(path).resolved()
+        self._path, self._is_far = folder.path, folder.store.is_far
+        default_root = self._path if self._is_far else os.curdir
+        self._root = self._storage.resolve(default_root if root is None else root)
+        self._audio_options = read_options(audio=audio, rate=rate)
+        with OnError(_call_it_a_data_directory):
+            folder.store.check_folder(self._path)
+        self._forget_files()
+
+    def _forget_files(self) -> None:
         self._first: KeyIndex | None = None  # the keys of the first file that was opened
         self._first_path = ""
-        self._guard = Guard()
+        self._lock = Lock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """The copy opens its own files."""
-        again = functools.partial(type(self), root=self._root, audio=self._audio, rate=self._rate)
-        if self._storage_options is not None:
-            again = functools.partial(again, storage_options=self._storage_options)
-        if cache := self._access.cache:
-            again = functools.partial(again, cache=cache.folder, cache_bytes=cache.bound)
-        return again, (self._path,)
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the files that are open, since a copy opens its own."""
+        kept = "_storage", "_path", "_is_far", "_root", "_audio_options"
+        return {name: vars(self)[name] for name in kept}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget_files()
 
     def __repr__(self) -> str:
         return f"kaldiio_fast.DataDir({without_secrets(self._path)!r})"
@@ -103,15 +106,15 @@ class DataDir:
         """The features of feats.scp, with the lengths of utt2num_frames if there is one."""
         table = self._open_scp("feats.scp", ReadOptions())
         self._agree(reader_behind(table).index, "feats.scp")
-        if is_present(lengths := join(self._path, "utt2num_frames")):
-            trust_lengths(table, lengths)
+        if lengths := self._optional_file("utt2num_frames"):
+            trust_lengths(reader_behind(table), lengths)
         return table
 
     @_OpenedOnce
     def audio(self) -> Table:
         """Each utterance's `(rate, samples)`, from wav.scp and, if there is one, `segments`."""
-        segments = FoundPath(path) if is_present(path := join(self._path, "segments")) else None
-        table = self._open_scp("wav.scp", ReadOptions(audio=self._audio, rate=self._rate), segments)
+        segments = self._optional_file("segments")
+        table = self._open_scp("wav.scp", self._audio_options, segments)
         self._agree(reader_behind(table).index, "segments" if segments else "wav.scp")
         return table
 
@@ -132,20 +135,18 @@ class DataDir:
 
     def cmvn(self, norm_vars: bool = False) -> stages.Cmvn:
         """Return the stage that normalises each utterance by its speaker's entry in cmvn.scp."""
-        with using(self._access):
-            stats = self._open_scp("cmvn.scp", ReadOptions(wide_text=True))  # sums need doubles
-            speakers = self._speakers
-            files = self._file("cmvn.scp"), self._file("utt2spk")
-            _require_keys(reader_behind(stats).index, files[0], speakers.names, files[1], "speaker")
-            return stages.Cmvn(stats, utt2spk=speakers, norm_vars=norm_vars)
+        stats = self._open_scp("cmvn.scp", ReadOptions(wide_text=True))  # sums need doubles
+        speakers = self._speakers
+        files = str(self._file("cmvn.scp")), str(self._file("utt2spk"))
+        _require_keys(reader_behind(stats).index, files[0], speakers.names, files[1], "speaker")
+        return stages.Cmvn(stats, utt2spk=speakers, norm_vars=norm_vars)
 
     def tokens(self, symbols: Symbols, unk: str | int | None = None) -> Table:
         """Return the transcripts as int32 vectors, by a Kaldi symbol table or a mapping.
 
         `unk` is the symbol, or the number, for words that `symbols` lacks.
         """
-        with using(self._access):
-            return self._transcripts.tokens(symbols, unk)
+        return self._transcripts.tokens(symbols, unk)
 
     @_OpenedOnce
     def _transcripts(self) -> Transcripts:
@@ -159,16 +160,20 @@ class DataDir:
         self._agree(speakers.index, "utt2spk")
         return speakers
 
-    def _file(self, name: str) -> str:
-        if not is_present(path := join(self._path, name)):
-            raise FileNotFoundError(errno.ENOENT, f"The data directory has no {name}", path)
-        return path
+    def _optional_file(self, name: str) -> FileName | None:
+        file = self._storage.file(name, self._path)
+        return file if file.store.is_present(file.path) else None
 
-    def _open_scp(
-        self, name: str, options: ReadOptions, segments: FoundPath | None = None
-    ) -> Table:
-        expect_root(options, self._root, sources_of(scp := FoundPath(self._file(name))))
-        table = open_table(scp, options, self._root, segments)
+    def _file(self, name: str) -> FileName:
+        if (file := self._optional_file(name)) is None:
+            path = self._storage.file(name, self._path).path
+            raise FileNotFoundError(errno.ENOENT, f"The data directory has no {name}", path)
+        return file
+
+    def _open_scp(self, name: str, options: ReadOptions, segments: FileName | None = None) -> Table:
+        sources = Sources(self._file(name), options._replace(root=self._root), self._storage)
+        sources.check_root()
+        table = Table(sources.indexed(segments=segments))
         index = reader_behind(table).index
         for path in itertools.islice(itertools.chain(index.archives(), index.whole_files()), 1):
             self._check_root(path, name)
@@ -176,18 +181,18 @@ class DataDir:
 
     def _check_root(self, path: str, name: str) -> None:
         """Point out a likely root, but do not take it: a namesake there would be read unnoticed."""
-        if facts_of(sought := join(self._root, path)):
+        if (sought := self._storage.file(path, self._root)).facts():
             return
-        path = path.removeprefix(f"{self._root}/") if is_remote(self._path) else path
+        path = path.removeprefix(f"{self._root}/") if self._is_far else path
         folder, below = self._path, None
         while folder and folder != below and not folder.endswith(":"):
-            if facts_of(join(folder, path)):
+            if self._storage.file(path, folder).facts():
                 reason = f"The paths in {name} seem to start elsewhere; pass root={folder!r}"
-                raise FileNotFoundError(errno.ENOENT, f"{reason}. No such file", sought)
+                raise FileNotFoundError(errno.ENOENT, f"{reason}. No such file", str(sought))
             folder, below = os.path.dirname(folder), folder
 
     def _agree(self, index: KeyIndex, name: str) -> None:
-        path = join(self._path, name)
+        path = self._storage.file(name, self._path).path
         if self._first is None:
             self._first_path, self._first = path, index
         elif index is not self._first:

@@ -27,6 +27,7 @@ def without_secrets(text: str) -> str:
 
 
 def place_name(path: str | None, key: str | None, offset: int | None, line: int | None) -> str:
+    """Return the start of a message, such as "feats.ark, key 'utt1', offset 5"."""
     if key is not None and len(key) > 200:
         key = key[:200] + "..."
     marks = {"line": line, "key": None if key is None else repr(key), "offset": offset}
@@ -39,6 +40,8 @@ def _shown(path: str | None) -> str | None:
 
 
 class _Located(Exception):
+    """An error whose message starts with the place where it happened."""
+
     def __init__(
         self,
         reason: str,
@@ -74,7 +77,7 @@ class SegmentsError(FormatError, RuntimeError):
 
 
 class NoSuchChannel(SegmentsError):
-    """The recording may still serve other segments."""
+    """A segment names a channel that its recording lacks. Other segments may still be cut."""
 
 
 class CommandError(_Located, OSError):
@@ -84,20 +87,24 @@ class CommandError(_Located, OSError):
     returncode: int | None = None
 
 
+class UsageError(ValueError):
+    """The options are wrong, and not the data. The command exits with 2 for it."""
+
+
 class StorageError(_Located, OSError):
     """A request to object storage failed."""
 
 
 class TransientError(StorageError):
-    """Another attempt may succeed."""
+    """A request failed in such a way that another attempt may succeed."""
 
 
 class NoSuchObject(StorageError, FileNotFoundError):
-    pass
+    """The server has no object of that name."""
 
 
 class AccessDenied(StorageError, PermissionError):
-    pass
+    """The server refused the credentials, or there were none."""
 
 
 def located(
@@ -118,6 +125,7 @@ def located(
 
 
 def with_problem(problem: Problem, error: FormatError) -> FormatError:
+    """Mark an error with the sort of problem that it reports, and return it."""
     error._problem = problem
     return error
 
@@ -154,8 +162,28 @@ def naming_key(key: str | None) -> OnError:
     return OnError(add_key)
 
 
-INTERRUPTS = KeyboardInterrupt, SystemExit  # what signals' handlers raise
+def name_file(error: BaseException, name: str) -> None:
+    """Make a system error name the user's file, where it names none or a temporary one."""
+    if isinstance(error, OSError) and error.errno is not None:
+        error.filename = name
+        del error.filename2
 
 
-def interrupted_error(what: str) -> RuntimeError:
-    return RuntimeError(f"this {what} was interrupted, and would skip records; start a new one")
+def naming_file(name: str) -> OnError:
+    """Add the file's name to a system error that leaves the `with` block."""
+    return OnError(lambda error: name_file(error, name))
+
+
+def as_usage_errors() -> OnError:
+    """Turn a refusal of the options into a UsageError, and let errors about data pass."""
+
+    def translate(error: BaseException) -> None:
+        if isinstance(error, (ValueError, TypeError)) and not isinstance(error, FormatError):
+            raise UsageError(str(error)) from None
+
+    return OnError(translate)
+
+
+def count_text(count: int, noun: str = "record") -> str:
+    """Return a phrase such as "1,200 records"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

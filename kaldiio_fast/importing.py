@@ -1,62 +1,42 @@
-"""Loads modules on first use, and never on one of the library's own threads.
-
-A fork while another thread is importing leaves the child waiting on that import for ever. So a
-worker hands the import to whichever of the user's threads next waits for it.
-"""
+"""Imports modules on first use, from any thread."""
 
 from __future__ import annotations
 
-import collections
-import contextlib
+import _thread
 import importlib
 import os
-import threading
 from typing import Any
 
-from .flag import Flag
-
-WORKER_NAME = "kaldiio_fast worker"
-
-_outcomes: dict[str, Any] = {}
-_requests: collections.deque[tuple[str, Flag]] = collections.deque()
-os.register_at_fork(after_in_child=_requests.clear)
+_loaded: dict[str, Any] = {}
+# A child that is forked while another thread imports would wait on that import for ever.
+_importing = _thread.RLock()
 
 
-def _is_worker() -> bool:
-    return threading.current_thread().name == WORKER_NAME
+def _renew_lock() -> None:
+    global _importing
+    _importing = _thread.RLock()
 
 
-def _load(module: str) -> None:
-    try:
-        _outcomes[module] = importlib.import_module(module)
-    except (ImportError, OSError) as error:  # the second is for a library that it cannot find
-        _outcomes[module] = str(error)
+os.register_at_fork(
+    before=lambda: _importing.acquire(),
+    after_in_parent=lambda: _importing.release(),
+    after_in_child=_renew_lock,
+)
 
 
-def serve_imports() -> None:
-    """Called by a thread that waits for workers."""
-    with contextlib.suppress(IndexError):
-        while _requests and not _is_worker():
-            module, done = request = _requests[0]  # it stays until answered, in case of Ctrl-C
-            try:
-                _load(module)
-            finally:
-                done.set()
-                with contextlib.suppress(ValueError):  # another thread answered it too
-                    _requests.remove(request)
+def load(module: str) -> Any:
+    """Return a module of the standard library, or one of ours if the name starts with a dot."""
+    if module not in _loaded:
+        with _importing:
+            _loaded[module] = importlib.import_module(module, __package__)
+    return _loaded[module]
 
 
 def import_extra(module: str, purpose: str = "This") -> Any:
-    """Import a module that not every program needs, or say how to get it."""
-    if isinstance(_outcomes.get(module, ""), str):
-        if _is_worker():
-            _requests.append((module, done := Flag()))
-            done.wait()
-        else:
-            _load(module)
-    if isinstance(outcome := _outcomes.get(module, "its import was interrupted"), str):
+    """Return a module of an optional package, or say how to install it."""
+    try:
+        return load(module)
+    except (ImportError, OSError) as error:  # the second is for a library that it cannot find
         package = module.partition(".")[0]
-        raise ImportError(
-            f"{purpose} needs the {package} package: pip install {package} ({outcome})"
-        )
-    return outcome
+        message = f"{purpose} needs the {package} package: pip install {package} ({error})"
+    raise ImportError(message)

@@ -47,8 +47,9 @@ from collections import namedtuple
 import numpy as np
 
 from kaldiio_fast.errors import CommandError, FormatError, Problem, located, place_name
-from kaldiio_fast.errors import NoSuchChannel, SegmentsError, with_problem, without_secrets
-from kaldiio_fast.importing import import_extra, serve_imports
+from kaldiio_fast.errors import NoSuchChannel, SegmentsError, name_file, with_problem
+from kaldiio_fast.errors import without_secrets
+from kaldiio_fast.importing import import_extra
 
 cnp.import_array()
 
@@ -124,7 +125,12 @@ include "workers/prefetchers.pxi"
 include "workers/fill_jobs.pxi"
 include "workers/ahead_jobs.pxi"
 include "workers/listing_job.pxi"
+include "workers/iterator.pxi"
 
+include "writing/output.pxi"
+include "writing/appending.pxi"
+include "writing/listing.pxi"
+include "writing/sinks.pxi"
 include "writing/one_record.pxi"
 
 

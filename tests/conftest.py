@@ -14,7 +14,7 @@ from slow_store import SlowStore
 
 import kaldiio_fast as kf
 from kaldiio_fast import _core
-from kaldiio_fast.storage.paths import STORES_BY_SCHEME
+from kaldiio_fast.storage.names import STORES_BY_SCHEME
 
 
 def pytest_configure():

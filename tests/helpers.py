@@ -15,6 +15,8 @@ import numpy as np
 import pytest
 
 import kaldiio_fast as kf
+from kaldiio_fast.storage.names import DEFAULT_STORAGE
+from kaldiio_fast.threads import Task
 
 ROOT = Path(__file__).parent.parent
 CORPUS = ROOT / "tests" / "corpus"
@@ -127,7 +129,18 @@ def open_descriptors():
 
 
 def running_threads():
-    return set(threading.enumerate())
+    """Those of `threading`, and the library's own, which that module does not know."""
+    found = {thread.ident for thread in threading.enumerate() if "Dummy" not in thread.name}
+    for ident, frame in sys._current_frames().items():
+        while frame.f_back:
+            frame = frame.f_back
+        if frame.f_code is Task._run.__code__ and not frame.f_locals["self"].wait(0):
+            found.add(ident)
+    return found
+
+
+def facts_of(path):
+    return DEFAULT_STORAGE.file(path).facts()
 
 
 def has_ended(pid):

@@ -101,9 +101,9 @@ def seaweedfs(folder):
 
 
 def put(url, data):
-    from kaldiio_fast.storage.paths import store_for
+    from kaldiio_fast import open_like_kaldi
 
-    with store_for(url).write(url, append=False) as file:
+    with open_like_kaldi(url, "wb") as file:
         file.write(data.encode() if isinstance(data, str) else data)
     return url
 

@@ -3,8 +3,9 @@
 import threading
 import time
 
+from memory_store import MemoryStore
+
 from kaldiio_fast._core import ByteSource
-from kaldiio_fast.storage.memory import MemoryStore
 
 
 class _SlowSource(ByteSource):
@@ -41,5 +42,5 @@ class SlowStore(MemoryStore):
         with self._lock:
             self._in_flight -= 1
 
-    def open(self, path):
+    def open(self, path, whole=False):
         return _SlowSource(self, super().open(path))

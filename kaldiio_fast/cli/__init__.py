@@ -11,9 +11,8 @@ import warnings
 from collections.abc import Sequence
 
 from .. import __version__
-from ..storage.local import mend_standard_streams, point_at_nothing
-from ..writing.usage import UsageError
-from .common import Parser, reason_of, say
+from ..errors import UsageError
+from .common import Parser, mend_standard_streams, point_at_nothing, reason_of, say
 
 # Each is a module with `add_arguments` and `run`, which may return an exit status.
 _COMMANDS = (

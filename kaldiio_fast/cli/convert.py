@@ -7,26 +7,35 @@ examples:
   kaldiio-fast convert feats.scp dev.arkz --keys data/dev/utt2spk
   kaldiio-fast convert wav.scp audio.arkz --segments segments --audio int16
   kaldiio-fast convert feats.arkz ark:- | copy-feats ark:- ark,t:-
-  kaldiio-fast convert 'train.tfrecords-*' feats.ark --dim 80 --transcripts text
+  kaldiio-fast convert 'train.tfrecords-*' feats.ark --dim 80 --write-transcripts text
 """
 
 from __future__ import annotations
 
 import argparse
-import dataclasses
+import contextlib
+import os
+import signal
 import sys
 import time
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-from ..formats.registry import FORMATS
-from ..values.options import AUDIO_TYPES
-from ..writing.conversion import Converted
-from ..writing.convert import convert_with
-from ..writing.convert_options import FORMAT_OPTIONS, ConvertOptions
-from ..writing.usage import count_text
+from ..converting.conversion import Converted
+from ..converting.convert import convert_as_chosen
+from ..errors import UsageError, count_text
+from ..formats.detect import FORMATS
+from ..importing import load
+from ..options import AUDIO_TYPES
+from ..threads import Task, usable_cpus
 from . import common
 from .common import positive, size_text
-from .executors import executor_for
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+    from multiprocessing.connection import Connection
+
+_CONNECTING_SECONDS = 10
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -54,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("sources", nargs="+", metavar="SRC", help=common.ANY_SOURCE)
     add("target", metavar="DST", help="an archive or wspecifier; NAME.scp writes NAME.ark too")
     add("--scp", metavar="FILE", help="also write an scp that points into DST")
-    writable = [found.name for found in FORMATS.values() if found.writer]
+    writable = [found.name for found in FORMATS.values() if found.writer_name]
     add("--format", choices=writable, help="if no suffix tells")
     add("--text", action="store_true", help="write Kaldi's text form, as a .txt suffix does")
     add("--max-error", type=_bound, metavar="E", help="arkz: round floats by at most E")
@@ -67,10 +76,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=["float16", "float32", "float64"],
         help="store floats so, decoding Kaldi's CM",
     )
-    labels = "frame labels: read if DST holds labels (PFile), else written"
-    add("--labels", metavar="TABLE", help=labels)
-    transcripts = "a Kaldi text file: read if DST holds transcripts (TFRecord), else written"
-    add("--transcripts", metavar="TABLE", help=transcripts)
+    add("--labels", metavar="TABLE", help="frame labels to store in DST, which is a PFile")
+    add("--transcripts", metavar="TABLE", help="a Kaldi text file to store in DST, a TFRecord")
+    add("--write-labels", metavar="TABLE", help="write the frame labels that SRC holds to this")
+    add("--write-transcripts", metavar="TABLE", help="write the transcripts that SRC holds to this")
     add(
         "--keys",
         action=_Once,
@@ -93,15 +102,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_reading_arguments(parser, writing=True)
 
 
-def _options(arguments: argparse.Namespace) -> ConvertOptions:
-    given = {name: value for name, value in vars(arguments).items() if value is not None}
-    names = [field.name for field in dataclasses.fields(ConvertOptions)]
-    return ConvertOptions(
-        **{name: given[name] for name in names if name in given},
-        format_options={name: given[name] for name in FORMAT_OPTIONS if name in given},
-        progress=sys.stderr.isatty(),
-        flags=True,
-    )
+def _follow_parent(lifeline: Connection) -> None:
+    def wait() -> None:
+        lifeline.poll(None)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    signal.signal(signal.SIGINT, lambda *_: None)  # the parent decides; SIG_IGN would be inherited
+    Task(wait)
+
+
+@contextlib.contextmanager
+def _process_pool(count: int) -> Iterator[Executor]:
+    """Yield a pool whose processes end at once if the block fails, or if this process is killed."""
+    context = load("multiprocessing").get_context("spawn")
+    pool_class = load("concurrent.futures").ProcessPoolExecutor
+    lifeline, held = context.Pipe(duplex=False)
+    with lifeline, held, pool_class(count, context, _follow_parent, (lifeline,)) as pool:
+        try:
+            yield pool
+        except BaseException:
+            held.close()
+            raise
+
+
+@contextlib.contextmanager
+def _executor_for(shards: int | None, dask_address: str | None) -> Iterator[Executor | None]:
+    """Yield where shards run: in processes on this machine, or on a Dask cluster."""
+    if shards is None:
+        if dask_address is not None:
+            raise UsageError("--dask runs shards, so it needs --shards N too")
+        yield None
+    elif dask_address is None:
+        with _process_pool(min(shards, usable_cpus())) as pool:
+            yield pool
+    else:
+        if not dask_address.strip():  # Dask would start a cluster of its own
+            raise UsageError("--dask needs a scheduler's address, such as tcp://head:8786")
+        try:
+            distributed = load("distributed")
+        except ImportError:
+            raise ImportError("--dask needs Dask: pip install 'dask[distributed]'") from None
+        with distributed.Client(
+            dask_address, timeout=_CONNECTING_SECONDS, set_as_default=False
+        ) as client:
+            yield client.get_executor()
 
 
 def _summary(done: Converted, shards: int | None) -> str:
@@ -116,9 +160,9 @@ def _summary(done: Converted, shards: int | None) -> str:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    started, options, shards = time.perf_counter(), _options(arguments), arguments.shards
-    sources, target = arguments.sources, arguments.target
-    with executor_for(shards, arguments.dask) as executor:
-        done = convert_with(options, sources, target, arguments.scp, shards, executor)
-    verb = "converted and verified" if options.verify else "converted"
+    started, shards = time.perf_counter(), arguments.shards
+    with _executor_for(shards, arguments.dask) as executor:
+        chosen = vars(arguments) | {"executor": executor, "progress": sys.stderr.isatty()}
+        done = convert_as_chosen(chosen, as_flags=True)
+    verb = "converted and verified" if arguments.verify else "converted"
     common.say(f"{verb} {_summary(done, shards)}, in {time.perf_counter() - started:.2f} s")

@@ -12,17 +12,24 @@ examples:
 from __future__ import annotations
 
 import argparse
+import itertools
+import math
 import warnings
-from typing import Any
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from typing import Any, NamedTuple
 
-from .._core import is_audio
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core import is_audio, is_float
+from ..errors import UsageError, count_text
 from ..formats.base import Bundle
-from ..values.options import AUDIO_TYPES
-from ..writing.usage import UsageError, as_usage_errors, count_text
+from ..formats.detect import format_of
+from ..options import AUDIO_TYPES
+from ..table.opening import Sources
 from . import common
-from .differences import Unlike, gap_between, place_text
-from .operands import Operand
-from .pairing import Entry, paired
+from .common import shape_text, summary
 
 FAILURE = 2  # since 1 says that the tables differ
 
@@ -42,6 +49,215 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=floats, help="read all floats so; text is otherwise read as float32")
     add("--audio", choices=AUDIO_TYPES, help="read all audio so, as when one side is FLAC")
     common.add_reading_arguments(parser)
+
+
+# Two values
+
+_EXACT_IN_FLOATS = 2**52  # of integers whose difference a float64 holds too
+_CELLS_AT_ONCE = 1 << 20
+
+
+class Gap(NamedTuple):
+    """The place where two values are furthest apart. A NaN is infinitely far from any number."""
+
+    size: float
+    place: tuple[int, ...] = ()
+    first: Any = None
+    second: Any = None
+
+
+class Unlike(Exception):
+    """The values differ in a way that no tolerance forgives."""
+
+
+NO_GAP = Gap(0)
+
+
+def place_text(place: tuple[int, ...]) -> str:
+    return f" at {list(place)}" if place else ""
+
+
+def gap_between(first: Any, second: Any, place: tuple[int, ...] = ()) -> Gap:
+    if is_audio(first) and is_audio(second):
+        if first[0] != second[0]:
+            raise Unlike(f"sample rates differ: {first[0]} and {second[0]} Hz")
+        return _in_arrays(first[1], second[1], place)
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return _in_arrays(first, second, place)
+    if isinstance(first, (int, float)) and isinstance(second, (int, float)):
+        return Gap(_between_numbers(first, second), place, first, second)
+    if type(first) is not type(second):
+        raise Unlike(f"kinds differ{place_text(place)}: {summary(first)}, and {summary(second)}")
+    if isinstance(first, dict):
+        first, second = (sorted(map(list, each.items()), key=repr) for each in (first, second))
+    if not isinstance(first, (list, tuple)):
+        if first != second:
+            raise Unlike(f"differs{place_text(place)}: {first!r} and {second!r}")
+        return NO_GAP
+    if len(first) != len(second):
+        raise Unlike(f"lengths differ{place_text(place)}: {len(first)} and {len(second)}")
+    if _is_weighted_id(first) and _is_weighted_id(second) and first[0] != second[0]:
+        raise Unlike(f"ids differ{place_text(place)}: {first[0]} and {second[0]}")
+    pairs = enumerate(zip(first, second, strict=True))
+    return _widest(gap_between(one, other, (*place, n)) for n, (one, other) in pairs)
+
+
+def _is_weighted_id(value: Any) -> bool:
+    return type(value) is tuple and tuple(map(type, value)) == (int, float)
+
+
+def _widest(gaps: Iterable[Gap]) -> Gap:
+    return max(gaps, key=lambda gap: gap.size, default=NO_GAP)
+
+
+def _between_numbers(first: float, second: float) -> float:
+    if first == second or (first != first and second != second):
+        return 0
+    if type(first) is type(second):
+        return math.inf if (size := abs(first - second)) != size else size
+    if not (math.isfinite(first) and math.isfinite(second)):
+        return math.inf
+    return float(abs(Fraction(first) - Fraction(second)))
+
+
+def _in_arrays(first: NDArray[Any], second: NDArray[Any], place: tuple[int, ...]) -> Gap:
+    if first.shape != second.shape:
+        if (0,) in (first.shape, second.shape) and first.size == second.size:
+            return NO_GAP  # the text "[ ]" stands for an empty matrix too
+        raise Unlike(f"shapes differ: {shape_text(first.shape)} and {shape_text(second.shape)}")
+    if not all(array.dtype.kind in "biuc" or is_float(array.dtype) for array in (first, second)):
+        return gap_between(first.tolist(), second.tolist(), place)
+    ones, others = first.reshape(-1), second.reshape(-1)
+    widest = NO_GAP
+    for start in range(0, first.size, _CELLS_AT_ONCE):
+        one, other = ones[start : start + _CELLS_AT_ONCE], others[start : start + _CELLS_AT_ONCE]
+        if one.dtype == other.dtype and np.array_equal(one, other):
+            continue
+        sizes = _sizes(one, other)
+        if (size := sizes.item(at := int(sizes.argmax()))) > widest.size:
+            cell = map(int, np.unravel_index(start + at, first.shape))
+            # A float32 prints as the float64 that it was rounded from, unless it is widened.
+            pair = (
+                (one[at], other[at]) if one.dtype == other.dtype else (one.item(at), other.item(at))
+            )
+            widest = Gap(size, (*place, *cell), *pair)
+    return widest
+
+
+def _sizes(one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
+    """No integer wraps round, and none is rounded to its neighbour."""
+    kinds = {one.dtype.kind, other.dtype.kind}
+    if kinds <= set("biu") and np.result_type(one, other).kind != "f":
+        high, low = np.maximum(one, other), np.minimum(one, other)
+        return np.asarray(high.astype(np.uint64) - low.astype(np.uint64))
+    if "c" not in kinds and (_has_large_integer(one) or _has_large_integer(other)):
+        return np.array(list(map(_between_numbers, one.tolist(), other.tolist())), object)
+    wide = np.result_type(np.float64, *(a.dtype for a in (one, other) if a.dtype.kind in "fc"))
+    with np.errstate(all="ignore"):
+        one, other = one.astype(wide), other.astype(wide)
+        sizes: NDArray[Any] = np.abs(one - other)
+    if (unclear := np.isnan(sizes)).any():
+        same = (one == other) | (np.isnan(one) & np.isnan(other))
+        sizes[unclear] = np.where(same[unclear], 0, np.inf)
+    return sizes
+
+
+def _has_large_integer(array: NDArray[Any]) -> bool:
+    return array.dtype.kind in "iu" and max(int(array.max()), -int(array.min())) > _EXACT_IN_FLOATS
+
+
+# Pairing the records by key, while holding as few of them as possible
+
+
+class Entry(NamedTuple):
+    side: int  # 0 for the first table, and 1 for the second
+    position: int
+    key: str
+    value: Any = None
+
+
+Pair = tuple[Entry, Entry] | tuple[Entry, None]  # a key that one table lacks stands alone
+
+
+def _entries(side: int, records: Iterable[tuple[str, Any]]) -> Iterator[Entry]:
+    return (Entry(side, position, *record) for position, record in enumerate(records))
+
+
+def _unread(side: int, keys: Iterable[str]) -> Iterator[Entry]:
+    return (Entry(side, position, key) for position, key in enumerate(keys))
+
+
+def _in_turns(*sides: Iterable[Entry]) -> Iterator[Entry]:
+    return (entry for turn in itertools.zip_longest(*sides) for entry in turn if entry)
+
+
+def _matched(entries: Iterable[Entry]) -> Iterator[Pair]:
+    """An entry waits for its partner. The nth use of a key is paired with the other side's nth."""
+    waiting: dict[str, list[Entry]] = {}
+    for entry in entries:
+        queue = waiting.setdefault(entry.key, [])
+        if not queue or queue[0].side == entry.side:
+            queue.append(entry)
+            continue
+        partner = queue.pop(0)
+        if not queue:
+            del waiting[entry.key]
+        yield (partner, entry) if entry.side else (entry, partner)
+    for entry in sorted(itertools.chain(*waiting.values()), key=lambda entry: entry[:2]):
+        yield entry, None
+
+
+def _of_indexes(first: Sources, second: Sources) -> Iterator[Pair]:
+    """Only the records that both have are read."""
+    readers = first.indexed(by_key=False), second.indexed(by_key=False)
+    keys = _unread(0, readers[0].index), _unread(1, readers[1].index)
+    shared: list[int] = []
+    for one, other in _matched(_in_turns(*keys)):
+        if other is None:
+            yield one, None
+        else:
+            shared += one.position, other.position
+    positions = np.array(shared, np.int64).reshape(-1, 2)
+    ours, theirs = positions[positions[:, 0].argsort()].T.copy()
+    for here, there, record, partner in zip(
+        map(int, ours),
+        map(int, theirs),
+        common.records_at(readers[0], ours),
+        common.records_at(readers[1], theirs),
+        strict=True,
+    ):
+        yield Entry(0, here, *record), Entry(1, there, *partner)
+
+
+def _of_index_and_pipe(indexed: Sources, piped: Sources, side: int) -> Iterator[Pair]:
+    """`side` is that of the index."""
+    reader = indexed.indexed(by_key=False)
+
+    def read(entry: Entry) -> Entry:
+        return entry._replace(value=reader.read(entry.position)) if entry.side == side else entry
+
+    def trimmed(entries: Iterator[Entry]) -> Iterator[Entry]:
+        keys = set(reader.index)  # a value that can have no partner need not wait
+        return (entry if entry.key in keys else entry._replace(value=None) for entry in entries)
+
+    both = _unread(side, reader.index), trimmed(_entries(1 - side, common.records_in(piped)))
+    for one, other in _matched(itertools.chain(*both)):
+        yield (one, None) if other is None else (read(one), read(other))
+
+
+def paired(first: Sources, second: Sources) -> Iterator[Pair]:
+    if common.can_index(first) and common.can_index(second):
+        return _of_indexes(first, second)
+    if common.can_index(first):
+        return _of_index_and_pipe(first, second, 0)
+    if common.can_index(second):
+        return _of_index_and_pipe(second, first, 1)
+    return _matched(
+        _in_turns(_entries(0, common.records_in(first)), _entries(1, common.records_in(second)))
+    )
+
+
+# The report
 
 
 def _size_text(size: float) -> str:
@@ -118,24 +334,36 @@ class _Report:
         return f"{verdict}: {', '.join(facts)}{largest}"
 
 
-def _lone_values(*operands: Operand) -> list[list[Any]]:
-    """A file such as an .npy has its name for a key, which counts only beside a table."""
-    values = [(operand.lone_value(), operand) for operand in operands]
-    if all(lone or operand.is_one_record for lone, operand in values):
-        return [lone or [value for _, value in operand.records()] for lone, operand in values]
+def _is_one_record(sources: Sources) -> bool:
+    if len(sources) != 1 or sources[0].is_named_as is not None:
+        return False
+    return format_of(sources[0].peek(), sources.options).one_record
+
+
+def _lone_values(*sides: Sources) -> list[list[Any]]:
+    """Return each side's value, if it is one and no table.
+
+    A file such as an .npy has its name for a key, which counts only beside a table.
+    """
+    values = [(sources.lone_value(), sources) for sources in sides]
+    if all(lone or _is_one_record(sources) for lone, sources in values):
+        return [lone or [value for _, value in common.records_in(each)] for lone, each in values]
     return [lone for lone, _ in values]
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with as_usage_errors():
-        how = common.reading(arguments, bundled=True, dtype=arguments.dtype, audio=arguments.audio)
     with (
-        Operand(arguments.sources[:1], *how) as first,
-        Operand(arguments.sources[1:], *how) as second,
+        common.sources_named(
+            arguments, arguments.sources[:1], bundled=True, checked=False
+        ) as first,
+        common.sources_named(
+            arguments, arguments.sources[1:], bundled=True, checked=False
+        ) as second,
     ):
-        if first.is_stdin and second.is_stdin:
+        if common.reads_stdin(first) and common.reads_stdin(second):
             raise UsageError("only one of A and B can be standard input")
-        report = _Report((first.name, second.name), arguments.atol)
+        first.check_root(*second)
+        report = _Report((str(first), str(second)), arguments.atol)
         match _lone_values(first, second):
             case [one], [other]:
                 report.add_pair(Entry(0, 0, "the value", one), Entry(1, 0, "the value", other))
@@ -147,6 +375,6 @@ def run(arguments: argparse.Namespace) -> int:
                         report.add_pair(entry, partner)
             case lone, _:
                 value, table = (first, second) if lone else (second, first)
-                raise UsageError(f"{value.name} is one value, but {table.name} is a table")
+                raise UsageError(f"{value} is one value, but {table} is a table")
     print(report.summary())
     return 0 if report.same else 1

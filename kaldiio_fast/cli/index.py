@@ -4,26 +4,18 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-from collections.abc import Iterator
-from typing import Any
 
-from .._core import encode_key
-from ..errors import FormatError, located
-from ..formats.base import RecordReader
-from ..formats.detect import open_reader
-from ..formats.scpx import is_compiled
-from ..storage.outputs import LineOutput, staged_output
-from ..storage.paths import FoundPath
-from ..storage.urls import check_nameable
-from ..table.opening import list_records
-from ..table.sequential import ending_archive
-from ..table.sources import TableSource, sources_of
-from ..table.table import Table, reader_behind
-from ..values.options import ReadOptions
-from ..writing.scpx import ScpxCompiler
-from ..writing.scpx_lines import names_scpx
-from ..writing.table_writer import check_listable, list_record
-from ..writing.usage import UsageError
+from .._core import TableReader
+from ..converting.checks import check_targets
+from ..errors import FormatError, UsageError, located
+from ..formats.detect import is_compiled, names_scpx
+from ..scpx.compile import ScpxCompiler
+from ..storage.names import FileName, Name
+from ..storage.outputs import Output, whole_file
+from ..table.opening import Sources
+from ..table.source import Source, build_index
+from ..table.table import Table
+from ..writing.listing import TextListing, check_path_can_be_listed
 from . import common
 
 
@@ -36,79 +28,79 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_reading_arguments(parser)
 
 
-def _entries(reader: RecordReader, permissive: bool) -> Iterator[tuple[str, int]]:
-    with ending_archive(reader.stream.name, permissive):
-        yield from reader.entries()
-
-
-def _list_archive(reader: RecordReader, scp: LineOutput, permissive: bool) -> None:
-    stream = reader.stream
+def _list_archive(source: Source, scp: Name, output: Output) -> None:
+    stream = source.peek()
     if stream.path is None or stream.live:
         raise UsageError(f"an scp cannot point into {stream.name}")
-    check_listable(FoundPath(stream.path))
-    check_nameable(scp.name, stream.path)
-    for key, address in common.with_progress(_entries(reader, permissive)):
+    check_path_can_be_listed(stream.path, scp)
+    listing = TextListing(output, stream.path)
+    for key, address in common.with_progress(source.entries()):
         try:
-            list_record(scp, stream.path, encode_key(key), address)
+            listing.add(key, address)
         except FormatError as error:
             raise located(error, stream.path, key, address) from None
+    listing.drain()
 
 
-def _copy_lines(table: Table, scp: LineOutput) -> None:
-    reader = reader_behind(table)
-    for path in (*reader.index.archives(), *reader.index.whole_files()):
-        check_nameable(scp.name, path)
-    scp.stream.writelines(f"{key} {reader.index.location_at(n)}\n" for n, key in enumerate(table))
+def _copy_lines(reader: TableReader, scp: Name, output: Output) -> None:
+    index = reader.index
+    for path in (*index.archives(), *index.whole_files()):
+        check_path_can_be_listed(path, scp)
+    for position, key in enumerate(index):
+        common.write_lines(output, [f"{common.listable(key)} {index.location_at(position)}\n"])
 
 
-def _count_frames(table: Table, counts: LineOutput) -> None:
-    lengths = table.lengths().tolist()
-    counts.stream.writelines(f"{key} {n}\n" for key, n in zip(table, lengths, strict=True))
+def _count_frames(reader: TableReader, output: Output) -> None:
+    lengths = zip(reader.index, Table(reader).lengths().tolist(), strict=True)
+    common.write_lines(output, (f"{common.listable(key)} {rows}\n" for key, rows in lengths))
 
 
-def _compile(
-    sources: list[TableSource], target: str, counts: str | None, options: ReadOptions, root: str
+def _by_position(source: Source) -> TableReader:
+    return build_index([source], source.new_files(), by_key=False)
+
+
+def _compile(sources: Sources, scpx: FileName, counts: Output | None) -> None:
+    with whole_file(scpx) as output, ScpxCompiler(scpx, output, sources.decoder) as compiler:
+        for source in sources:
+            compiler.add_source(source)
+        compiler.finish()
+    if counts is not None:
+        compiled = Sources(scpx, sources.options._replace(root=None))
+        _count_frames(compiled.indexed(by_key=False), counts)
+
+
+def _write_text(
+    source: Source, scp: Name, output: Output, counts: Output | None, copies: bool
 ) -> None:
-    with contextlib.ExitStack() as stack:
-        lines = stack.enter_context(common.staged_lines(counts)) if counts else None
-        with staged_output(target) as output, ScpxCompiler(output, options, root) as compiler:
-            for source in sources:
-                compiler.add_source(source)
-            compiler.finish()
-        if lines:
-            with list_records([TableSource(FoundPath(target), True)], options, root) as table:
-                _count_frames(table, lines)
+    """List one source, and count its frames. `copies` says that a list's own lines are wanted."""
+    stream = source.peek()
+    if not source.is_list:
+        _list_archive(source, scp, output)
+    elif counts is None and not is_compiled(stream):
+        raise UsageError(
+            f"{source} is an scp; name an archive, or ask for --utt2num-frames or -o NAME.scpx"
+        )
+    if source.is_list or counts is not None:
+        reader = _by_position(source)
+        with contextlib.closing(reader.archives):
+            if counts is not None:
+                _count_frames(reader, counts)
+            if source.is_list and copies:
+                _copy_lines(reader, scp, output)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options, root = common.reading(arguments)
-    sources = sources_of(arguments.sources)
-    targets = ["-" if arguments.scp is None else arguments.scp, arguments.utt2num_frames]
-    common.check_outputs(targets, sources, options, root, arguments.force)
-    if names_scpx(arguments.scp):
-        return _compile(sources, arguments.scp, arguments.utt2num_frames, options, root)
     with contextlib.ExitStack() as stack:
-        scp: Any
-        scp, counts = (t and stack.enter_context(common.staged_lines(t)) for t in targets)
+        sources = stack.enter_context(common.sources_named(arguments, arguments.sources))
+        parse = sources.storage.parse
+        scp = parse("-" if arguments.scp is None else arguments.scp, writing=True)
+        counts_name = (
+            parse(arguments.utt2num_frames, writing=True) if arguments.utt2num_frames else None
+        )
+        check_targets([scp, counts_name], sources.files(), arguments.force)
+        counts = stack.enter_context(whole_file(counts_name)) if counts_name else None
+        if isinstance(scp, FileName) and names_scpx(scp.path):
+            return _compile(sources, scp, counts)
+        output = stack.enter_context(whole_file(scp))
         for source in sources:
-            with source.open() as stream:
-                if not source.holds_scp(stream, options):
-                    _list_archive(open_reader(stream, options), scp, source.permissive)
-                elif counts or is_compiled(stream):
-                    opened = source._replace(target=stream)  # a pipe cannot be opened again
-                    with list_records([opened], options, root) as table:
-                        if options.watching and table:
-                            table.shape(0)  # the first record settles which flags act
-                        if counts:
-                            _count_frames(table, counts)
-                        if arguments.scp or not counts:
-                            _copy_lines(table, scp)
-                    continue
-                else:
-                    raise UsageError(
-                        f"{source.target} is an scp; name an archive, or ask for --utt2num-frames "
-                        "or -o NAME.scpx"
-                    )
-            if counts:
-                with list_records([source], options, root) as table:
-                    _count_frames(table, counts)
+            _write_text(source, scp, output, counts, bool(arguments.scp) or counts is None)

@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Iterator
 
-from ..table.sources import sources_of
+import numpy as np
+
+from .._core import TableReader
+from ..table.source import Source
+from ..table.survey import Numbers
 from . import common
-from .listing import keys_in
+
+_AT_ONCE = 1 << 14
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +21,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_reading_arguments(parser)
 
 
+def in_pieces(source: Source) -> Iterator[tuple[TableReader, Numbers]]:
+    """Index a source, and yield its positions some at a time."""
+    for reader in source.readers(_AT_ONCE):
+        for first in range(0, count := len(reader.index), _AT_ONCE):
+            yield reader, np.arange(first, min(first + _AT_ONCE, count))
+
+
+def _keys_in(source: Source) -> Iterator[list[str]]:
+    """No archive that an scp names is opened, unless "p" asks to leave out what is unreadable."""
+    if source.is_list:
+        return (reader.index.keys_at(positions) for reader, positions in in_pieces(source))
+    return ([key] for key, _ in source.entries())
+
+
 def run(arguments: argparse.Namespace) -> None:
-    for keys in keys_in(sources_of(arguments.sources), *common.reading(arguments)):
-        sys.stdout.write("\n".join(keys) + "\n")
+    with common.sources_named(arguments, arguments.sources) as sources:
+        for source in sources.in_turn():
+            source.peek()
+            for keys in _keys_in(source):
+                sys.stdout.write("\n".join(keys) + "\n")

@@ -9,12 +9,11 @@ import os
 import numpy as np
 
 from .._core import is_audio
+from ..converting.checks import check_targets
 from ..errors import FormatError
 from ..importing import import_extra
-from ..storage.outputs import staged_output
-from ..table.sources import sources_of
+from ..storage.outputs import write_whole
 from . import common
-from .operands import Operand
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,11 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    how = common.reading(arguments)
-    common.check_outputs([arguments.output], sources_of(arguments.source), *how, arguments.force)
-    figure = import_extra("matplotlib.figure", "Plotting").Figure((10, 3.6), layout="constrained")
-    with Operand([arguments.source], *how) as table:
-        [(_, value)] = table.chosen([arguments.key])
+    with common.sources_named(arguments, [arguments.source]) as sources:
+        target = sources.storage.parse(arguments.output, writing=True)
+        check_targets([target], sources.files(), arguments.force)
+        figures = import_extra("matplotlib.figure", "Plotting")
+        [(_, value)] = common.records_of_keys(sources, [arguments.key])
+    figure = figures.Figure((10, 3.6), layout="constrained")
     rate, array = value if is_audio(value) else (None, value)
     if not isinstance(array, np.ndarray) or array.ndim not in (1, 2) or not array.size:
         raise FormatError(
@@ -49,5 +49,4 @@ def run(arguments: argparse.Namespace) -> None:
         axes.set(xlabel="frame", ylabel="dimension")
     picture = io.BytesIO()
     figure.savefig(picture, format=os.path.splitext(arguments.output)[1][1:] or "png")
-    with staged_output(arguments.output) as output:
-        output.write([picture.getvalue()])
+    write_whole(target, [picture.getvalue()], durable=True)

@@ -11,16 +11,13 @@ import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..errors import FormatError
-from ..formats.base import Bundle, Described, Loss, Record, RecordReader, WriteOptions, bare_name
-from ..formats.registry import ARK, format_named_by
-from ..table.sources import sources_of
-from ..values.encoder import Encoder
-from ..writing.create import NewTable, options_for
-from ..writing.overwriting import outputs_of
-from ..writing.rounding import inherited_error
-from ..writing.table_writer import format_for_writing
-from ..writing.usage import UsageError, as_usage_errors, count_text
+from ..converting.checks import check_targets, targets_of
+from ..errors import FormatError, UsageError, as_usage_errors, count_text
+from ..formats.base import Bundle, Described, Loss, Record, RecordReader, bare_name
+from ..formats.detect import ARK, format_named_by
+from ..options import write_options
+from ..storage.outputs import Writing
+from ..writing.writer import TableWriter, format_for_writing
 from . import common
 
 
@@ -34,10 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _salvage(reader: RecordReader) -> tuple[Iterable[Record | Loss], Mapping[str, Any]]:
-    """Also return what a file of one record says of it, such as HTK's period."""
+    """Return what can be recovered, and what a file of one record says of it."""
     if not reader.format.one_record:
         return reader.salvage(), {}
-    reader.options.described = True
+    reader.options = reader.options._replace(described=True)
     match found := list(reader.salvage()):
         case [(key, Described(value, options))]:
             return [(key, value)], options
@@ -45,40 +42,46 @@ def _salvage(reader: RecordReader) -> tuple[Iterable[Record | Loss], Mapping[str
 
 
 def run(arguments: argparse.Namespace) -> None:
-    sources = sources_of(arguments.source)
+    sources = common.sources_named(arguments, [arguments.source], bundled=True, copying=True)
     if len(sources) != 1:
         raise UsageError("repair takes one archive")
-    ark, scp, text = outputs_of(arguments.target)
+    ark, scp, text, named_as_ark, _ = targets_of(arguments.target, sources.storage)
     if ark is None or (scp and arguments.scp):
         raise UsageError("DST must name an archive, and its scp may be named only once")
-    scp = scp or arguments.scp
-    common.check_outputs([ark, scp], sources, *common.reading(arguments), arguments.force)
-    options, root = common.reading(arguments, copying=True, bundled=True)
+    scp = sources.storage.parse(arguments.scp, writing=True) if arguments.scp else scp
     count = losses = 0
     with contextlib.ExitStack() as stack:
-        reader = stack.enter_context(common.archive_reader(sources[0], options))
-        unnamed = format_named_by(ark) is ARK and not bare_name(ark).endswith(".ark")
-        keeps_format = unnamed and reader.format.writer and ark != "-" and not text
-        error = inherited_error(sources, options, root)
-        with as_usage_errors():
-            chosen = reader.format if keeps_format else format_for_writing(ark, False)
+        stack.enter_context(sources)
+        check_targets([ark, scp], sources.files(), arguments.force)
+        if sources[0].is_list:
+            raise UsageError(f"{sources[0]} is an scp; name an archive")
+        inherited_error = sources.largest_error()
+        reader = stack.enter_context(sources[0].reader())
         records, said = _salvage(reader)
         with as_usage_errors():
-            formats = options_for(chosen, {"codec": arguments.codec})
-            how = WriteOptions(Encoder(text=text), formats, inherited_error=error, inherited=said)
-            table = NewTable(chosen, ark, scp, how)
-        stack.enter_context(table)
+            options = write_options(text, codec=arguments.codec, as_flags=True)
+            format = format_for_writing(ark, options, named_as_ark)
+            has_no_suffix = format_named_by(ark.path) is ARK and not bare_name(str(ark)).endswith(
+                ".ark"
+            )
+            if has_no_suffix and reader.format.writer_name and str(ark) != "-" and not text:
+                format = reader.format
+            inherited = {name: said[name] for name in said if format.name == reader.format.name}
+            options = options.with_defaults(inherited)._replace(inherited_error=inherited_error)
+            writer = TableWriter(ark, scp, format, options, Writing(durable=True))
+        stack.callback(writer.abort)
         for found in common.with_progress(records):
             if isinstance(found, Loss):
                 common.say(f"lost {found.description}")
                 losses += 1
                 continue
             key, value = found
-            if not set(Bundle.of(value).companions) <= set(chosen.companions):
-                raise UsageError(f"the {chosen.name} format cannot hold all that {key!r} has")
-            table[key] = value
+            if not set(Bundle.of(value).companions) <= set(format.companions):
+                raise UsageError(f"the {format.name} format cannot hold all that {key!r} has")
+            writer.write(key, value)
             count += 1
         if losses and not count:
             raise FormatError("no record could be recovered", reader.stream.name)
+        writer.commit()
     verdict = f"damage in {count_text(losses, 'place')}" if losses else "nothing was lost"
     common.say(f"recovered {count_text(count)}; {verdict}")

@@ -6,12 +6,15 @@ is its own, and so are the standard streams, signals and exit status.
 
 from __future__ import annotations
 
+import errno
+import os
+import shutil
+import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from .. import compat
-from ..storage.paths import is_file, join
-from ..storage.programs import become, put_on_python_path
 from .common import Parser, say
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127  # as in a shell
@@ -30,17 +33,39 @@ def _command(words: Sequence[str]) -> list[str]:
     named, rest = parser.parse_args(words[:ours]), words[ours:]
     if named.module is not None:
         return [sys.executable, "-m", named.module, *rest]
-    if named.program.endswith(".py") and is_file(named.program):
+    if named.program.endswith(".py") and os.path.isfile(named.program):
         return [sys.executable, "--", named.program, *rest]
     return [named.program, *rest]
+
+
+def _put_on_python_path(folder: str) -> None:
+    """Put a folder first, and once only, for the Pythons that start from here on."""
+    if os.pathsep in folder:
+        raise OSError(errno.EINVAL, f"PYTHONPATH cannot hold a path with {os.pathsep!r}", folder)
+    before = os.environ.get("PYTHONPATH")
+    others = [entry for entry in before.split(os.pathsep) if entry != folder] if before else []
+    os.environ["PYTHONPATH"] = os.pathsep.join([folder, *others])
+
+
+def _become(program: str, arguments: list[str]) -> NoReturn:
+    """Hand this process over. A bare name is looked for on PATH, and then in the current folder."""
+    path = shutil.which(program) or program
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execv(path, [program, *arguments])
+    except OSError as error:
+        if error.errno == errno.ENOEXEC:  # a script with no #! line, which a shell would run too
+            os.execv("/bin/sh", ["sh", "--", path, *arguments])
+        raise OSError(error.errno, error.strerror, program) from None
 
 
 def main(words: Sequence[str]) -> int:
     """Returns only if the program could not be started."""
     program, *arguments = _command(words)
     try:
-        put_on_python_path(join(compat.__path__[0], "startup"))
-        become(program, arguments)
+        _put_on_python_path(os.path.join(compat.__path__[0], "startup"))
+        _become(program, arguments)
     except OSError as error:
         say(f"error: {error.filename}: {error.strerror}")
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE

@@ -12,13 +12,104 @@ examples:
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable
+import reprlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from ..formats.base import Record
-from ..writing.usage import UsageError
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core import is_audio, is_float
+from ..errors import UsageError
+from ..formats.base import Bundle, Record
+from ..table.words import words_of
 from . import common
-from .excerpts import portrait
-from .operands import Operand
+from .common import summary
+
+_WIDTH = 98
+_EDGE = 3  # items at each end of an axis that is too long to show whole
+_WHOLE = 10
+
+
+def _portrait(record: Any) -> list[str]:
+    value, companions = Bundle.of(record)
+    lines = [summary(value)]
+    if is_audio(value):
+        value = value[1]
+    if isinstance(value, np.ndarray):
+        lines += _array_lines(value) if value.size else []
+    elif isinstance(value, list) and value and isinstance(value[0], list):
+        lines += _ends(value, _EDGE, _list_line, _WHOLE)
+    else:
+        lines += [_list_line(value) if isinstance(value, list) else _item(value)] * (value != [])
+    for name, companion in companions.items():
+        first, *rest = _portrait(words_of(companion) if isinstance(companion, str) else companion)
+        lines += [f"{name}: {first}", *(f"  {line}" for line in rest)]
+    return lines
+
+
+def _item(value: Any) -> str:
+    if isinstance(value, str):
+        return value if value.isprintable() else repr(value)
+    if isinstance(value, (float, complex, np.inexact)):
+        return f"{value:.7g}"
+    if isinstance(value, tuple) and len(value) == 2:
+        return f"{_item(value[0])}:{_item(value[1])}"
+    return str(value) if isinstance(value, (int, np.generic)) else reprlib.repr(value)
+
+
+def _ends(items: Any, edge: int, text: Callable[[Any], Any], whole: int = 0) -> list[Any]:
+    if len(items) <= max(2 * edge + 1, whole):
+        return list(map(text, items))
+    return [*map(text, items[:edge]), "...", *map(text, items[-edge:])]
+
+
+def _fitted(lines_at: Callable[[int], list[str]]) -> list[str]:
+    """Return the lines that have the most items at each end, and still fit."""
+    best = lines_at(1)
+    for edge in range(2, _WIDTH // 4):
+        if (lines := lines_at(edge)) == best or max(map(len, lines)) > _WIDTH:
+            break
+        best = lines
+    return best
+
+
+def _list_line(items: Sequence[Any]) -> str:
+    return _fitted(lambda edge: [" ".join(_ends(items, edge, _item))])[0] or "(none)"
+
+
+def _grid(matrix: NDArray[Any], edge: int) -> list[str]:
+    rows = _ends(matrix, _EDGE, lambda row: _ends(row, edge, _item), _WHOLE)
+    columns = zip(*(row for row in rows if row != "..."), strict=True)
+    widths = [max(map(len, column)) for column in columns]
+    return [row if row == "..." else "  ".join(map(str.rjust, row, widths)) for row in rows]
+
+
+def _array_lines(array: NDArray[Any]) -> list[str]:
+    if is_float(array.dtype) and array.itemsize < 4:
+        array = array.astype(np.float32)
+    lines = [_range(array)] if array.dtype.kind in "biuf" and array.ndim else []
+    if array.ndim < 2:
+        return [*lines, _list_line(array.reshape(-1))]  # type: ignore[arg-type]
+    if array.ndim > 2:
+        lines.append(f"[{'0, ' * (array.ndim - 2)}:, :] is")
+    matrix = array[(0,) * (array.ndim - 2)]
+    return lines + _fitted(lambda edge: _grid(matrix, edge))
+
+
+def _range(array: NDArray[Any]) -> str:
+    """NaNs and infinities are counted apart, since one would hide all the rest."""
+    facts, finite = [], array
+    if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
+        finite, nans = array[is_finite], int(np.isnan(array).sum())
+        counts = {"NaN": nans, "infinite": array.size - finite.size - nans}
+        facts = [f"{count:,} {name}" for name, count in counts.items() if count]
+    if finite.size:
+        with np.errstate(all="ignore"):
+            mean, deviation = finite.mean(dtype=np.float64), finite.std(dtype=np.float64)
+        ends = f"min {_item(finite.min())}, max {_item(finite.max())}"
+        facts.append(f"{'otherwise ' * bool(facts)}{ends}, mean {mean:.5g}, std {deviation:.5g}")
+    return ", ".join(facts)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,11 +120,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with Operand([arguments.source], *common.reading(arguments, bundled=True)) as source:
-        records: Iterable[Record] = [(source.name, value) for value in source.lone_value()]
+    with common.sources_named(arguments, [arguments.source], bundled=True) as sources:
+        records: Iterable[Record] = [(str(sources), value) for value in sources.lone_value()]
         if records and arguments.keys:
-            raise UsageError(f"{source.name} is one value, and has no keys to choose from")
-        if not records:
-            records = source.chosen(arguments.keys) if arguments.keys else source.records()
-        for number, (key, value) in enumerate(records):
-            print("\n" * bool(number) + f"{key}: " + "\n  ".join(portrait(value)))
+            raise UsageError(f"{sources} is one value, and has no keys to choose from")
+        if arguments.keys:
+            records = common.records_of_keys(sources, arguments.keys)
+        for number, (key, value) in enumerate(records or common.records_in(sources)):
+            if number:
+                print()
+            print(f"{key}: " + "\n  ".join(_portrait(value)))

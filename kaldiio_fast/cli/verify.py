@@ -5,13 +5,10 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterable
 
-from ..errors import FormatError, without_secrets
-from ..formats.registry import ARK
-from ..storage.paths import is_file
-from ..table.prefetch import MAX_BYTES, Prefetching
-from ..table.sources import TableSource, sources_of
-from ..values.options import ReadOptions
-from ..writing.usage import count_text
+from ..errors import FormatError, count_text
+from ..formats.detect import ARK
+from ..table.prefetch import ReadAhead
+from ..table.source import Source
 from . import common
 
 
@@ -21,9 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_reading_arguments(parser)
 
 
-def _check_index(source: TableSource, options: ReadOptions, keys_hash: int) -> None:
-    with source.reader(options) as reader:
-        if reader and reader.format is not ARK and _hash_keys(reader.entries())[1] != keys_hash:
+def _check_index(source: Source, keys_hash: int) -> None:
+    """Raise unless an archive's own index lists the keys that reading it gave."""
+    with source.reader() as reader:
+        if reader.format is not ARK and _hash_keys(reader.entries())[1] != keys_hash:
             raise FormatError("the index does not match the records", reader.stream.name)
 
 
@@ -35,13 +33,11 @@ def _hash_keys(pairs: Iterable[tuple[str, object]]) -> tuple[int, int]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options, root = common.reading(
-        arguments, bundled=True
-    )  # labels and transcripts are checked too
-    prefetching = Prefetching(options, arguments.threads, MAX_BYTES, root)
-    for source in sources_of(arguments.sources):
-        with prefetching.source(source) as records:
-            count, keys_hash = _hash_keys(common.with_progress(records))
-        if is_file(source.target) and not source.permissive:
-            _check_index(source, options, keys_hash)
-        print(f"{without_secrets(str(source.target))}: OK, {count_text(count)}")
+    # With `bundled`, labels and transcripts are checked too.
+    with common.sources_named(arguments, arguments.sources, bundled=True) as sources:
+        for source in sources:
+            with ReadAhead(arguments.threads).source(source) as records:
+                count, keys_hash = _hash_keys(common.with_progress(records))
+            if source.can_reopen and not (source.permissive or source.is_list):
+                _check_index(source, keys_hash)
+            print(f"{source}: OK, {count_text(count)}")

@@ -7,7 +7,6 @@ import functools
 import io
 import re
 import sys
-import warnings
 from collections.abc import Generator
 from typing import IO, Any
 
@@ -17,16 +16,24 @@ from numpy.typing import NDArray
 from .._core import ByteStream, StreamReader, buffered_word, segment_spans, stream_name
 from ..errors import CommandError, FormatError, OnError, Problem, problem_of
 from ..formats.base import WHOLE_FILE, Record
-from ..storage.commands import command_in, command_stream
-from ..storage.file_objects import open_gzip_file, open_python_file
-from ..storage.inputs import binary_side, lines_of, open_input
-from ..storage.paths import Target
-from ..storage.specifiers import is_specifier, parse_rspecifier
+from ..importing import load
+from ..options import ReadOptions
+from ..storage.compression import lines_of
+from ..storage.names import (
+    DEFAULT_STORAGE,
+    CommandName,
+    Target,
+    is_specifier,
+    parse_rspecifier,
+    parse_specifier,
+)
 from ..table.locations import Locations
-from ..table.sequential import read_archive, read_scp
-from ..values.encoder import Encoder
-from ..values.options import ReadOptions
+from ..threads import ClosableIterator
+from ..values.decoder import Decoder
 from ..writing.one_record import write_object
+from .loading import source_of
+from .saving import encoder_for
+from .utils import open_python_file
 
 __all__ = [
     *("BadInputFormat", "BadSampleSize", "SubprocessFailed", "UnknownMatrixHeader"),
@@ -39,7 +46,7 @@ __all__ = [
 ]
 
 kaldi_io = sys.modules[__name__]
-Records = Generator[Record, None, None]
+Records = ClosableIterator[Record]
 _MOST_FRAMES = 10**8  # eleven days
 
 
@@ -101,18 +108,13 @@ def _raising_as_for(kind: str) -> OnError:
     return OnError(translate)
 
 
-def _options(kind: str) -> ReadOptions:
-    return ReadOptions(kind, wide_text=kind == "vector")
-
-
 @functools.cache
 def _locations(kind: str) -> Locations:
-    return Locations(_options(kind), None)
+    return Locations(ReadOptions(kind, wide_text=kind == "vector"))
 
 
-@functools.cache
-def _encoder(kind: str) -> Encoder:
-    return Encoder(kind=kind)
+def _decoder(kind: str) -> Decoder:
+    return _locations(kind).decoder
 
 
 def _without_prefix(target: Any) -> Any:
@@ -131,7 +133,15 @@ def popen(cmd: str, mode: str = "rb") -> Any:
     """Return a command's output or input. A failure raises at the output's end, or on closing."""
     if not isinstance(cmd, str):
         raise TypeError(f"a command is a string, not {type(cmd).__name__}")
-    return command_stream(cmd, mode)
+    return load(".storage.commands").command_stream(cmd, mode)
+
+
+def _open_gzip_file(path: str, mode: str) -> Any:
+    binary = mode.replace("b", "").replace("t", "") + "b"
+    stored = open_python_file(path, binary)
+    file = load("gzip").GzipFile(stored.name, binary, fileobj=stored)
+    file.myfileobj = stored  # which it then closes
+    return io.TextIOWrapper(file, "utf-8") if "t" in mode else file
 
 
 def open_or_fd(file: Target, mode: str = "rb") -> Any:
@@ -139,11 +149,11 @@ def open_or_fd(file: Target, mode: str = "rb") -> Any:
     if hasattr(file, "read") or hasattr(file, "write"):
         return file
     file = _without_prefix(file)
-    if (command := command_in(file)) is not None:
-        return popen(command, "rb" if str(file).rstrip().endswith("|") else "wb")
+    if isinstance(command := DEFAULT_STORAGE.parse(file, writing=True), CommandName):
+        return popen(command.text, "rb" if str(file).rstrip().endswith("|") else "wb")
     located = re.fullmatch(r"(.*):([0-9]+)", file, re.DOTALL) if isinstance(file, str) else None
     path = located[1] if located else str(file)
-    stream = (open_gzip_file if path.endswith(".gz") else open_python_file)(path, mode)
+    stream = (_open_gzip_file if path.endswith(".gz") else open_python_file)(path, mode)
     if located:
         stream.seek(int(located[2]))
     return stream
@@ -174,19 +184,27 @@ def _read_one(source: Target, kind: str) -> Any:
 
 
 def _read_ark(source: Target, kind: str) -> Records:
-    target, permissive = _table_in(source)
-    records = read_archive(binary_side(target), _options(kind), permissive)
-    with _raising_as_for(kind), contextlib.closing(records):
-        for key, value in records:
-            if not key.isascii():  # kaldi_io takes an archive's keys as Latin-1
-                key = key.encode("utf-8", "surrogateescape").decode("latin-1")
-            yield key, value
+    def records() -> Generator[Record, None, None]:
+        target, permissive = _table_in(source)
+        stored = source_of(target, _decoder(kind), False, permissive).records()
+        with _raising_as_for(kind), contextlib.closing(stored):
+            for key, value in stored:
+                if not key.isascii():  # kaldi_io takes an archive's keys as Latin-1
+                    key = key.encode("utf-8", "surrogateescape").decode("latin-1")
+                yield key, value
+
+    return ClosableIterator(records())
 
 
 def _read_scp(source: Target, kind: str) -> Records:
-    target, permissive = _table_in(source)
-    with _raising_as_for(kind):
-        yield from read_scp(target, _options(kind), None, permissive, clipped=True)
+    def records() -> Generator[Record, None, None]:
+        target, permissive = _table_in(source)
+        scp = source_of(target, _decoder(kind), True, permissive)
+        scp.clips_ranges = True
+        with _raising_as_for(kind):
+            yield from scp.records()
+
+    return ClosableIterator(records())
 
 
 def read_mat(file_or_fd: Target) -> Any:
@@ -287,7 +305,7 @@ def _read_mat_ascii(fd: IO[bytes]) -> Any:
         lines.append(fd.readline())
     with _raising_as_for("matrix"):
         text = ByteStream(b"".join(lines), stream_name(fd))
-        return StreamReader(text, _options("matrix")).read(WHOLE_FILE)
+        return StreamReader(text, _decoder("matrix")).read(WHOLE_FILE)
 
 
 def _write(target: Target, value: Any, key: str, kind: str) -> int:
@@ -296,10 +314,12 @@ def _write(target: Target, value: Any, key: str, kind: str) -> int:
     except UnicodeEncodeError:
         raise _Refused("kaldi_io's keys are Latin-1", key=key) from None
     path = _without_prefix(target)
-    if path is not target and re.match(r"(\w+,)*(t|ark,scp)[,:]", str(target)):
-        warnings.warn(f"{target}: kaldi_io's calls write one binary file only", stacklevel=3)
+    if path is not target:
+        ark, scp, switches = parse_specifier(str(target))
+        if (ark and scp) or "t" in switches:
+            raise ValueError(f"{target}: kaldi_io's calls write one binary file; use WriteHelper")
     try:
-        return write_object(path, value, _encoder(kind), stored_key or None)
+        return write_object(path, value, encoder_for(kind=kind), stored_key or None)
     except FormatError as error:
         raise _as_for("writing", error) from None
 
@@ -339,7 +359,7 @@ def write_ark_scp(key: str, mat: NDArray[Any], ark_fout: IO[bytes], scp_out: IO[
 def read_segments_as_bool_vec(segments_file: Target, return_key: bool = False) -> Any:
     """Return a flag for each 10 ms of one recording, true within its segments."""
     with _raising_as_for("segments"):
-        lines = lines_of(open_input(segments_file))
+        lines = lines_of(DEFAULT_STORAGE.parse(segments_file).open())
         with lines.stream:
             name, segments = lines.stream.name, list(segment_spans(lines))
         if len({recording for recording, _, _ in segments}) != 1:

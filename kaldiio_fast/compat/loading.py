@@ -3,24 +3,46 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import io
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping, MutableMapping
+from collections.abc import Generator, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from numpy.typing import DTypeLike
 
-from ..errors import INTERRUPTS, interrupted_error
+from .._core import TableReader
 from ..formats.base import Record
-from ..storage.inputs import binary_side, open_archive
-from ..storage.paths import Target
-from ..storage.specifiers import parse_rspecifier
+from ..importing import load
+from ..options import read_options
+from ..storage.names import DEFAULT_STORAGE, Target, parse_rspecifier
 from ..table.locations import locations_for
-from ..table.sequential import read_archive, read_scp
-from ..values.options import ReadOptions
+from ..table.opening import cut_into_segments
+from ..table.source import Source, build_index
+from ..threads import ClosableIterator
+from ..values.decoder import Decoder
 
 _PLAIN = locations_for(None, "<", None, False)
+
+
+def source_of(
+    target: Target,
+    decoder: Decoder,
+    is_list: bool,
+    permissive: bool = False,
+    separator: str | None = None,
+) -> Source:
+    """Return the source for a call whose name says whether it reads a list or an archive."""
+    source = Source.parse(target, decoder, is_list=is_list, permissive=permissive)
+    source.separator, source.takes_over = separator, False
+    return source
+
+
+def _index(scp: Source, segments: Target | None, max_open: int = 0) -> TableReader:
+    reader = build_index([scp], scp.new_files(max_open), reading_first=False)
+    if segments is None:
+        return reader
+    name = DEFAULT_STORAGE.parse(segments)
+    return cut_into_segments(reader, name, scp.separator, scp.permissive)
 
 
 def load_ark(
@@ -30,9 +52,10 @@ def load_ark(
     kind: str | None = None,
     dtype: DTypeLike | None = None,
     allow_pickle: bool = False,
-) -> Generator[Record, None, None]:
+) -> ClosableIterator[Record]:
     """Yield each (key, value) of an archive. A stream is left just after the last one yielded."""
-    return read_archive(binary_side(fname), ReadOptions(kind, endian, dtype, allow_pickle))
+    decoder = Decoder(read_options(kind, endian, dtype, allow_pickle))
+    return ClosableIterator(source_of(fname, decoder, is_list=False).records())
 
 
 def load_mat(
@@ -57,12 +80,9 @@ def load_mat(
     return locations.read_any(ark_name)
 
 
-def _closing_streams(*targets: Target | None) -> contextlib.ExitStack:
-    stack = contextlib.ExitStack()
-    for target in targets:
-        if isinstance(target, io.IOBase):
-            stack.callback(target.close)
-    return stack
+def _closing(target: Target) -> contextlib.AbstractContextManager[object]:
+    """Close an scp that was given as a stream, as kaldiio does."""
+    return contextlib.closing(target) if isinstance(target, io.IOBase) else contextlib.nullcontext()
 
 
 def load_scp(
@@ -80,19 +100,13 @@ def load_scp(
 
     With `segments` it is read-only, and maps utterances to (rate, samples).
     """
-    from ..table.opening import open_scp
-    from ..table.segments import open_segments
-    from .scp_mapping import ScpMapping
-    from .segments import Segments
-
-    options = ReadOptions(kind, endian, dtype, allow_pickle)
+    decoder = Decoder(read_options(kind, endian, dtype, allow_pickle))
     if max_cache_fd and segments is not None:
         raise ValueError("max_cache_fd cannot be combined with segments")
-    with _closing_streams(fname):
-        table = open_scp(fname, separator, options, max_cache_fd)
-    if segments is None:
-        return ScpMapping(table, options)
-    return Segments(open_segments(table, segments, separator))
+    with _closing(fname):
+        reader = _index(source_of(fname, decoder, True, False, separator), segments, max_cache_fd)
+    mappings = load(".compat.mappings")
+    return mappings.ScpMapping(reader) if segments is None else mappings.Segments(reader)
 
 
 def load_scp_sequential(
@@ -104,14 +118,21 @@ def load_scp_sequential(
     kind: str | None = None,
     dtype: DTypeLike | None = None,
     allow_pickle: bool = False,
-) -> Generator[Record, None, None]:
+) -> ClosableIterator[Record]:
     """Yield (key, value) for each line of an scp, or for each of `segments`."""
-    options = ReadOptions(kind, endian, dtype, allow_pickle)
-    with _closing_streams(fname):
-        if segments is None:
-            yield from read_scp(fname, options, separator)
-        else:
-            yield from _read_segments(fname, segments, options, separator)
+    decoder = Decoder(read_options(kind, endian, dtype, allow_pickle))
+    scp = source_of(fname, decoder, True, False, separator)
+
+    def records() -> Generator[Record, None, None]:
+        with _closing(fname):
+            yield from scp.records() if segments is None else _segments_of(scp, segments)
+
+    return ClosableIterator(records())
+
+
+def _segments_of(scp: Source, segments: Target) -> Generator[Record, None, None]:
+    utterances = load(".compat.mappings").Segments(_index(scp, segments))
+    yield from utterances.generator(scp.permissive)
 
 
 def load_wav_scp(
@@ -122,34 +143,40 @@ def load_wav_scp(
     return load_scp(fname, separator=separator, segments=segments)
 
 
-def _read_segments(
-    scp: Target,
-    segments: Target,
-    options: ReadOptions,
-    separator: str | None,
-    skip: bool = False,
-    through: Callable[[Iterator[Record]], Iterator[Record]] = iter,
-) -> Generator[Record, None, None]:
-    """The imports and both lists come before `through`, which may read on another thread."""
-    from ..table.opening import open_scp
-    from ..table.segments import open_segments
-    from .segments import Segments
+class _Reading:
+    """The records of a `ReadHelper`. They are apart from it, so that dropping it closes them."""
 
-    table = Segments(open_segments(open_scp(scp, separator, options), segments, separator, skip))
-    yield from through(table.generator(skip))
+    def __init__(self, source: Source, segments: Target | None, in_background: bool) -> None:
+        self._source, self._segments, self._in_background = source, segments, in_background
+        self._opened: list[Any] = []  # closing these ends a read that waits
+        self.is_closed = False
+        if not source.is_list:
+            self._opened.append(source.start())
 
+    def _start(self) -> Iterator[Record]:
+        source = self._source
+        records = None if self._segments is None else _segments_of(source, self._segments)
+        if not self._in_background:
+            return records or source.records()
+        ahead, source.takes_over = load(".table.prefetch").ReadAhead(1), True
+        started: Iterator[Record] = (
+            ahead.source(source) if records is None else ahead.pairs(records)
+        )
+        self._opened.insert(0, started)
+        return started
 
-def _read_ahead(
-    options: ReadOptions, opened: list[Any], source: Any, *sort: bool
-) -> Generator[Record, None, None]:
-    """`source` is an iterator, or else `sort` says whether it is an scp, and whether permissive."""
-    from ..table.prefetch import MAX_BYTES, Prefetching
-    from ..table.sources import TableSource
+    def records(self) -> Generator[Record, None, None]:
+        try:
+            yield from self._start()
+        except (ValueError, OSError):
+            if not self.is_closed:  # or else closing has cut the read short
+                raise
+        self.close()
 
-    ahead = Prefetching(options, 1, MAX_BYTES)
-    with ahead.source(TableSource(source, *sort)) if sort else ahead.pairs(source) as records:
-        opened.insert(0, records)
-        yield from records
+    def close(self) -> None:
+        self.is_closed = True
+        for opened in self._opened:
+            opened.close()
 
 
 class ReadHelper:
@@ -165,75 +192,25 @@ class ReadHelper:
         allow_pickle: bool = False,
     ) -> None:
         ark, scp, switches = parse_rspecifier(wspecifier)
-        options = ReadOptions(kind, "<", dtype, allow_pickle)
-        permissive = "p" in switches
-        self.closed = self._interrupted = False
-        self._opened: list[Any] = []  # closing these ends a read that waits
-        read_ahead = functools.partial(_read_ahead, options, self._opened)
-        if scp is not None and segments is not None:
-            through: Any = read_ahead if "bg" in switches else iter
-            records = _read_segments(scp, segments, options, None, permissive, through)
-        elif segments is not None:
+        if segments is not None and scp is None:
             raise ValueError("segments need an scp of recordings, not an ark")
-        elif scp is not None and "bg" in switches:
-            records = read_ahead(scp, True, permissive)
-        elif scp is not None:
-            records = read_scp(scp, options, permissive=permissive)
-        else:
-            assert ark is not None
-            self._opened.append(source := open_archive(ark))
-            if "bg" in switches:
-                records = read_ahead(source, False, permissive)
-            else:
-                records = read_archive(source, options, permissive)
-        # A thread takes the generator out to run or close it. A lock would cost as much as a read.
-        self._idle = [records]
+        decoder = Decoder(read_options(kind, "<", dtype, allow_pickle))
+        source = source_of(ark or scp or "", decoder, scp is not None, "p" in switches)
+        self._reading = _Reading(source, segments, "bg" in switches)
+        self._records = ClosableIterator(self._reading.records(), self._reading.close)
+
+    @property
+    def closed(self) -> bool:
+        return self._reading.is_closed
 
     def __iter__(self) -> Iterator[Record]:
         if self.closed:
             raise ValueError("this reader is closed; a table is read once for each ReadHelper")
-        self._check_uninterrupted()
-        return self._until_closed()
-
-    def _check_uninterrupted(self) -> None:
-        if self._interrupted and not self.closed:
-            raise interrupted_error("ReadHelper")
-
-    def _until_closed(self) -> Iterator[Record]:
-        idle = self._idle
-        try:
-            while not self.closed:
-                try:
-                    records = idle.pop()
-                except IndexError:
-                    if self.closed:
-                        break
-                    self._check_uninterrupted()
-                    raise ValueError("another thread is reading from this ReadHelper") from None
-                try:
-                    record = next(records, None)
-                    if record is None or self.closed:
-                        break
-                except (ValueError, OSError):
-                    if self.closed:  # which has cut the read short
-                        break
-                    raise
-                finally:
-                    idle.append(records)
-                yield record
-        except INTERRUPTS:
-            self._interrupted = True
-            raise
-        self._check_uninterrupted()  # for a thread that was reading beside the interrupted one
-        self.close()
+        return self._records
 
     def close(self) -> None:
         """End the iteration. Any thread may call this."""
-        self.closed = True
-        with contextlib.suppress(IndexError):  # then the thread that has it closes it
-            self._idle.pop().close()
-        for opened in self._opened:
-            opened.close()
+        self._records.close()
 
     def __enter__(self) -> ReadHelper:
         return self

@@ -10,12 +10,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from .._core import buffered_word, is_audio, stream_name
 from ..errors import FormatError
+from ..options import read_options
 from ..table.locations import Locations, locations_for
-from ..values.encoder import Encoder, encode_length
-from ..values.options import ReadOptions
+from ..values.encoder import encode_length
 from ..writing.one_record import write_object
 from .loading import load_ark, load_mat, load_scp, load_scp_sequential, load_wav_scp
-from .saving import save_ark, save_mat
+from .saving import encoder_for, save_ark, save_mat
 from .utils import LazyLoader, default_encoding, open_like_kaldi, open_or_fd, string_types
 from .wavio import read_wav, write_wav
 
@@ -53,7 +53,7 @@ def write_array_ascii(fd: IO[bytes], array: NDArray[Any], digit: str | None = No
     if digit is not None and array.dtype.kind == "f":
         rounded = [float(format(number, digit)) for number in array.ravel().tolist()]
         array = np.reshape(rounded, array.shape)
-    return write_object(fd, array, Encoder(text=True))
+    return write_object(fd, array, encoder_for(text=True))
 
 
 def _load_mat(fd: IO[bytes], offset: int | None, slices: Any = None, endian: str = "<") -> Any:
@@ -81,8 +81,8 @@ def read_kaldi(
     if audio_loader != "soundfile":
         raise ValueError(f"the only audio_loader is 'soundfile', not {audio_loader!r}")
     if load_kwargs:
-        options = ReadOptions(kind, endian, dtype, allow_pickle, load_kwargs=load_kwargs)
-        return Locations(options, None).read_here(fd)
+        options = read_options(kind, endian, dtype, allow_pickle)
+        return Locations(options._replace(load_kwargs=load_kwargs)).read_here(fd)
     return locations_for(kind, endian, dtype, allow_pickle).read_here(fd)
 
 

@@ -2,22 +2,85 @@
 
 from __future__ import annotations
 
+import functools
 import io
 from collections.abc import Mapping
 from typing import Any
 
-from ..formats.base import WriteOptions
-from ..storage.paths import Target, is_regular
-from ..storage.specifiers import parse_specifier
-from ..storage.urls import is_remote
-from ..values.encoder import PLAIN, Encoder
-from ..writing.create import NewTable, writer_of
-from ..writing.draft import write_in_place
-from ..writing.one_record import add_one, write_object
-from ..writing.scattered import ScatteredWriter
-from ..writing.table_writer import TableWriter, format_for_writing, open_writer
+from .._core import CommittedPair, encode_key, write_to_open_files
+from ..errors import FormatError
+from ..formats.detect import ARK
+from ..options import WriteOptions, write_options
+from ..storage.names import DEFAULT_STORAGE, Target, parse_specifier
+from ..storage.outputs import Output, Writing
+from ..values.encoder import Encoder
+from ..writing.one_record import FilePerKeyWriter, write_object
+from ..writing.writer import TableWriter, WriterHandle, format_for_writing
 
-_DEFAULTS = False, "<", None, None, None, None
+_MOST_PAIRS = 1024
+# The pairs to which `save_ark` last wrote one record, by its arguments `ark`, `scp` and `endian`.
+_committed: dict[tuple[Any, Any, str], CommittedPair] = {}
+
+
+@functools.lru_cache(64)
+def encoder_for(
+    text: bool = False,
+    endian: str = "<",
+    compression_method: int | None = None,
+    write_function: str | None = None,
+    kind: str | None = None,
+) -> Encoder:
+    """Return an encoder to share, since making one costs as much as writing a short record."""
+    options = write_options(
+        text,
+        endian=endian,
+        compression_method=compression_method,
+        write_function=write_function,
+        kind=kind,
+    )
+    return Encoder(options)
+
+
+def _open_writer(
+    ark: Target, scp: Target | None, options: WriteOptions, how: Writing
+) -> TableWriter:
+    archive = DEFAULT_STORAGE.parse(ark, writing=True)
+    listing = None if scp is None else DEFAULT_STORAGE.parse(scp, writing=True)
+    format = format_for_writing(archive, options, named_as_ark=True)
+    return TableWriter(archive, listing, format, options, how)
+
+
+def _add_without_writer(
+    ark: Target, scp: Target | None, key: str, value: Any, encoder: Encoder, append: bool
+) -> bool:
+    """Add a record to open files, or to a pair that is as we left it. Return whether it was."""
+    slot, pair = (ark, scp, encoder.options.endian), None
+    if type(ark) is not io.BufferedWriter:
+        # It is taken out while in use, so that no other thread has it.
+        if not append or (pair := _committed.pop(slot, None)) is None:
+            return False
+    elif not (scp is None or type(scp) is io.TextIOWrapper):
+        return False
+    try:
+        stored_key, (parts, _) = encode_key(key), encoder.encode(value)
+    except FormatError:  # the writer raises it again, with its place
+        return False
+    if pair is None:
+        return bool(write_to_open_files(ark, scp, stored_key, parts))
+    if is_added := pair.append(stored_key, parts):
+        _committed[slot] = pair
+    return is_added
+
+
+def _note_committed(ark: Target, scp: Target | None, writer: TableWriter) -> None:
+    outputs = [output for output in (writer.output, writer.list_output) if output is not None]
+    if writer.format is ARK and all(output.takes_more_in_place for output in outputs):
+        if len(_committed) >= _MOST_PAIRS:
+            _committed.clear()
+        list_name = None if writer.list_output is None else writer.list_output.name
+        _committed[ark, scp, writer.encoder.options.endian] = CommittedPair(
+            writer.output.name, list_name
+        )
 
 
 def save_ark(
@@ -33,34 +96,28 @@ def save_ark(
     *,
     kind: str | None = None,
 ) -> None:
-    """Write a mapping as an archive, and with `scp` the list that points into it."""
-    encoder = PLAIN
-    if (text, endian, compression_method, write_function, write_kwargs, kind) != _DEFAULTS:
-        encoder = Encoder(
-            text=text,
-            endian=endian,
-            kind=kind,
-            compression_method=compression_method,
-            write_function=write_function,
-            write_kwargs=write_kwargs,
-        )
-    is_one = type(array_dict) is dict and len(array_dict) == 1
-    if is_one and (append or type(ark) is io.BufferedWriter):
+    """Write a mapping as an archive, and with `scp` the list that points into it.
+
+    Files are replaced only once the new ones are complete.
+    """
+    encoder = encoder_for(text, endian, compression_method, write_function, kind)
+    if write_kwargs:
+        encoder = Encoder(encoder.options._replace(write_kwargs=write_kwargs))
+    if is_one_record := type(array_dict) is dict and len(array_dict) == 1:
         [(key, value)] = array_dict.items()
-        if not (declined := add_one(ark, scp, key, value, encoder)):
+        if _add_without_writer(ark, scp, key, value, encoder, append):
             return
-        encoder = declined
-    if is_regular(ark) or is_regular(scp):
-        write_in_place(ark, scp, array_dict, encoder, append)
-        return
-    writer = open_writer(ark, scp, encoder, append)
-    complete = append  # a stream cannot be taken back, so what it held must stay readable
+    writer = _open_writer(ark, scp, encoder.options, Writing(append=append))
     try:
         for key in array_dict:
             writer.write(key, array_dict[key])
-        complete = True
-    finally:
-        writer.close(complete=complete)
+    except BaseException as error:
+        writer.abort(error, keep_partial=True)
+        raise
+    if is_one_record:  # the next call is likely to add another
+        writer.commit(keep_partial=True, before_unlocking=lambda: _note_committed(ark, scp, writer))
+    else:
+        writer.commit(keep_partial=True)
 
 
 def save_mat(
@@ -72,17 +129,47 @@ def save_mat(
     kind: str | None = None,
 ) -> int:
     """Write one binary object without a key, and return its size in bytes."""
-    if endian == "<" and compression_method is None and kind is None:
-        return write_object(fname, array, PLAIN)
-    encoder = Encoder(endian=endian, kind=kind, compression_method=compression_method)
-    return write_object(fname, array, encoder)
+    return write_object(fname, array, encoder_for(False, endian, compression_method, None, kind))
 
 
-class WriteHelper:
-    """Writes a table such as "ark,scp:feats.ark,feats.scp", by `helper[key] = value`."""
+class _OpenFile(io.RawIOBase):
+    """One of a writer's outputs as a file object, for programs that write between its records."""
 
-    closed = True
-    _uploads: NewTable | None = None
+    def __init__(self, writer: TableWriter, output: Output) -> None:
+        self._writer, self._output, self.name = writer, output, output.name
+
+    @property
+    def closed(self) -> bool:
+        return self._writer.closed
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        with self._writer.lock.held:
+            self._writer.check_usable()
+            self.flush()  # so that earlier records and lines come first
+            self._output.write([data.encode() if isinstance(data, str) else bytes(data)])
+        return len(data)
+
+    def tell(self) -> int:
+        return self._output.position
+
+    def flush(self) -> None:
+        self._writer.flush()
+
+    def close(self) -> None:
+        """The files are closed together, by the writer."""
+
+
+class WriteHelper(WriterHandle):
+    """Writes a table such as "ark,scp:feats.ark,feats.scp", by `helper[key] = value`.
+
+    Files are replaced when it is closed, unless the specifier has Kaldi's `f` option.
+    """
+
+    closed = False
+    _keeps_partial = True
 
     def __init__(
         self,
@@ -96,44 +183,22 @@ class WriteHelper:
         ark, scp, switches = parse_specifier(wspecifier)
         self.text, self.flush = "t" in switches, "f" in switches
         self.compression_method, self.write_function = compression_method, write_function
-        encoder = Encoder(
-            text=self.text,
-            kind=kind,
-            compression_method=compression_method,
-            write_function=write_function,
-            write_kwargs=write_kwargs,
-        )
+        self._chosen = self.text, compression_method, write_function
+        options = encoder_for(self.text, "<", compression_method, write_function, kind).options
+        options = options._replace(write_kwargs=write_kwargs)
         self.fark = self.fscp = None
-        self._writer: TableWriter | ScatteredWriter
         if ark is None:
-            assert scp is not None
-            self._writer = ScatteredWriter(scp, WriteOptions(encoder), "p" in switches)
+            script = DEFAULT_STORAGE.parse(scp or "")
+            super().__init__(FilePerKeyWriter(script, options, "p" in switches))
         else:
-            self._writer = self._open(ark, scp, encoder)
-            self.fark = self._writer.output.stream
-            self.fscp = self._writer.lines.stream if self._writer.lines else None
+            super().__init__(writer := _open_writer(ark, scp, options, Writing(direct=self.flush)))
+            self.fark = _OpenFile(writer, writer.output)
+            self.fscp = writer.list_output and _OpenFile(writer, writer.list_output)
         self._writer.error_once_closed = RuntimeError
-        self.closed = False
-
-    def _open(self, ark: str, scp: str | None, encoder: Encoder) -> TableWriter:
-        if not (is_remote(ark) and is_remote(scp)):
-            return open_writer(ark, scp, encoder, append=False)
-        # Objects appear only on closing, and the old list must not meet the new archive.
-        chosen = format_for_writing(ark, False, ark_encoder=encoder)
-        self._uploads = NewTable(chosen, ark, scp, WriteOptions(encoder), durable=False)
-        return writer_of(self._uploads)
 
     def __call__(self, key: str, array: Any) -> None:
-        if self.closed:
-            raise RuntimeError("this writer is closed")
-        encoder = self._writer.encoder  # callers may change these attributes between records
-        method, function = self.compression_method, self.write_function
-        if method != encoder.compression_method or function != encoder.write_function:
-            Encoder(compression_method=method, write_function=function)  # refuses bad ones
-            if method and not encoder.compression_method:
-                self._writer.unused.expect_compression(encoder)
-            encoder.compression_method, encoder.write_function = method, function
-        encoder.text = self.text
+        if (self.text, self.compression_method, self.write_function) != self._chosen:
+            self._choose_anew()
         self._writer.write(key, array)
         if self.flush:
             self._writer.flush()
@@ -141,20 +206,18 @@ class WriteHelper:
     def __setitem__(self, key: str, value: Any) -> None:
         self(key, value)
 
-    def close(self) -> None:
-        """Finish the table. For a command, wait, and raise CommandError if it failed."""
-        self.__exit__(None)
+    def _choose_anew(self) -> None:
+        """Follow the attributes, which callers may change between records."""
+        chosen = self.text, self.compression_method, self.write_function
+        encoder = self._writer.encoder
+        checked = encoder_for(chosen[0], "<", *chosen[1:], encoder.kind).options
+        kept = encoder.options
+        encoder.choose(checked._replace(write_kwargs=kept.write_kwargs, any_array=kept.any_array))
+        self._chosen = chosen
 
     def __enter__(self) -> WriteHelper:
         return self
 
-    def __exit__(self, error_type: object, *_: object) -> None:
+    def __exit__(self, error_type: object, error: BaseException | None, *_: object) -> None:
         self.closed = True
-        if self._uploads:
-            self._uploads.__exit__(error_type)
-        else:
-            self._writer.close(complete=error_type is None)
-
-    def __del__(self) -> None:
-        if not self.closed:
-            self.close()
+        super().__exit__(error_type, error)

@@ -8,11 +8,9 @@ import sys
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
-from ..storage import specifiers
-from ..storage.commands import command_in, command_stream
-from ..storage.file_objects import open_python_file
-from ..storage.inputs import binary_side
-from ..storage.paths import Target
+from ..importing import load
+from ..storage import names
+from ..storage.names import DEFAULT_STORAGE, CommandName, Target, binary_side
 
 default_encoding = "utf-8"
 string_types = (str,)
@@ -41,6 +39,12 @@ class _StandardStream:
             self._stream.flush()
 
 
+def open_python_file(path: str | os.PathLike[str], mode: str) -> Any:
+    """Open a path or a URL as the built-in `open` would."""
+    name = DEFAULT_STORAGE.file(path)
+    return name.store.open_python_file(name.path, mode, default_encoding)
+
+
 def open_like_kaldi(name: Target, mode: str = "r") -> Any:
     """Open a path, "-", a command with a bar at one end, or hand back an open stream.
 
@@ -51,17 +55,16 @@ def open_like_kaldi(name: Target, mode: str = "r") -> Any:
     if name == "-":
         standard = sys.stdin if "r" in mode else sys.stdout
         return _StandardStream(binary_side(standard) if "b" in mode else standard)
-    command = command_in(name)
-    if command is None:
-        return open_python_file(name, mode, default_encoding)
-    return command_stream(command, mode)
+    if isinstance(command := DEFAULT_STORAGE.parse(name, writing=True), CommandName):
+        return load(".storage.commands").command_stream(command.text, mode)
+    return open_python_file(name, mode)
 
 
 @contextlib.contextmanager
 def open_or_fd(fname: Target, mode: str) -> Iterator[Any]:
     """Open a path for the length of a `with` block. A stream is passed through and left open."""
     if isinstance(fname, (str, os.PathLike)):
-        with open_python_file(fname, mode, default_encoding) as stream:
+        with open_python_file(fname, mode) as stream:
             yield stream
     else:
         yield fname
@@ -69,7 +72,7 @@ def open_or_fd(fname: Target, mode: str) -> Iterator[Any]:
 
 def parse_specifier(specifier: str) -> dict[str, Any]:
     """Split "ark,scp,t:a.ark,a.scp" into its targets and switches."""
-    parsed = specifiers.parse_specifier(specifier)
+    parsed = names.parse_specifier(specifier)
     switches = {word: word in parsed.switches for word in ("t", "o", "p", "f", "s", "cs")}
     return {"ark": parsed.ark, "scp": parsed.scp, **switches}
 

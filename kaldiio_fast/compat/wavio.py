@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 
 from .._core import StreamReader
 from ..formats.base import WHOLE_FILE
-from ..storage.inputs import binary_side, open_input
-from ..storage.paths import Target
-from ..values.audio import encode_wav
+from ..options import WriteOptions
+from ..storage.names import DEFAULT_STORAGE, Target
+from ..values.decoder import plain_decoder
 from ..values.encoder import Encoder
-from ..values.options import ReadOptions
+from ..values.wav import encode_wav
 from ..writing.one_record import write_object
 
 
 class _WavEncoder(Encoder):
-    """For a WAV file as any program reads it, which may be empty."""
+    """Encodes a WAV file as any program reads it, even an empty one."""
 
     def encode(self, value: Any) -> tuple[list[Any], str | None]:
         return encode_wav(value), None
@@ -25,12 +25,12 @@ class _WavEncoder(Encoder):
 
 def read_wav(fd: Target, return_size: bool = False) -> Any:
     """Return (rate, samples), or with `return_size` that pair and the bytes it took."""
-    with open_input(binary_side(fd)) as stream:
+    with DEFAULT_STORAGE.parse(fd).open() as stream:
         start = stream.tell()
-        audio = StreamReader(stream, ReadOptions("wave")).read(WHOLE_FILE)
+        audio = StreamReader(stream, plain_decoder("wave")).read(WHOLE_FILE)
         return (audio, stream.tell() - start) if return_size else audio
 
 
 def write_wav(fd: Target, rate: int, array: NDArray[Any]) -> int:
     """Write int16 or uint8 samples as a WAV file, and return its size in bytes."""
-    return write_object(fd, (rate, array), _WavEncoder())
+    return write_object(fd, (rate, array), _WavEncoder(WriteOptions()))

@@ -1,1 +1,1 @@
-"""A module for each file format. `registry` lists them, and `detect` alone decides which."""
+"""A module for each file format. `detect` lists them, and alone decides what a file is."""

@@ -11,14 +11,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._core import ByteStream, Part, StreamReader, encode_key
+from .._core import MARK_SIZE, ByteStream, Part, StreamReader, encode_key, object_at_start
 from ..errors import FormatError, located
-from ..storage.marking import MARK_SIZE, ends_unfinished, mark_in
-from ..values.options import ReadOptions
+from ..options import WriteOptions
+from ..storage.marks import ends_unfinished, mark_in
+from ..values.decoder import Decoder, plain_decoder
 from .base import Loss, Record, bytes_at
 
-# How an object starts. src/records/record.pxi is the authority; this only tells binary from text.
-BINARY_START = rb"\0B|RIF[FX]|fLaC|PKL|NPY|AUDIO"
 _NOT_TEXT = re.compile(rb"[\0-\x08\x0e-\x1f]")
 _BINARY_OBJECT = rb"\0B(?:[FD][MV] |CM[23]? |SM |[\x04\x08])|RIF[FX]|fLaC|PKL|NPY|AUDIO"
 _AFTER_KEY = re.compile(rb" (?:%s)" % _BINARY_OBJECT)
@@ -28,11 +27,9 @@ _HOLDS_ANY_BYTES = re.compile(rb"NPY[\x01-\x08]|\x93NUMPY|PKL\x80| \x80[\x04\x05
 _LARGEST_WINDOW, _OVERLAP = 1 << 20, 512
 
 
-def _entries_from(
-    stream: ByteStream, options: ReadOptions, offset: int
-) -> Iterator[tuple[str, int]]:
+def _entries_from(stream: ByteStream, decoder: Decoder, offset: int) -> Iterator[tuple[str, int]]:
     stream.seek(offset)
-    return StreamReader(stream, options).entries()
+    return StreamReader(stream, decoder).entries()
 
 
 def _late_start(stream: ByteStream) -> int:
@@ -49,13 +46,72 @@ def _late_start(stream: ByteStream) -> int:
     return 0
 
 
-def last_address(stream: ByteStream, options: ReadOptions) -> int:
+def _last_address(stream: ByteStream, decoder: Decoder) -> int:
     """Return the last record's address, or 0. Raise unless the archive ends where that does."""
     if start := _late_start(stream):
         with contextlib.suppress(FormatError):
-            return collections.deque(_entries_from(stream, options, start), 1)[0][1]
-    last = collections.deque(_entries_from(stream, options, 0), 1)
+            return collections.deque(_entries_from(stream, decoder, start), 1)[0][1]
+    last = collections.deque(_entries_from(stream, decoder, 0), 1)
     return last[0][1] if last else 0
+
+
+def _check_byte_order_and_end(stream: ByteStream, kind: str | None, endian: str) -> int:
+    """Parse the first record and the last, and return the address of the last."""
+    decoder = plain_decoder(kind, endian)
+    next(_entries_from(stream, decoder, 0), None)
+    return _last_address(stream, decoder)
+
+
+def _last_address_if_sound(stream: ByteStream, options: WriteOptions) -> int:
+    """Like `_check_byte_order_and_end`. The earlier records may be of another kind."""
+    try:
+        return _check_byte_order_and_end(stream, options.kind, options.endian)
+    except FormatError:
+        if options.kind is not None:
+            with contextlib.suppress(FormatError):
+                return _check_byte_order_and_end(stream, None, options.endian)
+        raise
+
+
+def _runs_to_any_end(stream: ByteStream, address: int) -> bool:
+    """Whether this is a WAV of unknown length, which would take whatever follows for samples."""
+    head = bytes_at(stream, address, 1 << 12)
+    if not head.startswith((b"RIFF", b"RIFX")):
+        return False
+    longer = ByteStream(b"k " + head + bytes(64))
+    with contextlib.suppress(FormatError):
+        next(_entries_from(longer, plain_decoder(), 0))
+        return longer.tell() > len(head) + 32
+    return False
+
+
+def check_ark_can_go_on(stream: ByteStream, options: WriteOptions) -> bytes:
+    """Raise unless an ark ends in a whole record of known length, in the writer's byte order.
+
+    Return the line end that its last record lacks, if that is text.
+    """
+    try:
+        address = _last_address_if_sound(stream, options)
+    except FormatError as error:
+        other = "<" if options.endian == ">" else ">"
+        try:
+            _last_address_if_sound(stream, options._replace(endian=other))
+        except FormatError:
+            error.reason += "; nothing can be appended until `kaldiio-fast repair` has mended it"
+            raise located(error, stream.name) from None
+        reason = f"its records are in the other byte order; append with endian={other!r}"
+        raise FormatError(reason, stream.name) from None
+    end = stream.tell()
+    if _runs_to_any_end(stream, address):
+        reason = "its last WAV does not state its length, so nothing can follow; convert it first"
+        raise FormatError(reason, stream.name, offset=address)
+    tail = bytes_at(stream, max(end - 64, 0), 64)
+    if not address or tail.endswith(b"\n") or not _is_text_at(stream, address):
+        return b""
+    if tail.endswith(b"\r") and b"\n" not in tail:
+        reason = "its lines end in CR alone, and a new line's LF would join them into one"
+        raise FormatError(f"{reason}; convert it first", stream.name)
+    return b"\n"
 
 
 class _Entry(NamedTuple):
@@ -65,12 +121,12 @@ class _Entry(NamedTuple):
 
 
 def _sound_run(
-    stream: ByteStream, options: ReadOptions, offset: int
+    stream: ByteStream, decoder: Decoder, offset: int
 ) -> tuple[list[_Entry], str | None]:
     """Return the records that follow one another from here, and what stopped them early."""
     run: list[_Entry] = []
     try:
-        for key, address in _entries_from(stream, options, offset):
+        for key, address in _entries_from(stream, decoder, offset):
             encode_key(key)  # stray bytes can pass for a key
             run.append(_Entry(key, address, stream.tell()))
     except FormatError as error:
@@ -92,7 +148,7 @@ def _holds_any_bytes(stream: ByteStream, start: int, end: int) -> bool:
 
 
 def _next_record(
-    stream: ByteStream, options: ReadOptions, offset: int, text: bool
+    stream: ByteStream, decoder: Decoder, offset: int, text: bool
 ) -> tuple[int, int] | None:
     """Return where the next sound record is, and where the next key that is certain starts.
 
@@ -100,24 +156,24 @@ def _next_record(
     """
     for at in _matches(stream, _BRACKET_LINE if text else _AFTER_KEY, offset, stream.size or 0):
         with contextlib.suppress(FormatError, StopIteration):
-            next(_entries_from(stream, options, at if text else max(at - 1, 0)))
+            next(_entries_from(stream, decoder, at if text else max(at - 1, 0)))
             return at, at if text else stream.tell()
     return None
 
 
-def is_text_at(stream: ByteStream, address: int) -> bool:
-    return not re.match(BINARY_START, bytes_at(stream, address, 5))
+def _is_text_at(stream: ByteStream, address: int) -> bool:
+    return object_at_start(bytes_at(stream, address, 64), False) != "binary"
 
 
-def _resume(stream: ByteStream, options: ReadOptions, run: list[_Entry], damage: int) -> int | None:
+def _resume(stream: ByteStream, decoder: Decoder, run: list[_Entry], damage: int) -> int | None:
     """Return where to go on. A record that has swallowed the start of others leaves the run."""
     text = not _NOT_TEXT.search(bytes_at(stream, 0, 1 << 12))
     start = damage + (text and not run)
     if not text:
-        last = next((one for one in reversed(run) if not is_text_at(stream, one.address)), None)
+        last = next((one for one in reversed(run) if not _is_text_at(stream, one.address)), None)
         if last and not _holds_any_bytes(stream, last.address, last.end):
             start = last.address
-    found = _next_record(stream, options, start, text)
+    found = _next_record(stream, decoder, start, text)
     if found is None or _holds_any_bytes(stream, damage, found[0]):
         return None
     while run and run[-1].end > found[0] + text:
@@ -125,10 +181,10 @@ def _resume(stream: ByteStream, options: ReadOptions, run: list[_Entry], damage:
     return found[1]
 
 
-def salvage_ark(stream: ByteStream, options: ReadOptions) -> Iterator[Record | Loss]:
+def salvage_ark(stream: ByteStream, decoder: Decoder) -> Iterator[Record | Loss]:
     offset: int | None = stream.tell()
     while offset is not None:
-        run, reason = _sound_run(stream, options, offset)
+        run, reason = _sound_run(stream, decoder, offset)
         damage = run[-1].end if run else offset
         if reason is None:
             offset = None
@@ -136,10 +192,10 @@ def salvage_ark(stream: ByteStream, options: ReadOptions) -> Iterator[Record | L
             reason = f"whatever was to follow offset {damage}: its writer never finished"
             offset = None if ends_unfinished(stream) else damage + MARK_SIZE
         else:
-            offset = _resume(stream, options, run, damage)
+            offset = _resume(stream, decoder, run, damage)
             extent = "everything from here on" if offset is None else f"the bytes up to {offset}"
             reason = f"{extent}: {reason}"
-        reader = StreamReader(stream, options)
+        reader = StreamReader(stream, decoder)
         for key, address, _ in run:
             try:
                 yield key, reader.read(address, Part())

@@ -9,14 +9,14 @@ from typing import Any
 from .. import _core
 from .._core import ARKZ_SIGNATURE, ARKZ_SLOT_BITS, KeyIndexBuilder, Part
 from ..errors import FormatError
+from ..importing import load
+from ..options import WriteOptions
 from .ark import ArkReader
-from .arkz_search import own_sections
-from .arkz_writer import ArkzWriter
-from .base import FileFormat, Loss, Record, RecordReader, Signature
+from .base import Loss, Record, RecordReader
 
 
 class ArkzReader(ArkReader):
-    """Where the stream has no size it is compressed, so its index at the end cannot be sought."""
+    """Reads a block archive. In a pipe or a gzip file, the index at its end cannot be sought."""
 
     in_blocks = True
 
@@ -42,20 +42,26 @@ class ArkzReader(ArkReader):
         if self.stream.size is not None:
             with contextlib.suppress(FormatError):
                 return self.facts()["max_error"] or 0
-        return max((section.max_error for section in own_sections(self.stream)), default=0)
+        return max((section.max_error for section in self._own_sections()), default=0)
 
     def check_finished(self) -> None:
         if self.stream.size is None:
             return RecordReader.check_finished(self)
         _core.arkz_segment_before(self.stream, self.stream.size)
 
+    def check_appendable(self, options: WriteOptions) -> bytes:
+        return RecordReader.check_appendable(self, options)
+
+    def _own_sections(self) -> list[_core.ArkzSection]:
+        return list(load(".formats.arkz_search").own_sections(self.stream))
+
     def salvage(self) -> Iterator[Record | Loss]:
         if self.stream.size is None:
             yield from super().salvage()
             return
         offset, last = 0, _core.ARKZ_END
-        for start, found, end, _ in own_sections(self.stream):
-            if start - offset > len(ARKZ_SIGNATURE) * (found == _core.ARKZ_HEADER):
+        for start, found, end, _ in self._own_sections():
+            if start - offset > (len(ARKZ_SIGNATURE) if found == _core.ARKZ_HEADER else 0):
                 yield self._lost_between(offset, start)
             elif found == _core.ARKZ_HEADER and last != _core.ARKZ_END:
                 yield Loss(f"the end of the part before offset {start}, which was never finished")
@@ -94,14 +100,3 @@ def is_unfinished_arkz(reader: object) -> bool:
         except FormatError:
             return True
     return False
-
-
-FORMAT = FileFormat(
-    "arkz",
-    ArkzReader,
-    ArkzWriter,
-    signatures=(Signature(ARKZ_SIGNATURE),),
-    suffixes=(".arkz",),
-    appendable=True,
-    write_options=("max_error", "level", "codec"),
-)

@@ -17,6 +17,7 @@ from .._core import (
     ARKZ_HEADER,
     ARKZ_SIGNATURE,
     ARKZ_SLOT_BITS,
+    MARK_SIZE,
     ArkzSection,
     ByteSource,
     ByteStream,
@@ -25,7 +26,7 @@ from .._core import (
     crc32c,
 )
 from ..errors import FormatError
-from ..storage.marking import MARK_SIZE, ends_unfinished, mark_in
+from ..storage.marks import ends_unfinished, mark_in
 from .base import bytes_at
 
 _SEARCH = 1 << 20

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from .._core import Part, RecordInfo
 from ..errors import FormatError, located
+from ..values.arrays import as_int32
+from ..values.decoder import decoded
 from ..values.npy import NpyHeader
-from ..values.numbers import as_int32
-from ..values.options import decoded
 from .base import WHOLE_FILE, RecordReader, RecordWriter
 
 
@@ -26,7 +26,7 @@ class ArrayReader(RecordReader):
         shape, dtype = self.shape_and_type(address)
         slices = part.slices(shape, self.stream.name, max(address, 0))
         chosen = (len(range(size)[cut]) for size, cut in zip(shape, slices, strict=False))
-        return RecordInfo((*chosen, *shape[2:]), self.options.cast(np.empty(0, dtype)).dtype, None)
+        return RecordInfo((*chosen, *shape[2:]), self.decoder.cast(np.empty(0, dtype)).dtype, None)
 
     def select(
         self,
@@ -43,7 +43,7 @@ class ArrayReader(RecordReader):
             rows = range(shape[0])[row_slice]
             first, last = sorted((rows[0], rows[-1])) if rows else (0, -1)
             array = fetch(first, last + 1 - first)[(slice(None, None, rows.step), *others)]
-        return self.options.as_asked(np.ascontiguousarray(array))
+        return self.decoder.as_asked(np.ascontiguousarray(array))
 
     def select_stored(
         self, header: NpyHeader, part: Part, array_at: Callable[[int, NpyHeader], NDArray[Any]]
@@ -51,7 +51,7 @@ class ArrayReader(RecordReader):
         """For an array as NumPy lays it out, where `array_at` starts that many bytes in."""
         shape = header.shape
         if header.fortran_order or not shape:
-            return self.options.as_asked(part.cut(array_at(0, header), self.stream.name, 0))
+            return self.decoder.as_asked(part.cut(array_at(0, header), self.stream.name, 0))
 
         def fetch(first: int, count: int) -> NDArray[Any]:
             before, run = (header._replace(shape=(rows, *shape[1:])) for rows in (first, count))

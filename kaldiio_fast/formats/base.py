@@ -1,34 +1,35 @@
-"""What a format provides. A module in this package defines one `FORMAT` from these."""
+"""What a format provides: a reader, perhaps a writer, and a row in the table of `detect`."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
-from types import MappingProxyType
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from .._core import ByteStream, KeyIndexBuilder, Part, RecordInfo, info_of
+from .._core import ByteStream, KeyIndexBuilder, Listing, Part, RecordInfo, RecordSink, info_of
 from ..errors import FormatError, located, without_secrets
-from ..values.encoder import Encoder
-from ..values.options import FormatOptions, ReadOptions
-from .write_effects import UnusedInWriting
+from ..importing import load
 
 if TYPE_CHECKING:
+    from ..options import WriteOptions
     from ..storage.outputs import Output
+    from ..values.decoder import Decoder
+    from ..values.encoder import Encoder
 
 Record: TypeAlias = tuple[str, Any]
 
+_WRAPPING = re.compile(r"(\.gz|\.bz2|\.zlib|-\d+-of-\d+)+$")
 WHOLE_FILE = -1  # the address of the one object in a file that an scp names without an offset
 
 
 def bare_name(path: str) -> str:
-    """The file's name without .gz and the like, or a shard number such as -00001-of-00010."""
-    name = os.path.basename(without_secrets(path))
-    return re.sub(r"(\.gz|\.bz2|\.zlib|-\d+-of-\d+)+$", "", name)
+    """Return a file's name without .gz and the like, or a shard number such as -00001-of-00010."""
+    return _WRAPPING.sub("", without_secrets(path).rpartition("/")[2])
 
 
 def names_list(path: str) -> bool:
+    """Whether the suffix is that of an scp or an scpx."""
     return bare_name(path).endswith((".scp", ".scpx"))
 
 
@@ -76,27 +77,12 @@ class Signature(NamedTuple):
     wait_for: int = 0  # how much of a pipe `confirm` needs
 
 
-class WriteOptions(NamedTuple):
-    encoder: Encoder
-    formats: FormatOptions = FormatOptions()
-    threads: int = 1
-    inherited_error: float = 0  # how far the floats were rounded before they got here
-    # What the source of the record at hand says, for the format options that were not given.
-    inherited: Mapping[str, Any] = MappingProxyType({})
-    unused: UnusedInWriting | None = None
-
-    def watch(self) -> UnusedInWriting:
-        return self.unused or UnusedInWriting(self.encoder, self.formats)
-
-
 class RecordReader:
-    """One open file, used by one thread at a time. An address is the integer in an scp line."""
+    """Reads one open file, for one thread at a time. An address is the integer in an scp line."""
 
-    native = False  # whether a table's workers read this format by themselves, without the GIL
-
-    def __init__(self, format: FileFormat, stream: ByteStream, options: ReadOptions) -> None:
-        self.format, self.stream, self.options = format, stream, options
-        options.note_reader(self)
+    def __init__(self, format: FileFormat, stream: ByteStream, decoder: Decoder) -> None:
+        self.format, self.stream = format, stream
+        self.decoder, self.options = decoder, decoder.options
 
     @property
     def stem(self) -> str:
@@ -135,46 +121,44 @@ class RecordReader:
         return 0
 
     def check_finished(self) -> None:
-        """Raise unless the file ends as a complete one does, so that it can be appended to."""
+        """Raise unless the file ends as a complete one does."""
         for _ in self.entries():
             pass
 
+    def check_appendable(self, options: WriteOptions) -> bytes:
+        """Raise unless such records can follow. Return what must be written in front of them."""
+        self.check_finished()
+        return b""
+
+    def reads_rows_alone(self) -> bool:
+        """Whether some of a record's rows cost only their share of it."""
+        return False
+
     def salvage(self) -> Iterator[Record | Loss]:
+        """Yield the records that are intact, and a Loss for each place where some are not."""
         try:
             yield from self.records()
         except FormatError as error:
             yield Loss(f"everything from here on: {error}")
 
 
-class RecordWriter:
-    """Writes records to an output that someone else opens and closes.
+class RecordWriter(RecordSink):
+    """Writes one format's records to an output that a `TableWriter` opens and closes.
 
-    It calls `listed` with each record's key and address, in order, once its bytes are out.
+    A subclass gives `write(key, value)`, where a FormatError must leave the file as it was. It
+    calls `list_written(key, address)` for each record, in order, once its bytes are out.
     """
 
-    def __init__(
-        self, output: Output, options: WriteOptions, listed: Callable[[bytes, int], None]
-    ) -> None:
-        self.output, self.options, self.listed = output, options, listed
-        self.encoder, self.formats = options.encoder, options.formats
-        if inherited := options.inherited:
-            left_out = inherited.keys() - self.formats.given()
-            self.formats = self.formats._replace(**{name: inherited[name] for name in left_out})
+    output: Output
+    encoder: Encoder
+
+    def __init__(self, output: Output, encoder: Encoder, listing: Listing | None) -> None:
+        super().__init__(output, encoder, listing)
+        self.options = encoder.options
         self.start()
 
     def start(self) -> None:
         """Check the options, and write whatever comes first."""
-
-    def write(self, key: bytes, value: Any) -> None:
-        """A FormatError must leave the file as it was."""
-        raise NotImplementedError
-
-    def list_written(self, key: bytes, address: int) -> None:
-        try:
-            self.listed(key, address)
-        except BaseException:
-            self.output.failed = True  # the scp may lack a record that the archive has
-            raise
 
     def flush(self) -> None:
         """Hand every record so far to the output."""
@@ -186,17 +170,34 @@ class RecordWriter:
         """Free what the writer holds, after `finish` or in its place."""
 
 
+def _class_called(name: str) -> Any:
+    module, _, attribute = name.partition(".")
+    return getattr(load(f".formats.{module}"), attribute)
+
+
 class FileFormat(NamedTuple):
+    """A row of the table of formats. Its classes are imported when a file needs them."""
+
     name: str
-    reader: type[RecordReader]
-    writer: type[RecordWriter] | None = None
-    signatures: tuple[Signature, ...] = ()
+    reader_name: str  # a module of this package, a dot, and a class
+    writer_name: str | None
     suffixes: tuple[str, ...] = ()
+    signatures: tuple[Signature, ...] = ()
     appendable: bool = False
     companions: tuple[str, ...] = ()  # what the writer takes in a Bundle
     keeps_keys: bool = True
     one_record: bool = False  # a table is then many files, which an scp or a glob names
-    read_options: tuple[str, ...] = ()
-    write_options: tuple[str, ...] = ()
-    # Those of the options that the command line offers: the type, its placeholder, and the help.
-    flags: Mapping[str, tuple[Callable[[str], Any], str, str]] = MappingProxyType({})
+
+    @property
+    def native(self) -> bool:
+        """Whether it holds Kaldi's objects, which workers read without the GIL."""
+        return self.name in ("ark", "arkz")
+
+    @property
+    def reader(self) -> type[RecordReader]:
+        return _class_called(self.reader_name)  # type: ignore[no-any-return]
+
+    @property
+    def writer(self) -> type[RecordWriter]:
+        assert self.writer_name
+        return _class_called(self.writer_name)  # type: ignore[no-any-return]

@@ -15,12 +15,11 @@ from .._core import ByteStream, Part, RecordInfo
 from ..errors import FormatError, located
 from ..importing import import_extra
 from ..storage.compression import unpacked
-from ..storage.forks import cached_property
-from ..storage.inputs import open_file
-from ..storage.paths import is_file
+from ..storage.names import DEFAULT_STORAGE, FileName
+from ..threads import cached_property
 from ..values.npy import MAX_HEADER, NpyHeader, array_from, checked_descr, checked_header
 from .arrays import ArrayReader, OneRecordReader, partition_labels
-from .base import Bundle, FileFormat, RecordReader, Signature
+from .base import Bundle, RecordReader
 
 _SIGNATURE = b"blpk\3"
 _HEADER = struct.Struct("<5sBBBiiqq")
@@ -129,14 +128,21 @@ class BloscpackReader(OneRecordReader, ArrayReader):
             data += memoryview(self._decode_chunk(number))[skipped:][: header.size - len(data)]
         return array_from(data, header)
 
+    def _labels_file(self) -> FileName:
+        storage = self.stream.origin.storage if self.stream.origin else DEFAULT_STORAGE
+        return storage.file(f"{self.stream.path}.labels")
+
     def _labels(self) -> NDArray[Any]:
         shape = self._layout.array.shape
-        with unpacked(open_file(f"{self.stream.path}.labels")) as stream:
-            reader = BloscpackReader(self.format, stream, self.options)
+        with unpacked(self._labels_file().open()) as stream:
+            reader = BloscpackReader(self.format, stream, self.decoder)
             try:
                 return partition_labels(reader._array_at(0, reader._layout.array), sum(shape[:1]))
             except FormatError as error:
                 raise located(error, stream.name) from None
+
+    def reads_rows_alone(self) -> bool:
+        return True
 
     def check(self) -> None:
         layout = self._layout
@@ -159,16 +165,6 @@ class BloscpackReader(OneRecordReader, ArrayReader):
         if self.options.companion:
             return part.cut(self._labels(), name, 0)
         features = self.select_stored(self._layout.array, part, self._array_at)
-        if self.options.bundled and is_file(f"{self.stream.path}.labels"):
+        if self.options.bundled and self._labels_file().is_file():
             return Bundle(features, {"labels": part.cut_rows(self._labels(), name, 0)})
         return features
-
-
-FORMAT = FileFormat(
-    "bloscpack",
-    BloscpackReader,
-    signatures=(Signature(_SIGNATURE),),
-    suffixes=(".blp", ".blp.labels"),
-    one_record=True,
-    read_options=("labels",),
-)

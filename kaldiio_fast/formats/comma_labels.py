@@ -8,10 +8,10 @@ from typing import Any
 
 from .._core import ByteStream, ListLines, Part, StreamReader
 from ..errors import FormatError
-from ..values.options import ReadOptions
-from .base import WHOLE_FILE, FileFormat, RecordReader
+from ..values.decoder import plain_decoder
+from .base import WHOLE_FILE, RecordReader
 
-_INTEGERS = ReadOptions("int-vector")
+_INTEGERS = plain_decoder("int-vector")
 
 
 class CommaLabelsReader(RecordReader):
@@ -51,6 +51,3 @@ class CommaLabelsReader(RecordReader):
     def _parse(labels: str) -> Any:
         line = f" {labels}\n".encode("utf-8", "surrogateescape")
         return StreamReader(ByteStream(line), _INTEGERS).read(WHOLE_FILE)
-
-
-FORMAT = FileFormat("comma-labels", CommaLabelsReader)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from .._core import Part, RecordInfo, take_big_endian_rows, with_htk_range
 from ..errors import FormatError
-from ..storage.forks import cached_property
-from ..values.encoder import flat_bytes
+from ..threads import cached_property
+from ..values.arrays import flat_bytes
 from .arrays import ArrayReader, OneRecordReader, OneRecordWriter, float32_matrix
-from .base import Described, FileFormat
+from .base import Described
 
 _FIELDS, _HEADER_SIZE = "iihH", 12
 _BASE_KIND, _COMPRESSED, _CHECKSUMMED, _VQ = 0o77, 0o2000, 0o10000, 0o40000
@@ -50,6 +50,9 @@ class _Header(NamedTuple):
 
 
 class HtkReader(OneRecordReader, ArrayReader):
+    def reads_rows_alone(self) -> bool:
+        return True
+
     def _size_up_to(self, most: int) -> int:
         """From the start of the file. Where only reading tells, it stops just past `most`."""
         return len(self.stream.peek(most + 1)) if self.stream.size is None else self.stream.size
@@ -146,8 +149,8 @@ class HtkReader(OneRecordReader, ArrayReader):
 
 class HtkWriter(OneRecordWriter):
     def start(self) -> None:
-        self._period = 100_000 if self.formats.htk_period is None else self.formats.htk_period
-        self._kind = _USER if self.formats.htk_kind is None else self.formats.htk_kind
+        self._period = 100_000 if self.options.htk_period is None else self.options.htk_period
+        self._kind = _USER if self.options.htk_kind is None else self.options.htk_kind
         if self._period not in range(1, 2**31) or self._kind not in range(2**16):
             raise ValueError("htk_period is a positive int32, and htk_kind a 16-bit number")
         if self._kind & _CHECKSUMMED:
@@ -163,18 +166,3 @@ class HtkWriter(OneRecordWriter):
             raise FormatError(f"an HTK header cannot hold the shape {matrix.shape}")
         header = struct.pack(">" + _FIELDS, frames, self._period, 4 * cols, self._kind)
         return [header, flat_bytes(matrix, ">")]
-
-
-FORMAT = FileFormat(
-    "htk",
-    HtkReader,
-    HtkWriter,
-    suffixes=(".htk", ".fea", ".mfc", ".plp"),
-    keeps_keys=False,
-    one_record=True,
-    write_options=("htk_period", "htk_kind"),
-    flags={
-        "htk_period": (int, "N", "HTK: the frame period in units of 100 ns; default 100000"),
-        "htk_kind": (int, "N", "HTK: the parameter kind with its flags; default 9, USER"),
-    },
-)

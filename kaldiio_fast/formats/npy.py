@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core import Part
-from ..storage.forks import cached_property
-from ..values.npy import SIGNATURE, NpyHeader, encode_npy, read_array, read_npy_header
+from ..threads import cached_property
+from ..values.npy import NpyHeader, encode_npy, read_array, read_npy_header
 from .arrays import ArrayReader, OneRecordReader, OneRecordWriter, plain_array
-from .base import FileFormat, Signature
 
 
 class NpyReader(OneRecordReader, ArrayReader):
@@ -32,6 +31,9 @@ class NpyReader(OneRecordReader, ArrayReader):
         header, _ = self._layout
         return header.shape, header.dtype.newbyteorder("=")
 
+    def reads_rows_alone(self) -> bool:
+        return not self._layout[0].fortran_order
+
     def read(self, address: int, part: Part) -> Any:
         self.check_address(address)
         header, start = self._layout
@@ -46,14 +48,3 @@ class NpyReader(OneRecordReader, ArrayReader):
 class NpyWriter(OneRecordWriter):
     def encode(self, value: Any) -> list[Any]:
         return encode_npy(plain_array(value, "an .npy file"))
-
-
-FORMAT = FileFormat(
-    "npy",
-    NpyReader,
-    NpyWriter,
-    signatures=(Signature(SIGNATURE),),
-    suffixes=(".npy",),
-    keeps_keys=False,
-    one_record=True,
-)

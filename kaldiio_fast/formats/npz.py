@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from .._core import ByteStream, Part
 from ..errors import FormatError, OnError, located
+from ..values.decoder import Decoder
 from ..values.npy import (
     MAX_HEADER,
     NpyHeader,
@@ -24,14 +25,12 @@ from ..values.npy import (
     import_zipfile,
     read_npy_header,
 )
-from ..values.options import ReadOptions
 from .arrays import ArrayReader, plain_array
-from .base import FileFormat, RecordWriter, Signature, bytes_at
+from .base import FileFormat, RecordWriter, bytes_at
 
 if TYPE_CHECKING:
     from ..storage.outputs import Output
 
-_SIGNATURES = Signature(b"PK\3\4"), Signature(b"PK\5\6")
 _MEMBER = struct.Struct("<4s2xHH4xI8xHH")  # signature, flags, method, CRC, sizes of name and extra
 _ENCRYPTED, _CHECKSUM_FOLLOWS, _UTF8_NAME = 1, 8, 0x800
 _STORED, _DEFLATED = 0, 8  # the other methods can expand without bound
@@ -82,11 +81,11 @@ class _Member(NamedTuple):
 
 
 class NpzReader(ArrayReader):
-    def __init__(self, format: FileFormat, stream: ByteStream, options: ReadOptions) -> None:
+    def __init__(self, format: FileFormat, stream: ByteStream, decoder: Decoder) -> None:
         if stream.size is None:  # a zip file is read from its end
             with stream:
                 stream = ByteStream(stream.read_rest(), stream.name, stream.path)
-        super().__init__(format, stream, options)
+        super().__init__(format, stream, decoder)
         if not any(map(self._ends_within, (_END_SIZE, _END_SIZE + _LONGEST_COMMENT))):
             reason = "the .npz file is damaged or cut short: its directory has no end"
             raise FormatError(reason, stream.name, offset=stream.size)
@@ -186,7 +185,7 @@ class NpzReader(ArrayReader):
         if checksum != wanted:
             raise FormatError("the .npz file is damaged: an array fails its checksum")
         array = array_from(data, member.header)
-        return self.options.as_asked(part.cut(array, self.stream.name, address))
+        return self.decoder.as_asked(part.cut(array, self.stream.name, address))
 
 
 class _Sink:
@@ -232,6 +231,3 @@ class NpzWriter(RecordWriter):
     def abandon(self) -> None:
         self._sink.output = None  # an unfinished file must get no directory
         self._zip.close()
-
-
-FORMAT = FileFormat("npz", NpzReader, NpzWriter, signatures=_SIGNATURES, suffixes=(".npz",))

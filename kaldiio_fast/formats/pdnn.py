@@ -9,9 +9,9 @@ import numpy as np
 
 from .._core import Part
 from ..errors import FormatError
-from ..values.extended import require_pickle_allowed
+from ..values.decoder import require_pickle_allowed
 from .arrays import OneRecordReader, partition_labels
-from .base import Bundle, FileFormat
+from .base import Bundle
 
 
 class PdnnReader(OneRecordReader):
@@ -41,13 +41,8 @@ class PdnnReader(OneRecordReader):
         if self.options.companion:
             return part.cut(partition_labels(labels, len(features)), self.stream.name, 0)
         features = np.require(features, features.dtype.newbyteorder("="), ["C", "W"])
-        chosen = self.options.as_asked(part.cut(features, self.stream.name, 0))
+        chosen = self.decoder.as_asked(part.cut(features, self.stream.name, 0))
         if not self.options.bundled:
             return chosen
         labels = part.cut_rows(partition_labels(labels, len(features)), self.stream.name, 0)
         return Bundle(chosen, {"labels": labels})
-
-
-FORMAT = FileFormat(
-    "pdnn", PdnnReader, suffixes=(".pickle", ".pkl"), one_record=True, read_options=("labels",)
-)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import array
 import functools
-import os
 import struct
 from collections.abc import Iterator
 from typing import Any
@@ -14,26 +13,28 @@ from numpy.typing import NDArray
 
 from .._core import ByteStream, ListLines, Part, take_big_endian_rows
 from ..errors import FormatError, located
-from ..storage.inputs import lines_of, open_file
-from ..values.options import ReadOptions
+from ..storage.compression import lines_of
+from ..storage.names import DEFAULT_STORAGE
+from ..values.decoder import Decoder
 from .arrays import ArrayReader
-from .base import WHOLE_FILE, Bundle, FileFormat, Signature
+from .base import WHOLE_FILE, Bundle, FileFormat
 from .pfile_header import SIGNATURE, take_header
-from .pfile_writer import PFileWriter
 
 _FIRST_SCAN = 64 << 10
 
 
-def _listed_keys(key_list: Any) -> list[str]:
-    if not isinstance(key_list, (str, os.PathLike)):
+def _listed_keys(key_list: str | tuple[str, ...], pfile: ByteStream) -> list[str]:
+    if not isinstance(key_list, str):
         return [str(key) for key in key_list]
-    with lines_of(open_file(os.fspath(key_list))).stream as stream:
+    storage = pfile.origin.storage if pfile.origin else DEFAULT_STORAGE
+    with lines_of(storage.file(key_list).open()).stream as stream:
         return [key for key, _ in ListLines(stream, None, True)]
 
 
 class PFileReader(ArrayReader):
-    def __init__(self, format: FileFormat, stream: ByteStream, options: ReadOptions) -> None:
-        super().__init__(format, stream, options)
+    def __init__(self, format: FileFormat, stream: ByteStream, decoder: Decoder) -> None:
+        super().__init__(format, stream, decoder)
+        options = self.options
         try:
             header = self._header = take_header(stream)
         except FormatError as error:
@@ -122,9 +123,12 @@ class PFileReader(ArrayReader):
                 reason = "another PFile follows this one; they cannot be joined by cat"
                 raise FormatError(reason, stream.name, offset=stream.tell() + index.nbytes)
 
+    def reads_rows_alone(self) -> bool:
+        return True
+
     def entries(self) -> Iterator[tuple[str, int]]:
-        key_list, count = self.options.formats.key_list, self._header.sentences
-        keys = None if key_list is None else _listed_keys(key_list)
+        key_list, count = self.options.key_list, self._header.sentences
+        keys = None if key_list is None else _listed_keys(key_list, self.stream)
         if keys is not None and len(keys) != count:
             reason = f"there are {count} sentences, but the key list has {len(keys)} keys"
             raise FormatError(reason, self.stream.name)
@@ -168,7 +172,7 @@ class PFileReader(ArrayReader):
             fetch = functools.partial(self._fetch, sentence)
             value = self.select(self.shape_and_type(address)[0], address, part, fetch)
         else:
-            value = self.options.as_asked(self._fetch(sentence, 0, end - start))
+            value = self.decoder.as_asked(self._fetch(sentence, 0, end - start))
         self._check_ends_at(sentence, end)
         return value
 
@@ -178,22 +182,9 @@ class PFileReader(ArrayReader):
         features, labels = (
             rows[:, c.start : c.stop].copy() for c in (header.features, header.labels)
         )
-        features = self.options.as_asked(part.cut(features.view(np.float32), name, sentence))
+        features = self.decoder.as_asked(part.cut(features.view(np.float32), name, sentence))
         labels = labels.reshape(self._shape(frames, labels=True))
         return Bundle(features, {"labels": part.cut_rows(labels, name, sentence)})
 
     def facts(self) -> dict[str, Any]:
         return {"label_columns": len(self._header.labels)}
-
-
-FORMAT = FileFormat(
-    "pfile",
-    PFileReader,
-    PFileWriter,
-    signatures=(Signature(SIGNATURE),),
-    suffixes=(".pfile",),
-    companions=("labels",),
-    keeps_keys=False,
-    read_options=("labels", "key_list"),
-    flags={"key_list": (str, "FILE", "PFile: the sentences' keys, each the first word of a line")},
-)

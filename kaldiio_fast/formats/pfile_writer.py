@@ -9,11 +9,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import FormatError
-from ..storage.local import spool_beside
-from ..storage.store import naming_file
-from ..values.numbers import as_int32
-from ..values.options import decoded
+from ..errors import FormatError, naming_file
+from ..storage.outputs import spool_beside
+from ..values.arrays import as_int32
+from ..values.decoder import decoded
 from .arrays import float32_matrix
 from .base import Bundle, RecordWriter
 from .pfile_header import HEADER_SIZE, MAX_COLUMNS, UNFINISHED, Header
@@ -39,10 +38,10 @@ class PFileWriter(RecordWriter):
         self._starts = array.array("i", [0])
         self._widths = 0, 0
         self._spool: IO[bytes] | None = None
-        if self.output.path and self.output.seekable:
+        if self.output.can_overwrite:
             self.output.write([UNFINISHED])
         else:  # there is no going back to the header, so the rows wait
-            self._spool = spool_beside(self.output.path)
+            self._spool = spool_beside(self.output.readable)
 
     def write(self, key: bytes, value: Any) -> None:
         features, labels = _split(value)
@@ -70,10 +69,7 @@ class PFileWriter(RecordWriter):
     def _put(self, data: memoryview) -> None:
         if self._spool is None:
             return self.output.write([data])
-        self.output.failed = True
-        with naming_file(self.output.name):
-            self._spool.write(data)
-        self.output.failed = False
+        self.output.guarded(self._spool.write, data)
 
     def finish(self) -> None:
         labels_start = 2 + self._widths[0]
@@ -84,7 +80,8 @@ class PFileWriter(RecordWriter):
             with naming_file(self.output.name):
                 spool.seek(0)
             self.output.write([header])
-            self.output.write(iter(lambda: spool.read(1 << 20), b""))
+            while rows := spool.read(1 << 20):
+                self.output.write([rows])
         self.output.write([np.array(self._starts, ">i4").tobytes()])
         if not spool:
             self.output.overwrite_start(header)

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from .._core import ByteStream, Part, crc32c
 from ..errors import FormatError, located
+from ..options import ReadOptions, WriteOptions
 from ..storage.compression import decompressing, inflater
-from ..values.encoder import flat_bytes
-from ..values.numbers import as_int32
-from ..values.options import FormatOptions, ReadOptions, decoded
+from ..values.arrays import as_int32, flat_bytes
+from ..values.decoder import Decoder, decoded
 from . import protobuf
-from .base import Bundle, FileFormat, Record, RecordReader, RecordWriter, Signature
+from .base import Bundle, FileFormat, Record, RecordReader, RecordWriter
 from .protobuf import BYTES, FLOATS, INTEGERS
 
 _NAMES = {
@@ -37,37 +37,27 @@ def _checksum(data: bytes | memoryview) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def _is_record_head(head: bytes, path: str = "") -> bool:
+def is_record_head(head: bytes) -> bool:
     return head[4:8] == bytes(4) and _checksum(head[:8]) == head[8:12]
 
 
-def _is_zlib_of_records(head: bytes, path: str = "") -> bool:
+def is_zlib_of_records(head: bytes) -> bool:
     try:
-        return _is_record_head(inflater().decompress(head, 12))
+        return is_record_head(inflater().decompress(head, 12))
     except zlib.error:
         return False
 
 
-def _signatures() -> Iterator[Signature]:
-    """A length under 4 GiB, or any of zlib's headers. One that may start a key is not waited on."""
-    yield Signature(bytes(4), 4, _is_record_head, 12)
-    for first in range(0x08, 0x80, 0x10):
-        for level in range(0, 0x100, 0x40):
-            header = bytes([first, level + -(first << 8 | level) % 31])
-            wait_for = 0 if header.decode("latin-1").isprintable() else 1024
-            yield Signature(header, 0, _is_zlib_of_records, wait_for)
-
-
-def _feature_names(options: FormatOptions) -> list[str]:
+def _feature_names(options: ReadOptions | WriteOptions) -> list[str]:
     return [getattr(options, option) or default for option, default in _NAMES.items()]
 
 
 class TFRecordReader(RecordReader):
-    def __init__(self, format: FileFormat, stream: ByteStream, options: ReadOptions) -> None:
-        if not _is_record_head(stream.peek(12)) and _is_zlib_of_records(stream.peek(1024)):
+    def __init__(self, format: FileFormat, stream: ByteStream, decoder: Decoder) -> None:
+        if not is_record_head(stream.peek(12)) and is_zlib_of_records(stream.peek(1024)):
             stream = decompressing(stream, "zlib")
-        super().__init__(format, stream, options)
-        self._key, self._frames, self._transcript, self._shape = _feature_names(options.formats)
+        super().__init__(format, stream, decoder)
+        self._key, self._frames, self._transcript, self._shape = _feature_names(self.options)
         self._mentioned = {self._key, self._frames, self._transcript, self._shape}
 
     def _take_example(self) -> Features:
@@ -124,7 +114,7 @@ class TFRecordReader(RecordReader):
             )
         if self.options.companion:
             return _text_of(self._needed(features, self._transcript, "transcript_feature"))
-        frames = self.options.as_asked(part.cut(self._array(features), self.stream.name, address))
+        frames = self.decoder.as_asked(part.cut(self._array(features), self.stream.name, address))
         if self.options.bundled and self._transcript in features:
             return Bundle(frames, {"transcripts": _text_of(features[self._transcript])})
         return frames
@@ -137,7 +127,7 @@ class TFRecordReader(RecordReader):
             values = protobuf.floats_of(runs)
         else:
             raise FormatError("the frames are several byte strings, not one")
-        dim = self.options.formats.dim
+        dim = self.options.dim
         if self._shape in features and features[self._shape][0] == INTEGERS:
             shape = protobuf.integers_of(features[self._shape][1]).tolist()
         elif dim is not None and dim > 0:
@@ -169,14 +159,14 @@ def _text_of(feature: tuple[int, list[memoryview]]) -> str:
 
 class TFRecordWriter(RecordWriter):
     def start(self) -> None:
-        compression = self.formats.compression
+        compression = self.options.compression
         if compression is not None and compression.lower() not in ("gzip", "zlib"):
             raise ValueError(f"compression is 'gzip' or 'zlib', not {compression!r}")
         if compression:
-            self.output.compress(compression.lower())
+            self.output.compress("gz" if compression.lower() == "gzip" else "zlib")
 
     def write(self, key: bytes, value: Any) -> None:
-        key_name, frames_name, transcript_name, shape_name = _feature_names(self.formats)
+        key_name, frames_name, transcript_name, shape_name = _feature_names(self.options)
         features: dict[str, tuple[int, Any]] = {key_name: (BYTES, key)}
         if isinstance(value, Bundle):
             value = value.value, value.companions["transcripts"]
@@ -201,20 +191,3 @@ class TFRecordWriter(RecordWriter):
         length, address = struct.pack("<Q", len(example)), self.output.position
         self.output.write([length + _checksum(length), example, _checksum(example)])
         self.list_written(key, address)
-
-
-FORMAT = FileFormat(
-    "tfrecord",
-    TFRecordReader,
-    TFRecordWriter,
-    suffixes=(".tfrecord", ".tfrecords", ".tfrec"),
-    signatures=tuple(_signatures()),
-    companions=("transcripts",),
-    read_options=("dim", "transcripts", *_NAMES),
-    write_options=("compression", *_NAMES),
-    flags={
-        "dim": (int, "D", "TFRecord: the values a frame, for files that store no shape"),
-        "compression": (str, "HOW", "TFRecord: write gzip or zlib, whatever the suffix"),
-        **{option: (str, "NAME", f"TFRecord: default {name}") for option, name in _NAMES.items()},
-    },
-)

@@ -55,7 +55,7 @@ class _Passes:
 
     def start(self) -> Iterator[Any]:
         position, latest = self._loader._position, self._latest
-        with position.guard.lock:
+        with position.lock.held:
             mark, was_second, self._is_second = position.mark, self._is_second, False
             if latest and latest.moves == mark.moves and not (mark.named or mark.finished):
                 self._is_second = bool(latest.worlds) and not was_second

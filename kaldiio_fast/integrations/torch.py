@@ -259,7 +259,7 @@ class _DatasetSteps(Steps):
     def restore(self, resumes: int) -> None:
         """Learn that it was StatefulDataLoader that loaded the state."""
         if self._loaded:
-            with self.position.guard.lock:
+            with self.position.lock.held:
                 mark = self._restored(self._loaded.mark)
                 self.position.update(mark._replace(moves=self.position.mark.moves + 1))
                 self.plan(self.position.mark)
@@ -401,7 +401,7 @@ class LoaderDataset(torch.utils.data.IterableDataset):
         position, ranks = self.loader._position, torch.distributed
         if position.ranked or _in_worker():
             return
-        with position.guard.lock:
+        with position.lock.held:
             if ranks.is_available() and ranks.is_initialized():
                 position.set_rank(ranks.get_rank(), ranks.get_world_size())
             else:
@@ -411,7 +411,7 @@ class LoaderDataset(torch.utils.data.IterableDataset):
         """Bring the rank and the epoch up to date, before a pass or a copy for a worker."""
         self._take_rank()
         position = self.loader._position
-        with position.guard.lock:
+        with position.lock.held:
             mark = position.refresh()
             is_chosen = mark.named or (mark.worlds and not mark.finished)
             if not (is_chosen or _in_worker()) and (epoch := _lightning_epoch()) > mark.epoch:
@@ -466,7 +466,7 @@ class LoaderDataset(torch.utils.data.IterableDataset):
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         position = self.loader._position
-        with position.guard.lock:
+        with position.lock.held:
             before = position.refresh()
             self.loader.load_state_dict(state)
             self._loaded = _Loaded(os.getpid(), before, position.mark)
@@ -485,7 +485,7 @@ class LoaderDataset(torch.utils.data.IterableDataset):
         self._prepare_for_pass()
         if (info := torch.utils.data.get_worker_info()) is not None:
             return _TensorPass(_WorkerSteps(self, info.id, info.num_workers))
-        with self.loader._position.guard.lock:
+        with self.loader._position.lock.held:
             steps = _DatasetSteps(self)
             if self._shared.is_read_elsewhere:
                 self._shared.push(self.loader._position)  # it is read here from now on

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._core import FillPool, is_float
 from ..stages.spec_augment import SpecAugment
-from ..storage.workers import thread_count
+from ..threads import thread_count
 from ..values.arguments import at_least
 from .blocks import plan_blocks
 from .collate import Augment, Batch, BatchMaker, Pad, Recipe, Transform

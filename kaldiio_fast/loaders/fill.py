@@ -23,9 +23,9 @@ from .._core import (
     record_places,
     unopened_archives,
 )
-from ..storage.workers import Workers
-from ..table.ahead import fetching, places_of
+from ..table.survey import fetching, places_of
 from ..table.table import by_recording
+from ..threads import Workers
 from .blocks import MOST_RUNS, RUN_BYTES, Runs
 from .join import JoinedStreams
 from .plan import Numbers
@@ -68,7 +68,7 @@ def work_ahead(
         waiting = collections.deque(itertools.islice(started, depth(threads)))
         while waiting:
             ready = [waiting.popleft().finish()]
-            room = depth(len(workers.threads)) - len(waiting)
+            room = depth(len(workers.tasks)) - len(waiting)
             waiting.extend(itertools.islice(started, max(room, 1)))
             yield ready.pop()  # holding no reference lets its memory be reused sooner
     finally:

@@ -11,14 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import FillPool, gather_windows, split_location
+from .._core import FillPool, gather_windows
 from ..errors import FormatError
-from ..formats.detect import open_reader
 from ..stages.frames import MOST_CONTEXT
-from ..storage.workers import thread_count
-from ..table.locations import open_place
+from ..threads import thread_count
 from ..values.arguments import at_least, whole_number
-from ..values.npy import read_npy_header
 from .blocks import by_window, order_frames
 from .fill import Fetcher, Filling, Held, find_runs, new_tasks, work_ahead
 from .frame_plan import FrameOrder, FramePlan, Visit
@@ -29,8 +26,6 @@ from .state import LoaderPosition
 from .streams import Stream
 
 Frames = dict[str, NDArray[Any]]
-
-_FORMATS_WITH_ROW_ACCESS = ("htk", "pfile", "bloscpack")
 
 
 def _checked_context(sides: int | tuple[int, int]) -> tuple[int, int]:
@@ -136,17 +131,7 @@ def _reads_rows_alone(stream: Stream, position: int) -> bool:
         return False
     if (native := stream.reader.probe(position)) is not None:
         return native
-    files: Any = stream.reader.archives
-    path, address, _ = split_location(stream.index.location_at(position))
-    if path.endswith("|") or files.options.companion:
-        return False
-    opened = open_place(path, address, files.root) if address < 0 else files.stream_over(path)
-    with opened, (reader := open_reader(opened, files.options)).stream:
-        if reader.stream.size is None:  # compressed
-            return False
-        if reader.format.name == "npy":
-            return not read_npy_header(reader.stream).fortran_order
-        return reader.format.name in _FORMATS_WITH_ROW_ACCESS
+    return stream.reader.archives.reads_rows_alone(stream.index.location_at(position))
 
 
 class _BufferMaker:

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from .._core import KeyIndex, TableReader
 from ..errors import FormatError
-from ..storage.forks import cached_property
-from ..table.columns import index_of
 from ..table.table import reader_of
+from ..table.words import index_of
+from ..threads import cached_property
 from .plan import EpochPlan, Numbers, Purpose, Sharding, deal
 from .streams import Sound, Sounds, Stream, open_stream
 

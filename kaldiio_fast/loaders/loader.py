@@ -13,7 +13,7 @@ from collections.abc import Generator, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from .._core import FillPool
-from ..table.iterators import SharedIterator
+from ..threads import ClosableIterator, Lock
 from ..values.arguments import at_least
 from .join import JoinedStreams
 from .plan import EpochRandom, History
@@ -36,7 +36,7 @@ class Steps:
         self.worker, self.workers = worker, workers
         self.turn = worker  # how many of the pass's steps come before its first own
         self._given, self._is_claimed = 0, False
-        with self.position.guard.lock:
+        with self.position.lock.held:
             self.choose()
 
     def choose(self) -> None:
@@ -70,7 +70,7 @@ class Steps:
             self.note(finished=True)
 
     def batches(self, pool: FillPool) -> Generator[Any, None, None]:
-        with self.position.guard.lock:
+        with self.position.lock.held:
             self.claim()
             self._is_claimed, self._next = True, self.mark.start + self.turn
             self.record(self.mark.start)
@@ -87,7 +87,7 @@ class Steps:
     def count(self) -> None:
         """Note that a batch was given."""
         step, self._next, self._given = self._next, self._next + self.workers, self._given + 1
-        with self.position.guard.lock:
+        with self.position.lock.held:
             self.record(self._next - self.worker)
             if step == self.end - 1:
                 self.finish()
@@ -105,22 +105,23 @@ class Steps:
 
     def fail(self) -> None:
         """Put a loaded bookmark back, if the pass ends before it has given a batch."""
-        with self.position.guard.lock:
+        with self.position.lock.held:
             if self._is_claimed and not self._given and self.mark.start < self.end:
                 self.note(worlds=self.mark.worlds)
             self._is_claimed = False
 
 
-class Pass(SharedIterator[Item]):
+class Pass(ClosableIterator[Item]):
     """A loader's iterator. Its threads end when it does, is dropped, or is closed by any thread."""
 
     def __init__(self, steps: Steps) -> None:
         self._steps, pool = steps, FillPool()
+        self._turn, self._closed = Lock(), False
         super().__init__(steps.batches(pool), pool.stop)
 
     def __next__(self) -> Item:
         try:
-            with self._turn.lock:
+            with self._turn.held:
                 try:
                     item = super().__next__()
                 except BaseException:
@@ -131,10 +132,11 @@ class Pass(SharedIterator[Item]):
         except (ValueError, OSError):
             if not self._closed:  # or else `close` has cut the wait short
                 raise
-        finally:
-            if self._closed:
-                self.close()
         raise StopIteration
+
+    def close(self) -> None:
+        self._closed = True
+        super().close()
 
 
 class Loader(Generic[Item]):
@@ -196,7 +198,7 @@ class Loader(Generic[Item]):
         return mark.moved_to(mark.epoch + 1) if not mark.named and self._is_spent(mark) else mark
 
     def __len__(self) -> int:
-        with self._position.guard.lock:
+        with self._position.lock.held:
             random, worlds = self._position.random(), self._position.progress.worlds
             return self._length(random, history_of(worlds, random.sharding.world_size))
 
@@ -216,7 +218,7 @@ class Loader(Generic[Item]):
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. Naming the epoch of a state just loaded keeps its place."""
         epoch = at_least(0, "epoch", epoch)
-        with self._position.guard.lock:
+        with self._position.lock.held:
             mark = self._position.refresh()
             if mark.finished or mark.epoch != epoch:
                 mark = mark.moved_to(epoch)
@@ -225,7 +227,7 @@ class Loader(Generic[Item]):
     def state_dict(self, batches: int | None = None) -> dict[str, int]:
         """Return the position reached. Where processes iterate, pass the `batches` consumed."""
         position, facts = self._position, (self._joined.checksum, self._settings())
-        with position.guard.lock:
+        with position.lock.held:
             random = position.random()
             done = position.progress.steps if batches is None else at_least(0, "batches", batches)
             return state_of(*facts, random.sharding, random.epoch, position.worlds_up_to(done))
@@ -235,5 +237,5 @@ class Loader(Generic[Item]):
         position, facts = self._position, (self._joined.checksum, self._settings())
         worlds = worlds_of(state, *facts, position.random().sharding)
         seed, epoch = at_least(0, "seed", state["seed"]), at_least(0, "epoch", state["epoch"])
-        with position.guard.lock:
+        with position.lock.held:
             position.update(Bookmark(position.refresh().moves + 1, seed, epoch, worlds))

@@ -18,7 +18,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..storage.forks import cached_property
+from ..threads import cached_property
 
 Numbers = NDArray[np.int64]
 Shuffle = bool | Literal["blocks"]

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from ..storage.forks import Guard
+from ..threads import Lock
 from ..values.arguments import at_least, whole_number
 from .plan import EpochRandom, History, Sharding, Shuffle, World
 
@@ -124,7 +124,7 @@ class Watcher(Protocol):
 class LoaderPosition:
     """A loader's share of the data, its epoch, and how far into that it has come.
 
-    Whoever changes it, or needs several of its fields to agree, holds `guard`.
+    Whoever changes it, or needs several of its fields to agree, holds `lock`.
     """
 
     def __init__(
@@ -132,19 +132,19 @@ class LoaderPosition:
     ) -> None:
         if (rank is None) != (world_size is None):
             raise ValueError("rank and world_size are given together")
-        self.guard, self.ranked = Guard(), rank is not None
+        self.lock, self.ranked = Lock(), rank is not None
         self._shuffle, self._drop_last = _checked_shuffle(shuffle), bool(drop_last)
         self.set_rank(rank or 0, 1 if world_size is None else world_size)
         self.watcher: Watcher | None = None
         self.adopt(Bookmark(0, at_least(0, "seed", seed), 0))
 
     def __getstate__(self) -> dict[str, Any]:
-        with self.guard.lock:
+        with self.lock.held:
             self.refresh()
-            return self.__dict__ | {"guard": None, "watcher": None}  # which are not a copy's
+            return self.__dict__ | {"lock": None, "watcher": None}  # which are not a copy's
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, guard=Guard())
+        self.__dict__.update(state, lock=Lock())
 
     def set_rank(self, rank: int, world_size: int) -> None:
         size = _checked_world_size("world_size", world_size)
@@ -152,14 +152,14 @@ class LoaderPosition:
 
     def random(self, mark: Bookmark | None = None) -> EpochRandom:
         """Return this rank's random numbers for the epoch of a bookmark, or for the current one."""
-        with self.guard.lock:
+        with self.lock.held:
             mark = mark or self.refresh()
             ranks = self.rank, self.world_size
         return EpochRandom(Sharding(self._shuffle, mark.seed, *ranks, self._drop_last), mark.epoch)
 
     def refresh(self) -> Bookmark:
         """Return the bookmark, with what any worker processes have done to it."""
-        with self.guard.lock:
+        with self.lock.held:
             if self.watcher:
                 self.watcher.pull(self)
             return self.mark

@@ -29,11 +29,11 @@ from .._core import (
     survey_records,
 )
 from ..errors import FormatError, Problem, located, problem_of
-from ..table.ahead import number_column, survey
-from ..table.columns import Column, index_of
 from ..table.opening import open as open_any
+from ..table.survey import number_column, survey
 from ..table.table import Table, by_recording, reader_behind, reader_of
-from ..values.tensors import untensored
+from ..table.words import Column, index_of
+from ..values.arrays import untensored
 from .plan import Numbers
 
 _MOST_BYTES_ON_TRUST = 16 << 20  # what a header or an index alone may size
@@ -268,7 +268,7 @@ class TableStream(Stream):
     def __init__(self, name: str, reader: TableReader, unprobed: Any = None) -> None:
         super().__init__(name, reader.index)
         self.reader = self.stored_in = reader
-        self.text = reader.archives.options.kind in ("token", "token-vector")
+        self.text = reader.archives.decoder.kind in ("token", "token-vector")
         self._unprobed = unprobed
         self._is_uniform = False  # the index says so, and lengths are looked up as they are needed
         self._confirmed_rows = 0  # the most that a record was seen to have
@@ -280,7 +280,7 @@ class TableStream(Stream):
         except FormatError as error:
             if self._unprobed is None or problem_of(error) is not Problem.KIND_NEEDED:
                 raise
-            self.reader = reader_behind(_open_as_posteriors(self._unprobed, error))
+            self.reader = reader_behind(_open_as_posteriors(self._unprobed, open_any, error))
         return read(self.reader)
 
     def value(self, position: int, rows: slice | None = None) -> Any:
@@ -420,7 +420,7 @@ class LabelStream(Stream):
 def _label_type(mapping: Mapping[str, Any]) -> np.dtype[Any] | None:
     """Return the values' type if they are single numbers, and that is cheap to find out."""
     if reader := reader_of(mapping):
-        held = _LABEL_KINDS.get(reader.archives.options.kind)
+        held = _LABEL_KINDS.get(reader.archives.decoder.kind or "")
         return None if held is None or reader.index.has_commands() else np.dtype(held)
     if isinstance(mapping, Column):
         return None if mapping.numbers is None else mapping.numbers.dtype
@@ -431,27 +431,27 @@ def _label_type(mapping: Mapping[str, Any]) -> np.dtype[Any] | None:
     return None if only is int and max(mapping.values()) >= 1 << 63 else np.dtype(only)
 
 
-def _open_as_posteriors(source: Any, error: FormatError) -> Table:
+def _open_as_posteriors(source: Any, opener: Callable[..., Table], error: FormatError) -> Table:
     """Open a source whose records are no arrays, or raise the `error` that said so."""
     with contextlib.suppress(FormatError, IndexError):
-        table = open_any(source, kind="posterior")
+        table = opener(source, kind="posterior")
         table.shape(0)
         return table
     with (
         contextlib.suppress(ValueError, IndexError),
-        open_any(source, format="comma-labels") as lines,
+        opener(source, format="comma-labels") as lines,
     ):
         lines.shape(0)
         error.reason += '; open "key,id id" lines with format="comma-labels"'
     raise located(error) from None
 
 
-def open_stream_source(source: Any) -> Mapping[str, Any]:
+def open_stream_source(source: Any, opener: Callable[..., Table] = open_any) -> Mapping[str, Any]:
     """Open what a user gives as a stream, as posteriors if its first records are no arrays."""
     if isinstance(source, Mapping):
         return source
     try:
-        table = open_any(source)
+        table = opener(source)
         index = reader_behind(table).index
         if index.example() < 0:
             for position in range(min(len(index), _RECORDS_PROBED)):
@@ -460,7 +460,7 @@ def open_stream_source(source: Any) -> Mapping[str, Any]:
     except FormatError as error:
         if problem_of(error) is not Problem.KIND_NEEDED:
             raise
-        return _open_as_posteriors(source, error)
+        return _open_as_posteriors(source, opener, error)
     return table
 
 

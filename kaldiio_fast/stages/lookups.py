@@ -14,20 +14,15 @@ from .._core import (
     SideTable,
     StoredArrays,
     side_array,
-    split_location,
 )
-from ..formats.detect import format_of, is_keyless
-from ..storage.compression import unpacked
-from ..storage.paths import facts_of, is_path, resolve
-from ..table.columns import Column, index_of
-from ..table.locations import read_keyless, read_location
-from ..table.opening import open_table
-from ..table.sources import Sources, sources_of
-from ..table.table import reader_of
-from ..table.words import Speakers
-from ..values.options import ReadOptions
+from ..options import ReadOptions
+from ..storage.names import FileName
+from ..table.opening import SourceNames, Sources
+from ..table.table import Table, reader_of
+from ..table.words import Column, Speakers, index_of
 
-Source: TypeAlias = "Sources | Mapping[str, Any]"
+Source: TypeAlias = "SourceNames | Mapping[str, Any]"
+_WIDE_TEXT = ReadOptions(wide_text=True)  # sums need doubles
 _EVERYONE = ""  # which no table has as a key
 
 
@@ -51,7 +46,7 @@ def _by_key(source: Any, name: str, dtype: DTypeLike) -> SideTable:
     if isinstance(source, SideTable):
         return source
     if not isinstance(source, Mapping):
-        source = open_table(source, ReadOptions(wide_text=True), resolve(None))
+        source = Table(Sources(source, _WIDE_TEXT).indexed())
     reader = reader_of(source)
     return _held(source, name, dtype) if reader is None else StoredArrays(reader, name)
 
@@ -70,7 +65,7 @@ def _is_matrix(source: Any) -> bool:
 
 def open_statistics(source: Any) -> SideTable:
     """As in Kaldi, a file that has a matrix and no key is for all utterances."""
-    name, options = _name_of(source, "stats"), ReadOptions(wide_text=True)
+    name = _name_of(source, "stats")
 
     def for_everyone(matrix: Any) -> SideTable:
         return _held({_EVERYONE: matrix}, name, np.float64)
@@ -79,16 +74,10 @@ def open_statistics(source: Any) -> SideTable:
         return for_everyone(source)
     if isinstance(source, (Mapping, SideTable)):
         return _by_key(source, name, np.float64)
-    if isinstance(source, str) and split_location(source)[1] >= 0 and not facts_of(source):
-        return for_everyone(read_location(source, options))
-    found = sources_of(source)
-    if len(found) == 1 and found[0].is_scp is None:
-        with unpacked(found[0].open_packed()) as stream:
-            if is_keyless(stream, options) or format_of(stream, options).name == "npy":
-                return for_everyone(read_keyless(stream, options))
-            if stream.live or not is_path(found[0].target):  # it cannot be opened again
-                return _by_key(stream, name, np.float64)
-    return _by_key(source, name, np.float64)
+    with Sources(source, _WIDE_TEXT) as sources:
+        if matrices := sources.lone_value(arrays_too=True):
+            return for_everyone(matrices[0])
+        return StoredArrays(sources.indexed(), name)
 
 
 def is_global(statistics: SideTable) -> bool:
@@ -115,9 +104,8 @@ def open_speakers(source: Source) -> Speakers:
         return source
     if isinstance(source, Mapping):
         return _MappedSpeakers(source.items())
-    found = sources_of(source)
-    path = found[0].target if len(found) == 1 and not found[0].is_scp else None
-    if isinstance(path, (str, os.PathLike)) and is_path(path):
-        return Speakers(os.fsdecode(path), None)
-    with open_table(source, ReadOptions("token"), resolve(None)) as table:
+    sources = Sources(source, ReadOptions("token"))
+    if len(sources) == 1 and not sources[0].is_named_as and isinstance(sources[0].name, FileName):
+        return Speakers(sources[0].name, None)
+    with Table(sources.indexed()) as table:
         return _MappedSpeakers(table.items())

@@ -5,33 +5,23 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import threading
+import signal
+import subprocess
+import weakref
 from typing import Any
 
 from .._core import PipeSource
 from ..errors import CommandError
-from ..importing import import_extra
-from .urls import commands_allowed
+from ..threads import current_token
+from .store import commands_allowed
 
 _GRACE_SECONDS = 0.3
 
-# The command that each thread is reading, so that stopping a worker can end it.
-commands_by_thread: dict[int, Command] = {}
-
-
-def command_in(target: object) -> str | None:
-    """Return the command that a string with a bar at one end names. A Path is never one."""
-    if not isinstance(target, str):
-        return None
-    text = target.strip()
-    if text.endswith("|"):
-        return text[:-1].strip()
-    return text[1:].strip() if text.startswith("|") else None
-
 
 class Command:
+    """A running command, with a pipe from its output or to its input."""
+
     def __init__(self, text: str, *, reading: bool, folder: str | None = None) -> None:
-        self._signal, subprocess = import_extra("signal"), import_extra("subprocess")
         self.text = text
         if not commands_allowed():
             raise CommandError(
@@ -58,20 +48,20 @@ class Command:
             raise self._failure(status)
 
     def _failure(self, status: int) -> CommandError:
-        """Made apart: a frame that holds the error that it raises is a reference cycle."""
+        # It is made apart, since a frame that holds the error that it raises is a reference cycle.
         ending = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
         error = CommandError(f"the command {self.text!r} {ending}")
         error.returncode = status
         return error
 
-    def interrupt(self, signal: int = 9) -> None:
+    def interrupt(self, number: int = signal.SIGKILL) -> None:
+        """Send a signal to all the command's programs. Any thread may call this."""
         if self._process.returncode is None and self._owner == os.getpid():
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal)
+                os.killpg(self._process.pid, number)
 
     def stop(self) -> None:
         """End a command whose output is no longer wanted. That is no failure."""
-        signal, subprocess = self._signal, import_extra("subprocess")
         self.pipe.close()
         if self._owner != os.getpid():
             self._process.returncode = 0  # a forked child must leave its parent's command alone
@@ -90,9 +80,9 @@ class CommandSource(PipeSource):
     _command: Command | None = None
 
     def __init__(self, text: str, folder: str | None) -> None:
-        self._thread = threading.get_ident()
+        self._token = current_token()
         self._command = Command(text, reading=True, folder=folder)
-        commands_by_thread[self._thread] = self._command
+        self._token.on_cancel(self._command.interrupt)
         super().__init__(self._command.pipe)
 
     def reached_end(self) -> None:
@@ -112,18 +102,28 @@ class CommandSource(PipeSource):
     def close(self) -> None:
         command, self._command = self._command, None
         if command:
-            if commands_by_thread.get(self._thread) is command:
-                commands_by_thread.pop(self._thread, None)
+            self._token.forget(command.interrupt)
             command.stop()
 
     __del__ = close
 
 
-class _CommandStream(io.RawIOBase):
-    def __init__(self, command: Command) -> None:
-        reading = command.pipe.readable()
-        self.name = f"{command.text} |" if reading else f"| {command.text}"
-        self._command, self._reading, self._reported = command, reading, False
+class CommandPipe(io.RawIOBase):
+    """A command's output or input as a file object.
+
+    If the command fails, CommandError is raised at the output's end, or on closing the input.
+    """
+
+    def __init__(self, text: str, *, reading: bool) -> None:
+        self.name = f"{text} |" if reading else f"| {text}"
+        self._reading, self._reported = reading, False
+        try:
+            self._command = Command(text, reading=reading)
+        except BaseException:
+            super().close()
+            raise
+        if not reading:
+            _inputs.add(self)
 
     def readable(self) -> bool:
         return self._reading
@@ -170,18 +170,25 @@ class _CommandStream(io.RawIOBase):
             self._command.stop()
 
 
-def write_to_command(text: str) -> io.BufferedWriter:
-    """Closing the stream waits for the command, and raises CommandError if it failed."""
-    return io.BufferedWriter(_CommandStream(Command(text, reading=False)), 1 << 16)
+_inputs: weakref.WeakSet[CommandPipe] = weakref.WeakSet()
+
+
+def _let_go_of_inputs() -> None:
+    """A forked child would keep a command from seeing the end of its input."""
+    for pipe in _inputs:
+        if not pipe.closed:
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), pipe.fileno(), inheritable=False)
+    _inputs.clear()
+
+
+os.register_at_fork(after_in_child=_let_go_of_inputs)
 
 
 def command_stream(text: str, mode: str) -> Any:
-    """A stream for reading raises CommandError at its end if the command failed."""
+    """Return a buffered file object for a command, as `open` does for a file."""
     if mode not in ("r", "rb", "rt", "w", "wb", "wt"):
         raise ValueError(f"a command is opened with r, rb, w or wb, not {mode!r}")
-    pipe: Any
-    if "r" in mode:
-        pipe = io.BufferedReader(_CommandStream(Command(text, reading=True)), 1 << 16)
-    else:
-        pipe = write_to_command(text)
+    buffered = io.BufferedReader if "r" in mode else io.BufferedWriter
+    pipe: Any = buffered(CommandPipe(text, reading="r" in mode), 1 << 16)
     return pipe if "b" in mode else io.TextIOWrapper(pipe, "utf-8")

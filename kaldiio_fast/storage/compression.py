@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import io
+import codecs
 import zlib
 from collections.abc import Callable
 from typing import Any
 
-from .._core import ByteSource, ByteStream
+from .._core import ByteSource, ByteStream, ListLines
 from ..errors import FormatError, Problem, with_problem, without_secrets
-from ..importing import import_extra
+from ..importing import load
 
 GZIP = (b"\x1f\x8b\x08",)
 BZIP2 = tuple(
@@ -30,13 +30,14 @@ def inflater() -> Any:
 
 
 def _bzip2() -> Any:
-    return import_extra("bz2").BZ2Decompressor()
+    return load("bz2").BZ2Decompressor()
 
 
 class Decompressed(ByteSource):
-    """Reading forward goes on from the last place. Going back restarts at a checkpoint.
+    """The contents of a compressed stream, at any offset.
 
-    Checkpoints are kept from the first step back. bzip2's state cannot be copied, so it has none.
+    Reading forward goes on from the last place, and going back restarts at a checkpoint. These are
+    kept from the first step back. bzip2's state cannot be copied, so it has none.
     """
 
     def __init__(self, packed: ByteStream, new_codec: Callable[[], Any]) -> None:
@@ -137,9 +138,11 @@ def compression_of(stream: ByteStream) -> str | None:
 
 
 def decompressing(stream: ByteStream, how: str) -> ByteStream:
-    """Closing the result closes the stream given."""
+    """Return a stream of what a compressed one holds. Closing the result closes both."""
     source = Decompressed(stream, _bzip2 if how == "bz2" else inflater)
-    return ByteStream(source, stream.name, stream.path)
+    contents = ByteStream(source, stream.name, stream.path)
+    contents.origin = stream.origin
+    return contents
 
 
 def stored_source(stream: ByteStream) -> ByteSource:
@@ -157,36 +160,36 @@ def unpacked(stream: ByteStream) -> ByteStream:
     return decompressing(stream, how) if how else stream
 
 
-class Compressing(io.BufferedIOBase):
-    _codec: Any = None
-    _sync: int | None
+class Compressor:
+    """Compresses a stream of bytes as "gz", "bz2" or "zlib"."""
 
-    def __init__(self, stream: Any, how: str) -> None:
-        self._stream = stream
-        self.choose(how)
-
-    def choose(self, how: str) -> None:
-        """Only before the first write."""
+    def __init__(self, how: str) -> None:
+        self._can_flush = how != "bz2"
         if how == "bz2":
-            self._codec, self._sync = import_extra("bz2").BZ2Compressor(), None
+            self._codec = load("bz2").BZ2Compressor()
         else:
-            bits = zlib.MAX_WBITS + (0 if how == "zlib" else 16)
-            self._codec, self._sync = zlib.compressobj(wbits=bits), zlib.Z_SYNC_FLUSH
+            self._codec = zlib.compressobj(wbits=zlib.MAX_WBITS + (0 if how == "zlib" else 16))
 
-    def writable(self) -> bool:
-        return True
+    def compress(self, parts: list[Any]) -> bytes:
+        return b"".join(map(self._codec.compress, parts))
 
-    def write(self, data: Any) -> int:
-        self._stream.write(self._codec.compress(data))
-        return len(data)
+    def flush(self) -> bytes:
+        """Return what a reader needs to get all the bytes so far. bzip2 cannot give that."""
+        return bytes(self._codec.flush(zlib.Z_SYNC_FLUSH)) if self._can_flush else b""
 
-    def flush(self) -> None:
-        if self._codec and self._sync is not None:
-            self._stream.write(self._codec.flush(self._sync))
-            self._stream.flush()
+    def finish(self) -> bytes:
+        return bytes(self._codec.flush())
 
-    def close(self) -> None:
-        codec, self._codec = self._codec, None
-        super().close()
-        if codec:
-            self._stream.write(codec.flush())
+
+def lines_of(stream: ByteStream, separator: str | None = None) -> ListLines:
+    """Read a stream as a list of lines. Closing the result's stream closes the one given."""
+    stream = unpacked(stream)
+    if stream.starts_with(b"\xff\xfe") or stream.starts_with(b"\xfe\xff"):
+        with stream:
+            data = stream.read_rest()
+        try:
+            text, _ = codecs.utf_16_decode(data, "strict", True)  # str.decode would import
+            stream = ByteStream(text.encode(), stream.name, stream.path)
+        except UnicodeError as error:
+            raise FormatError(f"damaged UTF-16 text ({error})", stream.name) from None
+    return ListLines(stream, separator)

@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
-import io
-import math
+import contextlib
+import errno
 import os
 import stat
-import sys
-from typing import IO
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
 
 from .._core import (
     ByteSource,
+    ByteStream,
     DescriptorLimit,
     PipeSource,
     listed_identity,
     open_local_file,
     refer_to_local_file,
+    sample_of_source,
 )
-from .in_place import InPlace
-from .locks import Claim
-from .staging import BUFFER, Replacement, remove_file, remove_partial_files
-from .store import FileFacts, Hold, ListedFile, StagedFile, Store
+from ..importing import load
+from .store import FileFacts, ListedFile, Store
+
+if TYPE_CHECKING:
+    from .names import FileName
+    from .outputs import Output, Writing
+
+_STANDARD_STREAMS = "/dev/std", "/dev/fd/"
 
 
 class _Device(PipeSource):
+    """A named pipe or a device, which is read once from start to end."""
+
     def close(self) -> None:
         self.stream.close()
 
@@ -32,9 +40,27 @@ class _Device(PipeSource):
 
 class LocalStore(Store):
     def resolve(self, path: str) -> str:
-        """After a symbolic link, ".." leads to the parent of its target, so it is left in."""
+        # After a symbolic link, ".." leads to the parent of its target, so it is left in.
         climbs = ".." in path.split("/")
         return os.path.join(os.getcwd(), path) if climbs else os.path.abspath(path)
+
+    def folder_of(self, path: str, neighbour: str | None = None) -> str:
+        # A link counts as its target, unless the neighbour lies beside it, as in a cache of links.
+        folder = os.path.dirname(path)
+        if not os.path.islink(path) or (neighbour and self.facts(os.path.join(folder, neighbour))):
+            return folder
+        return os.path.dirname(os.path.realpath(path))
+
+    def from_folder(self, folder: str, path: str) -> str:
+        return os.path.join(folder, path)
+
+    def way_between(self, start: str, folder: str) -> str:
+        return os.path.relpath(os.path.realpath(folder), os.path.realpath(start))
+
+    def glob(self, pattern: str) -> list[str]:
+        os.close(os.open(os.devnull, os.O_RDONLY))  # glob takes a lack of descriptors for no match
+        matches: list[str] = load("glob").glob(pattern, recursive=True)
+        return matches
 
     def facts(self, path: str) -> FileFacts | None:
         try:
@@ -43,13 +69,26 @@ class LocalStore(Store):
             return None
         return FileFacts(found.st_size, stat.S_ISREG(found.st_mode), (found.st_dev, found.st_ino))
 
-    def glob(self, pattern: str) -> list[str]:
-        import glob
+    def identity(self, path: str) -> Hashable:
+        return facts.identity if (facts := self.facts(path)) else os.path.realpath(path)
 
-        os.close(os.open(os.devnull, os.O_RDONLY))  # glob takes a lack of descriptors for no match
-        return glob.glob(pattern, recursive=True)
+    def is_present(self, path: str) -> bool:
+        return os.path.lexists(path)  # passing over a broken link would give other data
 
-    def open(self, path: str) -> ByteSource:
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def check_folder(self, path: str) -> None:
+        if not os.path.isdir(path):
+            number = errno.ENOTDIR if os.path.exists(path) else errno.ENOENT
+            raise OSError(number, os.strerror(number), path)
+
+    def is_regular(self, path: str) -> bool:
+        if "dev" in path and self.resolve(path).startswith(_STANDARD_STREAMS):
+            return False  # even if the shell has pointed it at a file
+        return (facts := self.facts(path)) is None or facts.regular
+
+    def open(self, path: str, whole: bool = False) -> ByteSource:
         return open_local_file(path) or _Device(open(path, "rb", 0))
 
     def refer(self, path: str, identity: object, limit: DescriptorLimit) -> ByteSource:
@@ -58,54 +97,24 @@ class LocalStore(Store):
     def refer_listed(self, file: ListedFile, limit: DescriptorLimit) -> ByteSource:
         return self.refer(file.path, listed_identity(file.size, file.sample, file.modified), limit)
 
-    def write(self, path: str, append: bool) -> IO[bytes]:
-        return open(path, "ab" if append else "wb", BUFFER)
+    def stamp(self, path: str, source: ByteSource) -> object:
+        # The identity holds numbers that differ between the machines that mount the file.
+        with ByteStream(source, path, path, borrowed=True) as stream:
+            return source.modified, sample_of_source(stream)
 
-    def hold(self, path: str) -> Hold:
-        return Claim(path, create=True)
+    def open_python_file(self, path: str, mode: str, encoding: str) -> Any:
+        return open(path, mode, encoding=None if "b" in mode else encoding)
 
-    def stage(self, path: str, append: bool, in_place: bool, durable: bool = True) -> StagedFile:
-        return InPlace(path, append, durable) if in_place else Replacement(path, append)
+    def create(self, name: FileName, how: Writing) -> Output:
+        output: Output = load(".storage.local_outputs").open_local_output(name, how)
+        return output
 
     def remove(self, path: str) -> None:
-        remove_file(os.path.realpath(path))  # a link stays, as when the file is replaced
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(os.path.realpath(path))  # a link stays, as when the file is replaced
 
     def remove_unfinished(self, paths: list[str]) -> None:
-        remove_partial_files(paths)
+        load(".storage.local_outputs").remove_partial_files(paths)
 
 
-def mend_standard_streams() -> None:
-    """A closed stream's number must not go to a file. Only standard error may be closed quietly."""
-    if sys.stdin is None:
-        sys.stdin = os.fdopen(os.open(os.devnull, os.O_WRONLY))
-    if sys.stdout is None:
-        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
-    if sys.stderr is None:
-        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
-    # Unbuffered text, as with PYTHONUNBUFFERED, drops whatever one write does not take.
-    if sys.stdout is sys.__stdout__ and isinstance(getattr(sys.stdout, "buffer", None), io.FileIO):
-        sys.stdout = os.fdopen(1, "w", buffering=1, closefd=False)
-
-
-def point_at_nothing(fd: int) -> None:
-    """Make whatever is still written to a descriptor vanish."""
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), fd, inheritable=False)
-
-
-def spool_beside(path: str | None) -> IO[bytes]:
-    """Return a nameless file, on the same disk as `path` if that is a local file."""
-    import tempfile
-
-    folder = os.path.dirname(os.path.realpath(path)) if path and os.path.isfile(path) else None
-    return tempfile.TemporaryFile(dir=folder)
-
-
-def usable_cpus() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:
-        with open("/sys/fs/cgroup/cpu.max") as limits:
-            quota, period = limits.read().split()
-        return max(1, min(count or 1, math.ceil(int(quota) / int(period))))
-    except (OSError, ValueError):
-        return count or 1
+LOCAL = LocalStore()

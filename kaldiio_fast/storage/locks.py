@@ -1,33 +1,25 @@
-"""Keeps a local file to one writer, and tells its readers where its finished part ends.
-
-A writer locks the bytes from `_PAST_ANY_END` on. An appender extends that lock down to the size
-that the file had, which readers take for its end.
-"""
+"""Keeps a local file to one writer, and tells its readers where its finished part ends."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
-import fcntl
 import io
 import os
-import struct
-import sys
 import time
 import weakref
 
-from .store import Hold
+from .._core import lock_file, unlock_file
 
 PATIENCE = 2.0  # seconds to wait for another writer, which may be about to finish
-_PAST_ANY_END = 1 << 62
-_SET_RANGE = getattr(fcntl, "F_OFD_SETLK", None) if sys.platform == "linux" else None
-_RANGE = struct.Struct("hhqqi4x")
-_claims: weakref.WeakSet[Claim] = weakref.WeakSet()
+
+_held: weakref.WeakSet[FileLock] = weakref.WeakSet()
 
 
 def _leave_to_parent() -> None:
-    for claim in _claims:
-        claim.file.close()
+    """A forked child shares its parent's locks, and would keep them if the parent were killed."""
+    for lock in _held:
+        lock.file.close()
 
 
 os.register_at_fork(after_in_child=_leave_to_parent)
@@ -37,66 +29,41 @@ def _creating(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_CREAT, 0o666)
 
 
-class Claim(Hold):
-    """The file that `path` leads to, open and locked. Without locks, it is merely open.
+class FileLock:
+    """The file that `path` leads to, open and locked. Where there are no locks, it is only open.
 
-    `whole` adds a `flock`, which is all that release 0.1.0 heeds, or a read-only file can take.
+    With `create`, a missing file is made. It waits `patience` seconds for another writer.
     """
 
     def __init__(
-        self,
-        path: str,
-        mode: str = "r+",
-        *,
-        create: bool = False,
-        whole: bool = False,
-        patience: float = PATIENCE,
+        self, path: str, mode: str = "r+", *, create: bool = False, patience: float = PATIENCE
     ) -> None:
-        self._ranged = self._whole = False
         deadline = time.monotonic() + patience
-        while True:
-            self._created: str | None = None
-            try:
-                self.file = io.FileIO(path, mode)
-            except FileNotFoundError:
-                if not create:
-                    raise
-                self._created = os.path.realpath(path)
-                self.file = io.FileIO(path, mode, opener=_creating)
-            try:
-                _claims.add(self)
-                if self._lock(whole) and self._is_named(path):
-                    return
-            except BaseException:
-                self.release()
-                raise
-            self.release()
+        while not self._try(path, mode, create):
             if time.monotonic() >= deadline:
                 raise OSError(errno.EAGAIN, "another writer is writing or appending to it", path)
             time.sleep(0.002)
 
-    def _lock_from(self, start: int, how: int = fcntl.F_WRLCK) -> None:
-        fcntl.fcntl(self.file, _SET_RANGE or 0, _RANGE.pack(how, os.SEEK_SET, start, 0, 0))
-
-    def _lock(self, whole: bool) -> bool:
-        """Return False if another writer has the file."""
+    def _try(self, path: str, mode: str, create: bool) -> bool:
+        self._created: str | None = None
         try:
-            if _SET_RANGE:
-                self._lock_from(_PAST_ANY_END)
-                self._ranged = True
-        except OSError as error:
-            if error.errno in (errno.EAGAIN, errno.EACCES):
-                return False
+            self.file = io.FileIO(path, mode)
+        except FileNotFoundError:
+            if not create:
+                raise
+            self._created = os.path.realpath(path)
+            self.file = io.FileIO(path, mode, opener=_creating)
+        is_ours = False
         try:
-            if whole or not self._ranged:
-                fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                self._whole = True
-        except OSError as error:
-            return error.errno != errno.EAGAIN
-        return True
+            _held.add(self)
+            is_ours = lock_file(self.file.fileno(), self.file.writable()) and self._is_named(path)
+        finally:
+            if not is_ours:
+                self.release()
+        return is_ours
 
     def _is_named(self, path: str) -> bool:
-        """The last writer may have replaced or removed the file before it let go."""
+        """Whether `path` still leads here. The last writer may have replaced the file."""
         found = os.fstat(self.file.fileno())
         self.size = found.st_size
         try:
@@ -106,12 +73,13 @@ class Claim(Hold):
 
     @property
     def is_new(self) -> bool:
+        """Whether the file was made only to be locked."""
         return self._created is not None and not self.size
 
     def end_for_readers(self, size: int) -> None:
-        if self._ranged and size:
-            with contextlib.suppress(OSError):  # some other program has locked those bytes
-                self._lock_from(size)
+        """Have readers take `size` for the file's size until the lock is released."""
+        if size:
+            lock_file(self.file.fileno(), True, size)
 
     def remove_if_new(self) -> None:
         if self._created and self.is_new and not self.file.closed:
@@ -119,19 +87,6 @@ class Claim(Hold):
                 os.unlink(self._created)
 
     def release(self) -> None:
-        if self.file.closed:
-            return
-        with contextlib.suppress(OSError):  # a child that was just forked may share the locks
-            if self._ranged:
-                self._lock_from(0, fcntl.F_UNLCK)
-            if self._whole:
-                fcntl.flock(self.file, fcntl.LOCK_UN)
-        self.file.close()
-
-
-def claim_to_rename(path: str) -> Claim | None:
-    """A rename needs no right to the file itself, so None means that it cannot even be read."""
-    for mode in ("r+", "r"):
-        with contextlib.suppress(PermissionError):
-            return Claim(path, mode, whole=True)
-    return None
+        if not self.file.closed:
+            unlock_file(self.file.fileno())  # a child that was just forked may share the lock
+            self.file.close()

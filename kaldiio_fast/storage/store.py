@@ -1,31 +1,33 @@
-"""What a store provides. `tests/storage/test_stores.py` holds every store to it."""
+"""What a store provides, and which store serves a path.
+
+`tests/storage/test_stores.py` holds every store to this interface.
+"""
 
 from __future__ import annotations
 
+import os
+import posixpath
 from collections.abc import Hashable
-from typing import IO, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from .._core import ByteSource, DescriptorLimit
-from ..errors import FormatError, OnError
+from ..errors import FormatError
 
-EDGE = 256  # how much an appender reads of each end of a file
+if TYPE_CHECKING:
+    from .names import FileName
+    from .outputs import Output, Writing
 
-
-def name_file(error: BaseException, name: str) -> None:
-    """Make a system's error name the user's file, where it names none or a temporary one."""
-    if isinstance(error, OSError) and error.errno is not None:
-        error.filename = name
-        del error.filename2
+URL_STARTS = "s3://", "gs://", "az://", "http://", "https://"
 
 
-def naming_file(name: str) -> OnError:
-    return OnError(lambda error: name_file(error, name))
+def commands_allowed() -> bool:
+    return os.environ.get("KALDIIO_FAST_ALLOW_COMMANDS", "").lower() in ("", "1", "true", "yes")
 
 
 class FileFacts(NamedTuple):
     size: int
-    regular: bool  # no pipe, device or folder
-    file: Hashable  # the same for every name of one file
+    regular: bool  # it is no pipe, device or folder
+    identity: Hashable  # the same for every name of one file
 
 
 class ListedFile(NamedTuple):
@@ -38,70 +40,94 @@ class ListedFile(NamedTuple):
     format: str | None  # "ark" or "arkz", if it is one of those
 
 
-class StagedFile:
-    """A file that readers accept as new, or as longer, only once it is complete.
+class UrlPolicy(Protocol):
+    """Decides where the paths in one list lead, and refuses those that the list may not name."""
 
-    The methods are called in this order. One that a signal cut short may be called again.
-    """
+    fetched: bool  # the list came from object storage, so its relative paths stay there
 
-    stream: Any
-    written: str  # where its bytes can be read back once it is synced
-    edges: tuple[bytes, bytes] | None = None  # the first and last bytes of what it adds to
-    published = False
-
-    def keep_readable(self) -> None:
-        """Called before any write, if `written` will be read."""
-
-    def depend_on(self, archive: StagedFile) -> None:
-        """Say that this is the archive's scp, whose old lines must never meet new records."""
-
-    def sync(self) -> None:
-        """Called once the stream is closed."""
-
-    def claim(self) -> None:
-        """Keep other writers from the name until `discard`, or raise if one is at work."""
-
-    def withdraw_old(self) -> None:
-        """Have readers refuse an scp until it is published. `discard` undoes that if it can."""
-
-    def publish(self) -> None:
-        """Called once every file is synced and claimed."""
-
-    def discard(self, keep_addition: bool) -> None:
-        """Leave what the user had, unless it is published, and let other writers in."""
+    def admit(self, path: str) -> str:
+        """Return the name to open for a path or a command in the list, or raise FormatError."""
 
 
-class Hold:
-    """Keeps other writers from a file."""
+class _NoUrls:
+    fetched = False
 
-    def remove_if_new(self) -> None:
-        """Remove the file if it was made only to be held."""
-
-    def release(self) -> None:
-        """Let other writers in."""
+    def admit(self, path: str) -> str:
+        if path.startswith(URL_STARTS):
+            raise FormatError(f"not fetching {path}, as KALDIIO_FAST_ALLOW_COMMANDS forbids it")
+        return path
 
 
 class Store:
-    """Resolves, lists, opens and creates names."""
+    """Resolves, lists, opens and creates the files under one sort of path."""
+
+    is_far = False  # whether each look at a file costs a request
+
+    # Names
 
     def resolve(self, path: str) -> str:
-        """Return the name that leads to the same file from any folder."""
+        """Return the path that leads to the same file from any folder."""
         return path
+
+    def folder_of(self, path: str, neighbour: str | None = None) -> str:
+        """Return a file's folder. `neighbour` is a relative path that should lead to a file."""
+        return path.rpartition("/")[0]
+
+    def from_folder(self, folder: str, path: str) -> str:
+        """Return the full path for one that starts from `folder`."""
+        scheme, _, rest = folder.partition("://")
+        return f"{scheme}://{posixpath.normpath(posixpath.join(rest, path))}"
+
+    def way_between(self, start: str, folder: str) -> str:
+        """Return a folder as seen from the folder `start`, or whole if no way leads there."""
+        if start.split("/")[:3] != folder.split("/")[:3]:  # another bucket or host
+            return folder
+        return posixpath.relpath(f"/{folder}", f"/{start}")
+
+    def is_pattern(self, path: str) -> bool:
+        """Whether the path could be a glob."""
+        return "*" in path or "?" in path or "[" in path
+
+    def glob(self, pattern: str) -> list[str]:
+        raise NotImplementedError
 
     def facts(self, path: str) -> FileFacts | None:
         """Return None where there is no such file."""
         raise NotImplementedError
 
-    def glob(self, pattern: str) -> list[str]:
-        raise NotImplementedError
+    def identity(self, path: str) -> Hashable:
+        """Return what all the names of one file share, whether or not it exists yet."""
+        return self.resolve(path)
 
-    def open(self, path: str) -> ByteSource:
-        """Open a file for one pass."""
-        raise NotImplementedError
+    def is_present(self, path: str) -> bool:
+        """Whether anything has this name, even if it cannot be opened."""
+        return self.facts(path) is not None
 
-    def open_record(self, path: str) -> ByteSource:
-        """Like `open`, for a file that is one record, and so will be wanted whole."""
-        return self.open(path)
+    def is_folder(self, path: str) -> bool:
+        """Whether this names a folder. A store that has none goes by a final slash."""
+        return path.endswith("/")
+
+    def check_folder(self, path: str) -> None:
+        """Raise if files cannot lie in this folder."""
+
+    def is_regular(self, path: str) -> bool:
+        """Whether this is, or will be, an ordinary file, and not a pipe or a device."""
+        return True
+
+    # Lists
+
+    def policy_for(self, path: str | None, root: str | None) -> UrlPolicy | None:
+        """Return the policy for the list at `path`, or None if it may name anything."""
+        return None if commands_allowed() else _NoUrls()
+
+    def check_may_list(self, listing: str, path: str) -> None:
+        """Refuse to put a path in a list that no reader of the list would accept."""
+
+    # Reading
+
+    def open(self, path: str, whole: bool = False) -> ByteSource:
+        """Open a file for one pass. `whole` says that all of it will be wanted at once."""
+        raise NotImplementedError
 
     def refer(self, path: str, identity: object, limit: DescriptorLimit) -> ByteSource:
         """Return a source for a table's threads to share, which reads the same bytes or fails.
@@ -111,47 +137,51 @@ class Store:
         raise NotImplementedError
 
     def refer_listed(self, file: ListedFile, limit: DescriptorLimit) -> ByteSource:
-        """Like `refer`. A store that pays for each request can take the size from the list."""
+        """Refer to an archive of a compiled list. A far store can take its size from there."""
         source = self.refer(file.path, None, limit)
         if (source.size or 0) < file.size:
             reason = "the file is shorter than when its scpx was compiled, so that is stale"
             raise FormatError(reason, file.path)
         return source
 
-    def glance_at(self, paths: list[str]) -> list[ByteSource | None]:
-        """Refer to many far files side by side. None leaves one for its first read."""
-        return [None] * len(paths)
+    def refer_quickly(self, path: str) -> ByteSource | None:
+        """Refer to a far file with one attempt. None leaves any error to its first read."""
+        return None
 
     def shared_behind(self, source: ByteSource) -> ByteSource | None:
-        """For what `open` gave, return what `refer` would, if that saves opening it again."""
+        """Return what `refer` would for a source from `open`, if that saves opening it again."""
         return None
 
     def one_pass(self, source: ByteSource) -> ByteSource:
-        """For what `refer` gave, return the source that reads it from end to end fastest."""
+        """Return the fastest way to read a source from `refer` from end to end."""
         return source
 
     def makes_reads_wait(self, source: ByteSource) -> bool:
-        """Whether that is known before any read has been timed."""
+        """Whether a source from `refer` is known to be slow before any read has been timed."""
         return False
 
     def release(self, source: ByteSource) -> None:
-        """Called for what `refer` gave when its table is closed."""
+        """Free a source from `refer`, whose table is being closed."""
 
-    def write(self, path: str, append: bool) -> IO[bytes]:
-        """Open a file to be written in place."""
+    def stamp(self, path: str, source: ByteSource) -> object:
+        """Return what tells one state of a file from another, alike on every machine."""
+        return source.identity
+
+    def open_python_file(self, path: str, mode: str, encoding: str) -> Any:
+        """Return a file object as the built-in `open` would, for calls that hand one out."""
         raise NotImplementedError
 
-    def hold(self, path: str) -> Hold:
-        """Raise if `write` would, or if another writer is at work. No contents change."""
-        return Hold()
+    # Writing
 
-    def stage(self, path: str, append: bool, in_place: bool, durable: bool = True) -> StagedFile:
-        """A file is changed `in_place`, or else replaced. A `durable` change is synced."""
+    def check_writable(self, path: str, append: bool) -> None:
+        """Refuse a name that cannot be written, without touching anything."""
+
+    def create(self, name: FileName, how: Writing) -> Output:
         raise NotImplementedError
 
     def remove(self, path: str) -> None:
-        """A file that is gone already is no error."""
+        """Remove a file. One that is gone already is no error."""
         raise NotImplementedError
 
     def remove_unfinished(self, paths: list[str]) -> None:
-        """Remove what writers that were killed had staged for these names."""
+        """Remove what writers that were killed left of these files."""

@@ -13,147 +13,220 @@ from .._core import (
     ByteStream,
     DescriptorLimit,
     KeyIndex,
+    MemorySource,
     Part,
     TrustedLengths,
     cut_audio,
+    split_location,
 )
 from ..errors import FormatError, naming_key, without_secrets
 from ..formats.base import WHOLE_FILE, RecordReader
 from ..formats.detect import open_reader
-from ..storage.access import Access, current_access, using
 from ..storage.compression import stored_source
-from ..storage.forks import Guard
-from ..storage.memory import MemoryStore
-from ..storage.paths import join, store_for
-from ..storage.store import Store
-from ..storage.urls import is_remote
-from ..values.options import ReadOptions
-from .idle import IdleReaders
-from .locations import open_place, read_once, read_with
+from ..storage.names import FileName, Storage, as_file_name
+from ..threads import Lock, map_in_threads
+from ..values.decoder import Decoder
+from .locations import open_location, read_once, read_with
 
-_MOST_LOOKED_AT = 64  # objects, side by side, on opening; the rest wait for their first records
+_MOST_LOOKED_AT = 64  # far archives, side by side, on opening; the rest wait for their records
 _SECOND = 10**9  # an object's time is no finer
+_MOST_IDLE = 256  # archives that have readers waiting
+_MOST_IDLE_COMPRESSED = 16  # these hold megabytes
+
+
+class _IdleReaders:
+    """Keeps Python's readers between lookups, so that one in a gzip file goes on where it was."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._plain: dict[str, list[RecordReader]] = {}
+        self.compressed: dict[str, list[RecordReader]] = {}
+
+    def clear(self) -> None:
+        with self._lock.held:
+            self._plain, self.compressed = {}, {}
+
+    def take(self, path: str) -> RecordReader | None:
+        with self._lock.held:
+            readers = self._plain.get(path) or self.compressed.get(path)
+            return readers.pop() if readers else None
+
+    def put_back(self, path: str, reader: RecordReader) -> None:
+        with self._lock.held:
+            idle, most = self._plain, _MOST_IDLE
+            if reader.stream.size is None:
+                idle, most = self.compressed, _MOST_IDLE_COMPRESSED
+            idle.setdefault(path, []).append(reader)
+            if len(idle) > most:
+                del idle[next(iter(idle))]
 
 
 def _sound_entries(reader: RecordReader) -> Iterator[tuple[str, int]]:
-    """An scp may point into a file that cannot be read from end to end."""
+    """Yield an archive's entries up to any damage, since an scp may point into such a file."""
     with contextlib.suppress(FormatError):
         yield from reader.entries()
 
 
 class TableFiles(Archives):
-    """`held` has the archives that came through pipes. `identities` are those to hold files to.
+    """Opens the archives that an index names, by their paths as the index spells them.
 
-    Archives are `indexed` if their keys were taken from themselves, and `doubted` if they are
-    younger than the list that names them.
+    Relative paths start from `root`, or without one from whichever folder is current. At most
+    `max_open` files stay open, if that is not 0.
     """
 
-    options: ReadOptions
     _uncast: TableFiles | None = None
 
     def __init__(
-        self,
-        options: ReadOptions,
-        root: str | None = None,
-        max_open: int = 0,
-        held: MemoryStore | None = None,
-        identities: dict[str, object] | None = None,
-        indexed: Iterable[str] = (),
-        doubted: Iterable[str] = (),
-        access: Access | None = None,
+        self, decoder: Decoder, storage: Storage, root: str | None = None, max_open: int = 0
     ) -> None:
-        super().__init__(options, root)
-        self.indexed, self.doubted = set(indexed), set(doubted)
-        self.held, self.access = held or MemoryStore(), access or current_access()
-        self._objects_looked_at = 0
-        self._max_open, self._limit = max_open, DescriptorLimit(max_open)
-        self._identities = identities or {}
+        super().__init__(decoder, root)
+        self.decoder, self.storage = decoder, storage
+        self.held: dict[str, bytes] = {}  # the archives that came through pipes
+        self.indexed: set[str] = set()  # those whose keys were taken from themselves
+        self.doubted: set[str] = set()  # those that are younger than the list that names them
+        self._identities: dict[str, object] = {}  # what each held when another process opened it
         self._sources: dict[str, ByteSource] = {}
-        self._idle, self._guard = IdleReaders(), Guard()
+        self._max_open, self._limit = max_open, DescriptorLimit(max_open)
+        self._far_looked_at = 0
+        self._idle, self._lock = _IdleReaders(), Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        known = {path: source.identity for path, source in self._sources.copy().items()}
-        arguments = self.options, self.root, self._max_open, self.held, self._identities | known
-        return type(self), (*arguments, self.indexed, self.doubted, self.access), self.trusted
+        seen = {path: source.identity for path, source in self._sources.copy().items()}
+        state = self.held, self.indexed, self.doubted, self._identities | seen, self.trusted
+        return TableFiles, (self.decoder, self.storage, self.root, self._max_open), state
 
-    def __setstate__(self, trusted: TrustedLengths) -> None:
-        self.trusted = trusted
+    def __setstate__(self, state: tuple[Any, Any, Any, Any, TrustedLengths | None]) -> None:
+        self.held, self.indexed, self.doubted, self._identities, self.trusted = state
+
+    def part_for(self, paths: Iterable[str]) -> TableFiles:
+        """Return unopened files for another process, which must find these archives unchanged."""
+        part = TableFiles(self.decoder, self.storage, self.root)
+        for path in paths:
+            with contextlib.suppress(OSError):  # which reading the record reports, with its key
+                part._identities[path] = self.open_archive(path).identity
+            part.indexed.update(self.indexed & {path})
+            part.doubted.update(self.doubted & {path})
+        return part
+
+    def unopened_copy(self) -> TableFiles:
+        """Return what a pickle of this would give: files of its own, with a decoder of its own."""
+        _, (decoder, *others), state = self.__reduce__()
+        files = TableFiles(Decoder(decoder.options), *others)
+        files.__setstate__(state)
+        return files
 
     def close(self) -> None:
         super().close()
         self._idle.clear()
-        self.options.recent.clear()
+        self.decoder.recent.clear()
         self._limit.close_all()
         for path, source in self._sources.copy().items():
-            self._store_of(path).release(source)
+            self.name_of(path).store.release(source)
         if self._uncast is not None:
             self._uncast.close()
 
-    def uncast(self) -> TableFiles:
-        if self.options.dtype is None:
-            return self
-        with self._guard.lock:
-            if self._uncast is None:
-                options = self.options.without_dtype()
-                files = TableFiles(options, self.root, held=self.held, access=self.access)
-                files._sources, files._identities = self._sources, self._identities
-                files.listed.update(self.listed)
-                files._limit, self._uncast = self._limit, files
-            return self._uncast
+    def name_of(self, path: str) -> FileName:
+        return self.storage.file(path, self.root)
 
-    def _store_of(self, path: str) -> Store:
-        return self.held if path in self.held.files else store_for(join(self.root, path))
+    def names_in(self, index: KeyIndex) -> Iterator[FileName]:
+        """Yield every file that an index points into."""
+        recordings = index if index.recordings is None else index.recordings
+        for path in (*recordings.archives(), *recordings.whole_files()):
+            yield self.name_of(as_file_name(path))
+
+    def adopt(self, path: str, stream: ByteStream) -> bool:
+        """Keep what a stream has fetched of a far archive. Return whether it was one."""
+        shared = self.name_of(path).store.shared_behind(stored_source(stream))
+        return shared is not None and self._sources.setdefault(path, shared) is shared
+
+    def note_archives(self, paths: list[str], listed_at: int) -> None:
+        """Note what these archives hold now. Their list was written at the time `listed_at`."""
+        far = []
+        for path in paths:
+            if not self.is_far(path):
+                with contextlib.suppress(OSError):
+                    if self.open_archive(path).modified > listed_at:
+                        self.doubted.add(path)
+            elif path not in self._sources:
+                far.append(path)
+        self.doubted.update(far)
+        far = far[: _MOST_LOOKED_AT - self._far_looked_at]
+        self._far_looked_at += len(far)
+        names = list(map(self.name_of, far))
+        sources = map_in_threads(lambda name: name.store.refer_quickly(name.path), names)
+        for path, source in zip(far, sources, strict=True):
+            if source and self._sources.setdefault(path, source).modified + _SECOND <= listed_at:
+                self.doubted.discard(path)
+
+    def stream_over(self, path: str, one_pass: bool = False) -> ByteStream:
+        """Return a stream over an archive. With `one_pass`, it will be read from end to end."""
+        source, name = self.open_archive(path), self.name_of(path)
+        if one_pass:
+            source = name.store.one_pass(source)
+        full_path = None if path in self.held else name.path
+        stream = ByteStream(source, without_secrets(path), full_path, borrowed=True)
+        stream.origin = name
+        return stream
+
+    def largest_error(self, index: KeyIndex) -> float:
+        """Return how far the archives of an index say that their floats were rounded."""
+        largest = 0.0
+        for path in index.archives():
+            with contextlib.suppress(FormatError, OSError):
+                reader = open_reader(self.stream_over(path), self.decoder)
+                with reader.stream:
+                    largest = max(largest, reader.recorded_error())
+        return largest
+
+    def reads_rows_alone(self, location: str) -> bool:
+        """Whether some rows of a record that Python reads cost only their share of it."""
+        path, address, _ = split_location(location)
+        if path.endswith("|") or self.decoder.options.companion:
+            return False
+        if address == WHOLE_FILE:
+            stream = open_location(path, address, self.storage, self.root)
+        else:
+            stream = self.stream_over(path)
+        reader = open_reader(stream, self.decoder)
+        with reader.stream:
+            return reader.stream.size is not None and reader.reads_rows_alone()
+
+    # The core calls the rest. `ArchivesProtocol` in `_core.pyi` describes them.
 
     def open_archive(self, path: str) -> ByteSource:
-        store = self._store_of(path)
+        if path in self.held:
+            return MemorySource(self.held[path])
+        name = self.name_of(path)
         if path not in self._sources:
-            full = path if path in self.held.files else join(self.root, path)
-            with using(self.access):
-                if path in self.listed and path not in self._identities:
-                    source = store.refer_listed(self.listed[path], self._limit)
-                else:
-                    source = store.refer(full, self._identities.get(path), self._limit)
+            if path in self.listed and path not in self._identities:
+                source = name.store.refer_listed(self.listed[path], self._limit)
+            else:
+                source = name.store.refer(name.path, self._identities.get(path), self._limit)
             self._sources.setdefault(path, source)
-        if store.makes_reads_wait(self._sources[path]):
+        if name.store.makes_reads_wait(self._sources[path]):
             self.expect_waits()
         return self._sources[path]
 
     def is_far(self, path: str) -> bool:
-        """Whether opening it costs a request, and so is left until it is read."""
-        if path in self.held.files:
-            return False
-        return is_remote(path) or (is_remote(self.root) and is_remote(join(self.root, path)))
+        return path not in self.held and self.name_of(path).store.is_far
 
-    def adopt(self, path: str, stream: ByteStream) -> bool:
-        """Hold an object to what this stream has seen of it, if it is one."""
-        if (shared := self._store_of(path).shared_behind(stored_source(stream))) is None:
-            return False
-        return self._sources.setdefault(path, shared) is shared
-
-    def note_archives(self, paths: list[str], listed: int) -> None:
-        """Note what they hold now. `listed` is when the list that names them was written."""
-        objects = []
-        for path in paths:
-            if not self.is_far(path):
-                with contextlib.suppress(OSError):
-                    if self.open_archive(path).modified > listed:
-                        self.doubted.add(path)
-            elif path not in self._sources:
-                objects.append(path)
-        self.doubted.update(objects)
-        objects = objects[: _MOST_LOOKED_AT - self._objects_looked_at]
-        self._objects_looked_at += len(objects)
-        if not objects:
-            return
-        with using(self.access):
-            sources = self._store_of(objects[0]).glance_at([join(self.root, p) for p in objects])
-        for path, source in zip(objects, sources, strict=True):
-            if source and self._sources.setdefault(path, source).modified + _SECOND <= listed:
-                self.doubted.discard(path)
+    def uncast(self) -> TableFiles:
+        options = self.decoder.options
+        if options.dtype is None:
+            return self
+        with self._lock.held:
+            if self._uncast is None:
+                decoder = Decoder(options._replace(dtype=None, wide_text=True))
+                files = TableFiles(decoder, self.storage, self.root)
+                files.held, files._identities = self.held, self._identities
+                files._sources, files._limit = self._sources, self._limit
+                files.listed.update(self.listed)
+                self._uncast = files
+            return self._uncast
 
     def check_listing(self, index: KeyIndex, path: str, suspect: bool) -> None:
         """Raise if the archive's keys have moved. Unless `suspect`, its first record decides."""
-        reader = open_reader(self.stream_over(path, one_pass=True), self.options)
+        reader = open_reader(self.stream_over(path, one_pass=True), self.decoder)
         if not reader.format.keeps_keys:
             return
         listed, stored = set(index.entries_in(path)), _sound_entries(reader)
@@ -172,33 +245,26 @@ class TableFiles(Archives):
                 "them anew with `kaldiio-fast index`, or touch an scp that swaps keys on purpose"
             )
 
-    def stream_over(self, path: str, one_pass: bool = False) -> ByteStream:
-        named = None if path in self.held.files else join(self.root, path)
-        source = self.open_archive(path)
-        if one_pass:
-            source = self._store_of(path).one_pass(source)
-        return ByteStream(source, without_secrets(path), named, borrowed=True)
-
     def python_read(self, key: str, path: str, address: int, part: Part, info: bool) -> Any:
-        with naming_key(key), using(self.access):
+        with naming_key(key):
             if not part.is_segment:
                 return self._read(path, address, part, info)
-            held = self.options.recent.holder(path, address)
+            held = self.decoder.recent.holder(path, address)
             audio = held.get(lambda: self._read(path, address, Part(), False))
             return cut_audio(audio, part, path, key, info)
 
     def _read(self, path: str, address: int, part: Part, info: bool) -> Any:
         if address == WHOLE_FILE:
-            stream = open_place(path, address, self.root, whole=not (info or part))
-            return read_once(stream, address, part, self.options, info)
-        reader = self._idle.take(path) or open_reader(self.stream_over(path), self.options)
+            stream = open_location(path, address, self.storage, self.root, not (info or part))
+            return read_once(stream, address, part, self.decoder, info)
+        reader = self._idle.take(path) or open_reader(self.stream_over(path), self.decoder)
         try:
             return read_with(reader, address, part, info)
         finally:
             self._idle.put_back(path, reader)
 
     def reads_in_order(self, path: str) -> bool:
-        return any(files._idle.is_compressed(path) for files in (self, self._uncast) if files)
+        return any(path in files._idle.compressed for files in (self, self._uncast) if files)
 
     def explain_missing(self, error: OSError) -> OSError:
         if self.root is None or os.path.isabs(error.filename):

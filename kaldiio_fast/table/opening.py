@@ -1,152 +1,207 @@
-"""Builds a table's index from its sources."""
+"""`open`, and the sources of one call, which it and every other reader start from."""
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import os
-import warnings
-from collections.abc import Mapping
-from typing import Any
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
 
 from numpy.typing import DTypeLike
 
-from .._core import ByteStream, KeyIndex, KeyIndexBuilder, TableReader
-from ..errors import FormatError
-from ..formats.detect import open_reader
-from ..formats.registry import gather_options
-from ..storage.access import access_for, using
-from ..storage.inputs import open_input
-from ..storage.paths import Target, resolve
-from ..storage.urls import is_remote
-from ..values.options import ReadOptions
-from .caching import warn_of_idle_cache
+from .._core import (
+    ARKZ_SIGNATURE,
+    TableReader,
+    index_segments,
+)
+from ..errors import FormatError, SegmentsError, UsageError, without_secrets
+from ..formats import detect
+from ..formats.base import bytes_at
+from ..importing import load
+from ..options import ReadOptions, read_options, spelled
+from ..storage.compression import lines_of
+from ..storage.names import (
+    DEFAULT_STORAGE,
+    FileName,
+    Name,
+    Storage,
+    Target,
+    is_specifier,
+    parse_rspecifier,
+)
+from ..threads import map_in_threads
+from ..values.decoder import Decoder
 from .files import TableFiles
-from .lengths import trust_lengths
-from .lists import ScpReader, reader_over
-from .segments import open_segments
-from .sequential import UNREADABLE, ending_archive, warn_skipped
-from .sources import Sources, TableSource, opened_in_turn, sources_of
-from .table import Table, reader_of
+from .source import UNREADABLE, Source, build_index, is_location, warn_skipped
+from .table import Table
+
+SourceNames: TypeAlias = "Target | list[Any] | tuple[Any, ...]"
+
+_OPENED_AT_ONCE = 32  # far sources, since each opening waits for requests
 
 
-def _add_scp(builder: KeyIndexBuilder, scp: ScpReader, alone: bool) -> KeyIndex | None:
-    """A compiled list that is `alone` is returned in place of being added."""
-    with scp:
-        if alone and (compiled := scp.compiled()) is not None:
-            return compiled
-        scp.add_to(builder)
-    return None
+def _in_natural_order(path: str) -> list[Any]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path))]
 
 
-def _add_readable(builder: KeyIndexBuilder, stream: ByteStream, files: TableFiles) -> None:
-    compiled = _add_scp(listed := KeyIndexBuilder(), ScpReader(stream, files, None, True), True)
-    reader, unreadable = TableReader(listed.build() if compiled is None else compiled, files), set()
-    for position, key in enumerate(reader.index):
-        try:
-            if reader.describe(position).rate and reader.probe(position) is False:
-                reader.read(position)  # the header of compressed audio vouches for nothing
-        except UNREADABLE as error:
-            warn_skipped(error)
-            unreadable.add(position)
-        else:
-            if compiled is None:
-                builder.add_location(key, reader.index.location_at(position))
-    if compiled is not None:
-        builder.add_index(compiled, unreadable)
+def _matches_of(name: Name) -> list[FileName] | None:
+    """Return the files that a glob finds, or None if the name is no glob."""
+    if not (isinstance(name, FileName) and name.store.is_pattern(name.path)) or name.facts():
+        return None
+    if is_location(name):
+        return None
+    if not (paths := sorted(name.store.glob(name.path), key=_in_natural_order)):
+        raise FileNotFoundError(errno.ENOENT, "No file matches", name.path)
+    return [name.storage.file(path) for path in paths]
 
 
-def _add_archive(builder: KeyIndexBuilder, stream: ByteStream, files: TableFiles) -> None:
-    start = 0
-    if stream.path is not None and not stream.live:
-        path, start = resolve(stream.path), stream.tell()
-    else:  # a pipe can be read only once
-        path = f"{stream.name} (input {len(files.held.files) + 1})"
-        files.held.files[path] = stream.read_rest()
-    if not files.adopt(path, stream):
-        stream = files.stream_over(path)  # anew, so that its identity is noted before its keys
-        stream.seek(start)
-    files.indexed.add(path)
-    open_reader(stream, files.options).add_entries(builder, path)
+class Sources(list[Source]):
+    """The sources of one call, from anything that `open` takes: names, globs and specifiers."""
+
+    def __init__(
+        self, given: SourceNames | Name, options: ReadOptions, storage: Storage = DEFAULT_STORAGE
+    ) -> None:
+        if options.format:
+            detect.format_called(options.format)
+        if options.root is not None:
+            options = options._replace(root=storage.resolve(options.root))
+        if isinstance(options.key_list, str):
+            options = options._replace(key_list=storage.resolve(options.key_list))
+        self.options, self.decoder, self.storage = options, Decoder(options), storage
+        self.root = options.root or os.getcwd()
+        self._given = given
+        self._add(given)
+
+    def _add(self, given: Any) -> None:
+        if isinstance(given, (list, tuple)):
+            for each in given:
+                self._add(each)
+            return
+        how: dict[str, Any] = {"root": self.root}
+        if is_specifier(given) and not self.storage.file(given).facts():
+            ark, scp, switches = parse_rspecifier(given)
+            given = ark or scp
+            how.update(is_list=scp is not None, permissive="p" in switches)
+        matches = None if isinstance(given, Name) else _matches_of(self.storage.parse(given))
+        for target in matches or [given]:
+            self.append(Source.parse(target, self.decoder, self.storage, **how))
+
+    def __enter__(self) -> Sources:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for source in self:
+            source.close()
+
+    @property
+    def permissive(self) -> bool:
+        """Whether all of them have Kaldi's "p" option."""
+        return all(source.permissive for source in self)
+
+    def check_root(self, *others: Source) -> None:
+        """Refuse a `root` that no list can start from, since other files would then be read.
+
+        `others` are further sources for which it may be meant.
+        """
+        if (root := self.options.root) is None or not (sources := [*self, *others]):
+            return
+        option = spelled("root", as_flag=self.options.as_flags)
+        all_fetched = all((policy := each.name.policy(None)) and policy.fetched for each in sources)
+        if all_fetched and not self.storage.file(root).store.is_far:
+            raise UsageError(f"a fetched list names no local file, so its {option} must be a URL")
+        if not any(source.location or source.is_list for source in sources):
+            raise UsageError(f"{option} is for the paths in an scp, but {self[0]} is an archive")
+
+    def lone_value(self, arrays_too: bool = False) -> list[Any]:
+        """Return what `Source.lone_value` does, if there is just one."""
+        return self[0].lone_value(arrays_too) if len(self) == 1 else []
+
+    def __str__(self) -> str:
+        names = self._given if isinstance(self._given, (list, tuple)) else [self._given]
+        return without_secrets(" ".join(map(str, names)))
+
+    def in_turn(self) -> Iterator[Source]:
+        """Yield each source. Far ones are opened many at a time, ahead of their turns."""
+        if len(self) == 1:
+            yield self[0]
+            return
+        for first in range(0, len(self), _OPENED_AT_ONCE):
+            some = self[first : first + _OPENED_AT_ONCE]
+            far = [s for s in some if isinstance(s.name, FileName) and s.name.store.is_far]
+            map_in_threads(_fetch_ends, far)
+            yield from some
+
+    def indexed(
+        self,
+        *,
+        by_key: bool = True,
+        reading_first: bool = True,
+        segments: Target | Name | None = None,
+    ) -> TableReader:
+        """Return a reader of all their records, or of the `segments` that are cut from those.
+
+        Without `by_key` it goes by position only, and repeated keys are all kept. `reading_first`
+        is as for `Source.add_to`.
+        """
+        files = TableFiles(self.decoder, self.storage, self.root)
+        with self:
+            reader = build_index(self.in_turn(), files, len(self) == 1, by_key, reading_first)
+        if segments is None:
+            return reader
+        permissive = any(source.permissive for source in self)
+        return cut_into_segments(reader, self.storage.parse(segments), permissive=permissive)
+
+    def names(self) -> Iterator[Name]:
+        """Yield what the call itself names."""
+        yield from (source.name for source in self)
+        if isinstance(self.options.key_list, str):
+            yield self.storage.file(self.options.key_list)
+
+    def files(self) -> Iterator[Name]:
+        """Yield every file that reading them may open."""
+        yield from self.names()
+        for source in self:
+            if listed := source.listed():
+                with contextlib.closing(listed.archives) as files:
+                    yield from files.names_in(listed.index)
+
+    def largest_error(self) -> float:
+        """Return how far their floats were rounded, as far as that shows before reading."""
+        # Looking into every piped archive would start all their commands at once.
+        known = [s for s in self[1:] if s.is_named_as is not False or s.can_reopen]
+        return max((source.largest_error() for source in [*self[:1], *known]), default=0)
 
 
-def _add_source(
-    builder: KeyIndexBuilder,
-    source: TableSource,
-    stream: ByteStream,
-    files: TableFiles,
-    alone: bool,
-) -> tuple[str, KeyIndex | None]:
-    """Index one scp or archive. Return its name, and what `_add_scp` does."""
-    with stream:
-        if not source.holds_scp(stream, files.options):
-            with ending_archive(stream.name, source.permissive):
-                _add_archive(builder, stream, files)
-        elif source.permissive:
-            _add_readable(builder, stream, files)
-        else:
-            scp = ScpReader(stream, files, None, source.may_run_commands(stream))
-            return stream.name, _add_scp(builder, scp, alone)
-        return stream.name, None
+def _fetch_ends(source: Source) -> None:
+    """Fetch a far source's first bytes, and a block archive's index. Errors wait for its turn."""
+    with contextlib.suppress(*UNREADABLE):
+        stream = source.peek()
+        if stream.size and not stream.tell() and stream.starts_with(ARKZ_SIGNATURE):
+            bytes_at(stream, stream.size - 1, 1)
+            stream.seek(0)
 
 
-def _table(builder: KeyIndexBuilder, compiled: KeyIndex | None, files: TableFiles) -> Table:
-    return Table(reader_over(builder.build() if compiled is None else compiled, files))
+def cut_into_segments(
+    recordings: TableReader, segments: Name, separator: str | None = None, permissive: bool = False
+) -> TableReader:
+    """Return a reader of the utterances in a Kaldi `segments` file, over the recordings' files.
 
-
-def _hash_keys(builder: KeyIndexBuilder, name: str) -> int:
-    """Make new keys findable. Return the position of one that another source had, or -1."""
-    repeats = builder.hash_keys()
-    if repeats.total and repeats.clash < 0:
-        first = builder.key_at(repeats.first)
-        reason = f"{repeats.total} repeated key(s), the first being {first!r}"
-        warnings.warn(f"{name}: {reason}; the last record of each is used", stacklevel=4)
-    return repeats.clash
-
-
-def list_records(sources: list[TableSource], options: ReadOptions, root: str) -> Table:
-    """Index by position only, so that repeated keys are all kept."""
-    builder, compiled, files = KeyIndexBuilder(), None, TableFiles(options, root)
-    for source, stream in opened_in_turn(sources):
-        _, compiled = _add_source(builder, source, stream, files, len(sources) == 1)
-    return _table(builder, compiled, files)
-
-
-def open_scp(
-    target: Target, separator: str | None, options: ReadOptions, max_open: int = 0
-) -> Table:
-    """Relative paths start from whichever folder is current when they are read."""
-    builder, stream = KeyIndexBuilder(), open_input(target)
-    files = TableFiles(options, None, max_open)
-    compiled = _add_scp(builder, ScpReader(stream, files, separator, True), True)
-    _hash_keys(builder, stream.name)
-    return _table(builder, compiled, files)
-
-
-def open_table(
-    sources: Sources, options: ReadOptions, root: str, segments: Target | None = None
-) -> Table:
-    builder, compiled, files = KeyIndexBuilder(), None, TableFiles(options, root)
-    ends: list[tuple[int, str]] = []
-    for source, stream in opened_in_turn(found := sources_of(sources)):
-        name, compiled = _add_source(builder, source, stream, files, len(found) == 1)
-        if (clash := _hash_keys(builder, name)) >= 0:
-            earlier = next(earlier for end, earlier in ends if clash < end)
-            raise FormatError(f"the key is also in {earlier}", name, builder.key_at(clash))
-        ends.append((len(builder), name))
-    table = _table(builder, compiled, files)
-    warn_of_idle_cache(options, root, reader_of(table))
-    if segments is None:
-        return table
-    return open_segments(table, segments, permissive=any(source.permissive for source in found))
-
-
-def expect_root(options: ReadOptions, root: object, sources: list[TableSource]) -> None:
-    options.unused.expect_scp(source.target for source in sources)
-    if not is_remote(root) and sources and all(is_remote(source.target) for source in sources):
-        raise ValueError("a fetched list names no local file, so its root= must be a URL")
+    With `permissive`, the segments of a recording that the table lacks are left out.
+    """
+    lines = lines_of(segments.open(), separator)
+    try:
+        index = index_segments(lines, recordings.index, warn_skipped if permissive else None)
+    except FormatError as error:
+        raise SegmentsError(error.reason, lines.stream.name, error.key, None, error.line) from None
+    finally:
+        lines.stream.close()
+    return TableReader(index, recordings.archives)
 
 
 def open(
-    source: Sources,
+    source: SourceNames,
     *,
     kind: str | None = None,
     root: str | os.PathLike[str] | None = None,
@@ -170,11 +225,11 @@ def open(
     `storage_options` are the endpoint, keys and the like for URLs such as s3://bucket/feats.scp.
     `cache` is a local folder that keeps up to `cache_bytes` of what is fetched from those.
     """
-    options = gather_options(kind, dtype, allow_pickle, format_options, audio, rate)
-    with using(access_for(storage_options, cache, cache_bytes)):
-        if root is not None:
-            expect_root(options, root, sources_of(source))
-        table = open_table(source, options, resolve(root), segments)
-        if lengths is not None and not trust_lengths(table, os.fspath(lengths)):
-            warnings.warn("lengths= has no effect on records that have no rows", stacklevel=2)
-    return table
+    options = read_options(kind, "<", dtype, allow_pickle, audio, rate, root, **format_options)
+    storage = Storage(storage_options, cache, cache_bytes)
+    with Sources(source, options, storage) as sources:
+        sources.check_root()
+        reader = sources.indexed(segments=segments)
+    if lengths is not None:
+        load(".table.words").trust_lengths(reader, storage.file(lengths))
+    return Table(reader)

@@ -6,19 +6,32 @@ import copy
 import functools
 import operator
 import sys
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import FrameStage, KeyIndex, Lookups, TablePrefetcher, TableReader
-from ..storage.workers import Workers, thread_count
-from .ahead import survey
-from .stacking import stack
+from .._core import (
+    FrameStage,
+    KeyIndex,
+    Lookups,
+    StackJob,
+    TablePrefetcher,
+    TableReader,
+    is_audio,
+    is_numeric,
+)
+from ..errors import FormatError
+from ..importing import load
+from ..threads import SMALL_JOB_SECONDS, Workers, run_job, thread_count
+
+_RUN_BYTES = 4 << 20  # that a worker stacks at a time, so that it can read ahead
 
 
 def position_of(index: KeyIndex, key: Any) -> int:
+    """Return a key's position. An integer stands for a position, and may count from the end."""
     if isinstance(key, (int, np.integer)):
         if not -len(index) <= operator.index(key) < len(index):
             raise IndexError(f"position {key} is outside a table of {len(index)} records")
@@ -46,6 +59,52 @@ def by_recording(index: KeyIndex, positions: NDArray[np.int64]) -> NDArray[np.in
     return index.disk_order(np.ascontiguousarray(positions))
 
 
+def _rate_and_array(value: Any) -> tuple[int, NDArray[Any]]:
+    if is_audio(value):
+        return value[0], value[1]
+    try:
+        return 0, np.asarray(value)
+    except ValueError:  # lists of unequal lengths
+        return 0, np.empty(0, object)
+
+
+def _stack(reader: TableReader, positions: NDArray[np.int64] | None, threads: int) -> NDArray[Any]:
+    """Read records of one shape into one array. Without `positions`, it takes every record."""
+    count = len(reader.index if positions is None else positions)
+
+    def position_of(number: int) -> int:
+        return number if positions is None else int(positions[number])
+
+    def refusal(number: int, reason: str) -> FormatError:
+        position = position_of(number)
+        return FormatError(
+            reason, reader.index.location_at(position), reader.index.key_at(position)
+        )
+
+    if not count:
+        return np.empty(0, reader.archives.decoder.dtype or np.float32)
+    rate, first = _rate_and_array(reader.read(position_of(0)))
+    if not is_numeric(first.dtype):
+        raise refusal(0, "only numbers in a regular shape can be stacked")
+    out = np.empty((count, *first.shape), first.dtype)
+
+    def put(number: int, value: Any) -> None:
+        found_rate, array = _rate_and_array(value)
+        for what, found, wanted in [
+            ("shape", array.shape, first.shape),
+            ("type", array.dtype, first.dtype),
+            ("sample rate", found_rate or None, rate or None),
+        ]:
+            if found != wanted:
+                key = reader.index.key_at(position_of(0))
+                raise refusal(number, f"its {what} is {found}, but that of {key!r} is {wanted}")
+        out[number] = array
+
+    run = min(_RUN_BYTES // max(first.nbytes, 1), count // (4 * threads))
+    run_job(StackJob(reader, positions, out, rate, put, run), min(threads, count), [reader])
+    return out
+
+
 class Table(Lookups, Mapping[str, Any]):
     """A read-only, ordered mapping that reads a record at each lookup. `open` makes one.
 
@@ -68,7 +127,7 @@ class Table(Lookups, Mapping[str, Any]):
         return self.read(key)
 
     def __repr__(self) -> str:
-        state = ", closed" * self._reader.archives.closed
+        state = ", closed" if self._reader.archives.closed else ""
         stages = "".join(f", {stage!r}" for stage in self._reader.stages)
         return f"<kaldiio_fast.Table of {len(self)} records{stages}{state}>"
 
@@ -124,15 +183,18 @@ class Table(Lookups, Mapping[str, Any]):
         """Return the values in the order asked, having read them in the order stored."""
         positions = self._positions(keys)
         order = self._index.disk_order(positions)
-        prefetcher = TablePrefetcher(self._reader, positions[order], sys.maxsize // 2)
-        count = min(thread_count(threads), len(order))
-        workers = Workers(prefetcher, count, reading=[self._reader])
         values: list[Any] = [None] * len(positions)
-        try:
-            for place, (_, value) in zip(order.tolist(), prefetcher, strict=True):
-                values[place] = value
-        finally:
-            workers.stop()
+        reader, count, done = self._reader, thread_count(threads), 0
+        # Threads pay only for a job that proves to be long, or for slow storage.
+        deadline = time.perf_counter() + SMALL_JOB_SECONDS
+        while done < len(order) and not reader.archives.wait and time.perf_counter() < deadline:
+            values[order[done]] = reader.read(positions[order[done]])
+            done += 1
+        if len(rest := order[done:]):
+            prefetcher = TablePrefetcher(reader, positions[rest], sys.maxsize // 2)
+            with Workers(prefetcher, min(count, len(rest)), reading=[reader]):
+                for number, (_, value) in zip(rest.tolist(), prefetcher, strict=True):
+                    values[number] = value
         return values
 
     def stack(
@@ -140,7 +202,7 @@ class Table(Lookups, Mapping[str, Any]):
     ) -> NDArray[Any]:
         """Return records of one shape and type as one array: all of them, or those of `keys`."""
         positions = None if keys is None else self._positions(keys)
-        return stack(self._reader, positions, thread_count(threads))
+        return _stack(self._reader, positions, thread_count(threads))
 
     def _positions(self, keys: Iterable[str | int]) -> NDArray[np.int64]:
         if isinstance(keys, str):
@@ -159,7 +221,9 @@ class Table(Lookups, Mapping[str, Any]):
 
     def lengths(self) -> NDArray[np.int64]:
         """Return each record's number of rows, samples or items, in key order."""
-        lengths = survey(self._reader, np.arange(len(self)))[:, 0].copy()
+        lengths: NDArray[np.int64] = (
+            load(".table.survey").survey(self._reader, np.arange(len(self)))[:, 0].copy()
+        )
         unknown = np.flatnonzero(lengths < 0)
         for position in unknown[by_recording(self._index, unknown)].tolist():
             shape = self._reader.describe(position).shape
@@ -176,4 +240,5 @@ def reader_of(mapping: Mapping[str, Any]) -> TableReader | None:
 
 
 def reader_behind(table: Table) -> TableReader:
+    """Return a table's reader, which is no part of the public interface."""
     return table._reader

@@ -1,24 +1,142 @@
-"""Transcripts, speakers and symbol tables, held as numbered words with no object for any key."""
+"""Lists of words and numbers by key, such as text, utt2spk and utt2num_frames.
+
+They are held as numbered words in arrays, with no Python object for any key.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import os
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import ByteStream, KeyIndex, int_vector_ark
-from .columns import Column
-from .opening import open as open_any
+from .._core import (
+    ByteStream,
+    KeyIndex,
+    KeyIndexBuilder,
+    TableReader,
+    TrustedLengths,
+    int_vector_ark,
+    read_word_lines,
+)
+from ..errors import FormatError
+from ..options import ReadOptions
+from ..storage.compression import lines_of
+from ..storage.names import HeldBytes, Name
+from .opening import Sources
 from .table import Table
-from .word_lines import MOST_NUMBER, WordLines, error_at, read_numbers, read_words
 
+Value = TypeVar("Value")
 Symbols = str | os.PathLike[str] | Mapping[str, int]
+
+MOST_NUMBER = 2**31 - 1
 _KEYS_AT_ONCE = 1 << 16
 _WIDE_SPACES = "\xa0", "\u3000"
+
+
+def index_of(keys: Iterable[str]) -> KeyIndex:
+    builder = KeyIndexBuilder()
+    builder.add_keys(keys)
+    if (repeats := builder.hash_keys()).total:
+        raise ValueError(f"the key {builder.key_at(repeats.first)!r} is given twice")
+    return builder.build()
+
+
+class Column(Mapping[str, Value]):
+    """A mapping from the keys of `index` to `numbers`, or to what a subclass's `value_at` gives."""
+
+    def __init__(self, index: KeyIndex, numbers: NDArray[Any] | None = None) -> None:
+        self.index, self.numbers = index, numbers
+
+    def __repr__(self) -> str:
+        return f"<read-only mapping of {len(self)} keys>"
+
+    def value_at(self, position: int) -> Any:
+        assert self.numbers is not None
+        return self.numbers[position].item()
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.index)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.index
+
+    def __getitem__(self, key: str) -> Value:
+        if (position := self.index.find(key)) < 0:
+            raise KeyError(key)
+        return self.value_at(position)  # type: ignore[no-any-return]
+
+
+class WordLines(NamedTuple):
+    """A file of words. Key `n` is on line `lines[n]`, and has `words[bounds[n]:bounds[n + 1]]`."""
+
+    keys: KeyIndex
+    vocabulary: KeyIndex  # the different words, in the order of their first use
+    words: NDArray[np.int32]  # positions in the vocabulary
+    bounds: NDArray[np.int64]
+    lines: NDArray[np.int64]
+
+
+def words_in(stream: ByteStream, like: KeyIndex | None = None) -> WordLines:
+    """Read lines of a key and some words, and close the stream. It shares `like` if it can."""
+    lines = lines_of(stream)
+    with lines.stream:
+        return WordLines(*read_word_lines(lines, like))
+
+
+def read_words(name: Name, like: KeyIndex | None, one_word: str | None = None) -> WordLines:
+    """Read a file of words. If each line must have just one, `one_word` says what that is."""
+    found = words_in(name.open(), like)
+    if one_word and len(wrong := np.flatnonzero(np.diff(found.bounds) != 1)):
+        raise error_at(found, int(wrong[0]), f"expected {one_word}, and nothing else", str(name))
+    return found
+
+
+def error_at(found: WordLines, position: int, reason: str, path: str) -> FormatError:
+    return FormatError(reason, path, found.keys.key_at(position), line=int(found.lines[position]))
+
+
+def read_numbers(name: Name, like: KeyIndex | None, what: str) -> Column[int]:
+    found = read_words(name, like, what)
+    numbers = np.empty(len(found.vocabulary), np.int64)
+    for word, text in enumerate(found.vocabulary):
+        if not re.fullmatch("[0-9]{1,10}", text) or int(text) > MOST_NUMBER:
+            reason = f"{text[:40]!r} is not a number from 0 to {MOST_NUMBER}"
+            raise error_at(found, int((found.words == word).argmax()), reason, str(name))
+        numbers[word] = int(text)
+    return Column(found.keys, numbers[found.words])
+
+
+def words_of(text: str) -> list[str]:
+    """Split a transcript. As in Kaldi, only ASCII white space parts words."""
+    return re.findall(r"\S+", text, re.ASCII)
+
+
+def trust_lengths(reader: TableReader, name: Name) -> None:
+    """Let a file such as utt2num_frames stand in for the headers when batches are planned."""
+    path = str(name)
+    listed = read_numbers(name, reader.index, "a key and its length")
+    rows = listed.numbers
+    assert rows is not None
+    if listed.index is not reader.index:
+        positions = listed.index.find_keys_of(reader.index)
+        if len(absent := np.flatnonzero(positions < 0)):
+            raise FormatError("the key has no length here", path, reader.index.key_at(absent[0]))
+        rows = rows[positions]
+    if not rows.any():
+        return
+    example = reader.describe(int((rows > 0).argmax()))
+    with contextlib.suppress(ValueError):  # the records have no rows
+        reader.archives.trusted = TrustedLengths(rows, path, example)
 
 
 def _warn_of_joined_key(found: WordLines, path: str) -> None:
@@ -35,8 +153,8 @@ def _warn_of_joined_key(found: WordLines, path: str) -> None:
 class Speakers(Column[str]):
     """Each utterance's speaker, from an utt2spk file. It shares `like` if its keys are those."""
 
-    def __init__(self, path: str, like: KeyIndex | None) -> None:
-        found = read_words(path, like, "an utterance and its speaker")
+    def __init__(self, name: Name, like: KeyIndex | None) -> None:
+        found = read_words(name, like, "an utterance and its speaker")
         super().__init__(found.keys)
         self.names, self.name_positions = found.vocabulary, found.words
 
@@ -62,11 +180,11 @@ def _checked_number(symbol: object, number: int) -> int:
 class Transcripts(Column[str]):
     """Each utterance's words, with one space between them."""
 
-    def __init__(self, path: str, like: KeyIndex | None) -> None:
-        self._path, self._found = path, read_words(path, like)
+    def __init__(self, name: Name, like: KeyIndex | None) -> None:
+        self._name, self._path, self._found = name, str(name), read_words(name, like)
         super().__init__(self._found.keys)
         if self.index is not like:
-            _warn_of_joined_key(self._found, path)
+            _warn_of_joined_key(self._found, self._path)
 
     def value_at(self, position: int) -> str:
         _, vocabulary, words, bounds, _ = self._found
@@ -79,10 +197,11 @@ class Transcripts(Column[str]):
         return {"words": len(words), "vocabulary": len(vocabulary), "empty": empty}
 
     def tokens(self, symbols: Symbols, unk: str | int | None) -> Table:
-        """The result is an ark in memory, so that a loader's workers read it like any other."""
+        """Return the words as numbers, in an ark in memory that workers read like any other."""
         name = "the symbols"
         if isinstance(symbols, (str, os.PathLike)):
-            symbols = read_numbers(name := os.fsdecode(symbols), None, "a symbol and its number")
+            name = str(file := self._name.storage.file(symbols))
+            symbols = read_numbers(file, None, "a symbol and its number")
         elif not isinstance(symbols, Mapping):
             raise TypeError(f"symbols is a path or a mapping, not a {type(symbols).__name__}")
         if isinstance(unk, str):
@@ -97,8 +216,10 @@ class Transcripts(Column[str]):
             reason = f"none of its words, such as {example!r}, is in {name}, so all become unk"
             warnings.warn(f"{self._path}: {reason}", stacklevel=3)
         numbers = self._numbers_of_words(symbols, unk, name)[self._found.words]
-        ark = ByteStream(int_vector_ark(self.index, numbers, self._found.bounds), self._path)
-        return open_any([ark], kind="int-vector", format="ark")
+        ark = HeldBytes(
+            int_vector_ark(self.index, numbers, self._found.bounds), self._path, self._name
+        )
+        return Table(Sources(ark, ReadOptions("int-vector", format="ark")).indexed())
 
     def _numbers_of_words(
         self, symbols: Mapping[str, int], unk: int | None, name: str

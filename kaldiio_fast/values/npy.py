@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .._core import ByteStream, bfloat16, is_numeric
 from ..errors import FormatError
-from ..importing import import_extra
+from ..importing import load
 
 SIGNATURE = b"\x93NUMPY"
 MAX_HEADER = 10_000  # NumPy's own limit
@@ -48,9 +48,9 @@ def checked_descr(descr: Any) -> Any:
 
 
 def import_zipfile() -> Any:
-    """With the codec that it would otherwise import at the first name."""
-    import_extra("encodings.cp437", "An .npz file")
-    return import_extra("zipfile", "An .npz file")
+    """Import zipfile, with the codec that it would otherwise import at the first name."""
+    load("encodings.cp437")
+    return load("zipfile")
 
 
 def _parse_header(text: str) -> NpyHeader:

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from ..errors import FormatError
 from ..importing import import_extra
-from ..storage.forks import cached_property
-from .audio import Audio, decode_plain_wav
-from .recent import HeldRecording
+from ..threads import cached_property
+from .decoder import HeldRecording
+from .wav import Audio, decode_plain_wav
 
 _FLAC_TOTAL = slice(18, 26)  # its low 36 bits count the samples
 _BLOCK_FRAMES = 1 << 20

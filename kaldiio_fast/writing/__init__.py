@@ -1,1 +1,1 @@
-"""Writing tables."""
+"""Writing tables. Every archive and list is committed by one class, `writer.TableWriter`."""

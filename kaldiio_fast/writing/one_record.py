@@ -1,16 +1,20 @@
-"""Writes one record or object with no table around it, which programs do for each utterance."""
+"""Writes files that hold one record each, alone or as a table of such files."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from .._core import append_record, encode_key, write_record
-from ..errors import FormatError, located
-from ..formats.write_effects import warn_of_record
-from ..storage.outputs import open_output
-from ..storage.paths import Target, is_path
-from ..values.encoder import PLAIN, Encoder
-from .scpx_lines import names_scpx
+from .._core import encode_key, split_location, write_to_open_files
+from ..errors import CommandError, FormatError, located
+from ..formats.base import Described
+from ..formats.detect import ARK, format_called, format_named_by
+from ..options import WriteOptions, check_format_takes
+from ..storage.compression import lines_of
+from ..storage.names import DEFAULT_STORAGE, Name, Target
+from ..storage.outputs import Writing, write_whole
+from ..threads import Lock
+from ..values.encoder import Encoder
+from .writer import TableWriter
 
 
 def write_object(target: Target, value: Any, encoder: Encoder, key: str | None = None) -> int:
@@ -18,47 +22,111 @@ def write_object(target: Target, value: Any, encoder: Encoder, key: str | None =
     try:
         stored_key, (parts, _) = None if key is None else encode_key(key), encoder.encode(value)
     except FormatError as error:
-        raise located(error, str(target) if is_path(target) else None, key) from None
-    if not (size := write_record(target, None, stored_key, parts)):
-        parts = parts if stored_key is None else [stored_key + b" ", *parts]
-        output, size = open_output(target), sum(map(len, parts))
-        try:
-            output.write(parts)
-        finally:
-            output.close()
-    if encoder.compression_method or encoder.endian == ">":
-        warn_of_record(target, value, encoder)
-    return size
+        raise located(error, DEFAULT_STORAGE.parse(target, writing=True).path, key) from None
+    if size := write_to_open_files(target, None, stored_key, parts):
+        return size
+    parts = parts if stored_key is None else [stored_key + b" ", *parts]
+    write_whole(DEFAULT_STORAGE.parse(target, writing=True), parts)
+    return sum(map(len, parts))
 
 
-class _Encoded(Encoder):
-    """Stands in for an encoder that has done its table's one value already."""
+class FilePerKeyWriter:
+    """Kaldi's "scp:" for writing, where an existing script says which file each key goes to.
 
-    def __init__(self, encoder: Encoder, parts: list[Any], kind: str | None) -> None:
-        vars(self).update(vars(encoder))
-        self._result = parts, kind
-
-    def encode(self, value: Any) -> tuple[list[Any], str | None]:
-        return self._result
-
-
-def add_one(
-    ark: Target, scp: Target | None, key: str, value: Any, encoder: Encoder
-) -> Encoder | None:
-    """The short way to add to open files, or to existing ones.
-
-    Return None if that is done, and else the encoder with which to take the long way.
+    With `permissive`, a key that the script lacks is left out. With `durable`, a file that replaces
+    another is synced first.
     """
-    if scp is not None and names_scpx(scp):
-        return encoder
-    try:
-        stored_key, (parts, kind) = encode_key(key), encoder.encode(value)
-    except FormatError:
-        return encoder
-    if not (
-        write_record(ark, scp, stored_key, parts) or append_record(ark, scp, stored_key, parts)
-    ):
-        return _Encoded(encoder, parts, kind)
-    if encoder is not PLAIN:
-        warn_of_record(ark, value, encoder)
-    return None
+
+    error_once_closed: type[Exception] = ValueError
+
+    def __init__(
+        self, script: Name, options: WriteOptions, permissive: bool, durable: bool = False
+    ) -> None:
+        self._script, self._permissive, self._durable = script, permissive, durable
+        self.encoder, self._lock, self._closed = Encoder(options), Lock(), False
+        self._format = format_called(options.format) if options.format else None
+        if self._format not in (None, ARK) and not self._writes_its_own_file(self._format):
+            raise ValueError(
+                f"the {options.format} format cannot hold these records as a file each"
+            )
+        self._folder = script.storage.resolve(".")
+        self._targets = self._read_script()
+
+    def _writes_its_own_file(self, format: Any) -> bool:
+        has_writer = format.one_record and format.writer_name
+        return bool(has_writer) and not self.encoder.options.needs_kaldis_bytes
+
+    def _read_script(self) -> dict[str, str]:
+        try:
+            lines = lines_of(self._script.open())
+        except FileNotFoundError:
+            raise ValueError(
+                f"'scp:{self._script}' reads that script to learn where each key goes, and it does "
+                f"not exist; to write an archive and its scp, use 'ark,scp:FILE.ark,{self._script}'"
+            ) from None
+        with lines.stream:
+            targets = dict(lines)
+        if policy := self._script.policy(None):
+            for key, target in targets.items():
+                try:
+                    targets[key] = policy.admit(target)
+                except FormatError as error:
+                    raise located(error, str(self._script), key) from None
+        return targets
+
+    def _name_of(self, target: str) -> Name:
+        storage = self._script.storage
+        name = storage.parse(target, writing=True)
+        moved = name.path is not None and storage.resolve(".") != self._folder
+        return storage.file(target, self._folder) if moved else name
+
+    def targets(self) -> list[Name]:
+        return list(map(self._name_of, self._targets.values()))
+
+    def write(self, key: str, value: Any) -> None:
+        if key not in self._targets:
+            if self._permissive:
+                return
+            raise FormatError("the script does not say where this key goes", str(self._script), key)
+        _, offset, part = split_location(target := self._targets[key])
+        if offset >= 0 or part or target.endswith("|"):
+            raise FormatError(f"{target!r} cannot be written to", str(self._script), key)
+        try:
+            with self._lock.held:
+                if self._closed:
+                    raise self.error_once_closed(f"scp:{self._script} is closed")
+                self._write_file(self._name_of(target), key, value)
+        except (FormatError, CommandError) as error:
+            raise located(error, target, key) from None
+
+    def _write_file(self, name: Name, key: str, value: Any) -> None:
+        options = self.encoder.options
+        if isinstance(value, Described):
+            value, said = value
+            options = options.with_defaults(said)
+        format, durable = (
+            self._format or format_named_by(name.path),
+            self._durable and name.is_file(),
+        )
+        if not self._writes_its_own_file(format):
+            check_format_takes(self.encoder.options, ARK.name, name)
+            return write_whole(name, self.encoder.encode(value)[0], durable=durable)
+        check_format_takes(self.encoder.options, format.name, name)
+        writer = TableWriter(
+            name, None, format, options.only_for(format.name), Writing(durable=durable)
+        )
+        try:
+            writer.write(key, value)
+            writer.commit()
+        finally:
+            writer.abort()
+
+    def flush(self) -> None:
+        """Each file is complete as soon as it is written."""
+
+    def commit(self, *, keep_partial: bool = False) -> None:
+        with self._lock.held:  # which waits for a file that another thread is writing
+            self._closed = True
+
+    def abort(self, error: BaseException | None = None, *, keep_partial: bool = False) -> None:
+        self.commit()

@@ -215,7 +215,7 @@ cdef class NewBlock:
     def __cinit__(self, BlockRecord first not None):
         self.records, self.words, self.room = [first], first.words, SHARED_BLOCK - first.size
 
-    def add(self, BlockRecord record not None):
+    cdef bint add(self, BlockRecord record) except -1:
         """Add the record if it fits and has the same kind of values. Return whether it did."""
         cdef i64 size = len(record.key) + len(record.data)
         if (size > self.room or len(self.records) == MAX_SLOTS

@@ -13,6 +13,7 @@ cdef class ByteStream:
     cdef readonly ByteSource source
     cdef readonly str name
     cdef readonly str path
+    cdef public object origin  # the `Name` that it was opened from, if any
     cdef bint borrowed
     cdef bint busy
     cdef bint closed

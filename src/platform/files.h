@@ -78,6 +78,12 @@ static inline long long kf_committed_size(int fd, long long size)
     return size;
 }
 
+static inline int kf_is_unlinked(int fd)
+{
+    struct stat info;
+    return fstat(fd, &info) == 0 && info.st_nlink == 0;
+}
+
 static inline int kf_open(const char *path)
 {
     return (int)kf_result(open(path, O_RDONLY | O_CLOEXEC));

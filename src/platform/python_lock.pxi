@@ -10,15 +10,13 @@ from _thread import RLock
 @cython.final
 @cython.no_gc
 cdef class LockTurn:
-    """The context manager for one `with` statement on a PythonLock."""
+    """The context manager for one `with` statement on a Lock."""
 
     cdef object mutex
-    cdef bint waits
     cdef bint taken
 
     def __enter__(self):
-        self.taken = self.mutex.acquire(self.waits)
-        return self.taken
+        self.taken = self.mutex.acquire()
 
     def __exit__(self, error_type, error, traceback):
         if self.taken:
@@ -30,32 +28,29 @@ cdef class LockTurn:
             self.mutex.release()
 
 
-cdef class PythonLock:
-    """A reentrant lock, used as `with guard.lock:`."""
+@cython.final
+cdef class Lock:
+    """A reentrant lock, used as `with lock.held:`. A forked child always finds it free."""
 
     cdef object mutex
+    cdef int born_at_fork
+    cdef object __weakref__
 
     def __cinit__(self):
-        self.mutex = RLock()
+        self.mutex, self.born_at_fork = RLock(), fork_count
 
-    def renew(self):
-        """Replace the lock with an unlocked one. Call it in a forked child."""
-        self.mutex = RLock()
-
-    cdef LockTurn turn(self, bint waits):
+    cdef LockTurn turn(self):
         cdef LockTurn turn = LockTurn.__new__(LockTurn)
-        turn.mutex, turn.waits = self.mutex, waits
+        with cython.critical_section(self):
+            if self.born_at_fork != fork_count:
+                self.mutex, self.born_at_fork = RLock(), fork_count
+            turn.mutex = self.mutex
         return turn
 
     @property
-    def lock(self):
+    def held(self):
         """A context manager that waits for the lock.
 
         Enter it at once and keep no reference to it, so that it is freed when the `with` ends.
         """
-        return self.turn(True)
-
-    @property
-    def lock_if_free(self):
-        """Like `lock`, but it does not wait. Entering it says whether it was taken."""
-        return self.turn(False)
+        return self.turn()

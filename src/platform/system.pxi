@@ -42,11 +42,19 @@ cdef extern from "platform/files.h" nogil:
     int facts_of "kf_facts_of"(int fd, const char* path, FileFacts* out)
     i64 nanoseconds_now "kf_nanoseconds_now"()
     i64 committed_size "kf_committed_size"(int fd, i64 size)
+    bint is_unlinked "kf_is_unlinked"(int fd)
     int open_descriptor "kf_open"(const char* path)
     int close_descriptor "close"(int fd)
     i64 read_descriptor "kf_read_at"(int fd, i64 offset, const Span* parts, int count)
     i64 read_pipe_within "kf_read_pipe"(int fd, void* out, size_t room, int milliseconds)
     uint64_t descriptor_limit "kf_descriptor_limit"()
+
+cdef extern from "platform/writing.h" nogil:
+    int open_to_change "kf_open_to_change"(const char* path)
+    int write_descriptor "kf_write_at"(int fd, Span* parts, int count, i64 offset)
+    int truncate_descriptor "kf_truncate"(int fd, i64 size)
+    bint lock_from "kf_lock_from"(int fd, bint writable, i64 start)
+    void unlock_descriptor "kf_unlock"(int fd)
 
 # An scpx is mapped, so that processes share it and a lookup costs no system call. It is only copied
 # from, and each row has a checksum, so a change to the file cannot give a wrong answer.

@@ -30,6 +30,7 @@ cdef extern from "Python.h" nogil:
     ctypedef struct PyThreadState:
         pass
     PyThreadState* release_gil "PyEval_SaveThread"()
+    unsigned long thread_identity "PyThread_get_thread_ident"()
     void take_gil "PyEval_RestoreThread"(PyThreadState*)
 
 cdef extern from "platform/gil.h":

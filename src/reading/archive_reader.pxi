@@ -278,6 +278,8 @@ cdef class Scratch:
     """Owns an ArchiveReader, and frees it when it is dropped."""
 
     cdef ArchiveReader state
+    cdef int looked_at_fd  # these two are for `is_due_for_a_look`
+    cdef i64 looked_at_time
 
     def __cinit__(self):
         init_archive_reader(&self.state)

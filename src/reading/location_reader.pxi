@@ -1,6 +1,22 @@
 # Reads one record from a location or a file object, with no table around it. Programs make this
 # call once for each utterance, so the reader's buffers are kept between calls.
 
+cdef enum:
+    NANOSECONDS_TO_REPLACE = 50_000  # less than writing a file anew and renaming it takes
+
+
+cdef inline bint is_due_for_a_look(Scratch scratch, int fd) noexcept:
+    """Return whether a file of an `fd_dict` may have been replaced since it was last looked at.
+
+    A location gives what its file holds now, so the descriptor must then follow the name.
+    """
+    cdef i64 now = nanoseconds_now()
+    if fd == scratch.looked_at_fd and 0 <= now - scratch.looked_at_time < NANOSECONDS_TO_REPLACE:
+        return False
+    scratch.looked_at_fd, scratch.looked_at_time = fd, now
+    return True
+
+
 cdef class LocationReader(Archives):
     """Reads single records, as for `load_mat`. Threads may share it.
 
@@ -29,7 +45,7 @@ cdef class LocationReader(Archives):
         cdef Request request
         cdef Header h
         cdef Source source
-        cdef int status
+        cdef int status, fd
         cdef str text = str(location)
         data = encoded(text)
         cdef Line line = line_of(data)
@@ -49,7 +65,10 @@ cdef class LocationReader(Archives):
             status = self.enter_record(a, &ref, NULL)
         elif type(file) is BufferedReader and type(file.raw) is FileIO:
             path = encoded(name)
-            source = lend_descriptor(&a.whole_file, file.fileno())
+            fd = file.fileno()
+            if is_due_for_a_look(scratch, fd) and is_unlinked(fd):
+                self.follow_replacement(fd, name)
+            source = lend_descriptor(&a.whole_file, fd)
             status = self.start_reading(a, &ref, self.enter_file(a, &source, path))
         else:
             status = NEEDS_PYTHON

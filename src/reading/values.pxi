@@ -3,12 +3,11 @@
 cdef class Options:
     """The caller's options for reading, as native code needs them.
 
-    A subclass decodes the records that need other libraries, and words the warnings.
+    A subclass decodes the records that need other libraries.
 
     With `copying`, records come as `Stored`. `wide_text` parses text as float64 and leaves binary
     records as they are. `python_only` says that no native format has what is asked for. `audio` is
-    a dtype or None, and `rate` is 0 for any. While `watching`, each record is shown to the
-    subclass's `note_record`.
+    a dtype or None, and `rate` is 0 for any.
     """
 
     cdef Settings settings
@@ -16,8 +15,7 @@ cdef class Options:
     cdef AudioScale scale  # or None
     cdef int rate
     cdef int format
-    cdef bint python_only
-    cdef public bint watching
+    cdef readonly bint python_only
     cdef readonly object kind
     cdef readonly object dtype
 
@@ -152,14 +150,6 @@ cdef object finish_in_python(cnp.ndarray array, const Header* h, const Request* 
     return call_stages(pipeline.stages, cut_value(value, request, name, key, h.address), key)
 
 
-cdef int show_record(Options options, info, const Header* h, name, key) except -1:
-    """Pass what is known of a record to the options' `note_record`."""
-    cdef int kind = h.stored_kind if h.kind == STORED else h.kind
-    cdef bint swapped = h.swap and not h.text and kind != WAVE and kind < TOKEN
-    options.note_record(info, KIND_NAMES[kind], bool(h.text), swapped, name, key)
-    return 0
-
-
 cdef inline object finish_value(cnp.ndarray array, const Header* h, const Request* request,
                                 Options options, Pipeline pipeline, name, key):
     """Make the caller's value out of the array that `read_planned` wrote, and give any warnings."""
@@ -176,8 +166,6 @@ cdef inline object finish_value(cnp.ndarray array, const Header* h, const Reques
         options.note_parsed_text(array, h.bracketed, name, key)
         if h.kind == VECTOR and h.rows == 0 and options.settings.kind == ANY_KIND:
             value = array.view(EmptyText)
-    if options.watching:
-        show_record(options, info_of(value), h, name, key)
     return value
 
 
@@ -212,8 +200,6 @@ cdef object take_info(ArchiveReader* a, Header* h, const Request* request, Optio
         return info_of(take_value(a, h, request, options, pipeline, name, key))
     if plan_read(a, h, request, &pipeline.native, &plan) < 0:
         raise exception_of(&a.reader.failure, name, key)
-    if options.watching:
-        show_record(options, planned_info(&plan, h), h, name, key)
     return planned_info(&plan, h)
 
 
@@ -337,6 +323,4 @@ cdef object take_from_sound(ArchiveReader* a, const Header* h, const Request* re
         raise exception_of(&a.reader.failure, name, key)
     pass_record(a, h)
     described = RecordInfo(found[0] if info else samples.shape, samples.dtype, rate)
-    if options.watching:
-        show_record(options, described, h, name, key)
     return described if info else (rate, samples)

@@ -254,3 +254,44 @@ cdef void explain_failure(Reader* r, i64 start) noexcept nogil:
         r.key.size = 0
     if not r.failure.fault or is_bad_data(r.failure.fault):
         r.failure = explained
+
+
+cdef int describe_start(bytes data, bint alone, Header* h) except -1:
+    """Parse the object that starts in memory, and return the Fault that this ends in."""
+    cdef Reader r
+    cdef Cursor c
+    cdef Source source = memory_source(line_of(data).at, len(data))
+    memset(&r, 0, sizeof(Reader))
+    memset(h, 0, sizeof(Header))
+    init_cursor(&c, &r.failure)
+    attach(&c, &source)
+    r.input = r.cursor = &c
+    r.standalone = alone
+    describe_by_tag(&r, h)
+    cdef int fault = r.failure.fault
+    free_reader(&r)
+    return fault
+
+
+def object_at_start(bytes data not None, bint alone):
+    """Say what the first bytes of some data start: "binary", "bracketed", "text" or None.
+
+    `alone` says that they are a file's first bytes, so that any sound file counts as binary.
+    """
+    cdef Header h
+    if data.startswith(b"\0B"):
+        return "binary"
+    if not data.strip():
+        return None
+    cdef int fault = describe_start(data, alone, &h)
+    if not h.text:
+        return None if fault == MALFORMED else "binary"
+    # Text goes by its first word alone, so that damage further on is reported as such.
+    word = data.split(None, 1)[0]
+    if b"\0" in data[:4]:  # as in a small binary number
+        return None
+    if word.startswith((b"<", b";", b"rows=")):
+        return "text"
+    if describe_start(word.partition(b";")[0] + b"\n", False, &h) == MALFORMED:
+        return None
+    return "bracketed" if word.startswith(b"[") else "text"

@@ -81,9 +81,8 @@ cdef class WorkerPool:
         wait_at_most(&self.for_consumer, &self.mutex, microseconds)
 
     cdef int between_waits(self) except -1:
-        """Handle signals and the workers' imports, and call `on_wait`, which may add threads."""
+        """Handle signals, and call `on_wait`, which may add threads."""
         PyErr_CheckSignals()
-        serve_imports()
         self.check_usable()
         with cython.critical_section(self):
             on_wait = self.on_wait
@@ -257,6 +256,22 @@ cdef class FillPool(WorkerPool):
         if (<WorkerJob>job).finished == total:
             wake_one(&self.for_consumer)
         return True
+
+    def work_here(self, double seconds):
+        """Work on the calling thread for about this long. Return whether every job is done."""
+        cdef Scratch scratch = Scratch.__new__(Scratch)
+        cdef i64 started = nanoseconds_now()
+        cdef bint has_work = True
+        scratch.state.cpus = &self.cpus
+        with nogil:
+            lock(&self.mutex)
+            while has_work:
+                has_work = self.first[0] != NULL or self.first[1] != NULL
+                if not (has_work and 0 <= nanoseconds_now() - started < 1e9 * seconds):
+                    break
+                self.work_once(&scratch.state)
+            unlock(&self.mutex)
+        return not has_work
 
     def drop_jobs(self):
         """Forget the jobs, once the workers have ended. A job's error may refer to the pool."""

@@ -4,7 +4,7 @@
 cdef class StoredRun:
     """Consecutive short records that are copied together, with no Python object for each.
 
-    `data` is `count` whole records of an ark, with `size` bytes of objects among them.
+    Its buffer is `count` whole records of an ark, with `size` bytes of objects among them.
     """
 
     cdef Buffer records
@@ -30,39 +30,14 @@ cdef class StoredRun:
     def __getbuffer__(self, Py_buffer* view, int flags):
         PyBuffer_FillInfo(view, self, self.records.data, self.records.size, True, flags)
 
-    @property
-    def data(self):
-        return memoryview(self)
+    cdef inline Line key_at(self, i64 number) noexcept:
+        cdef const size_t* span = <const size_t*>self.spans.data + 2 * number
+        return Line(&self.records.data[span[0]], &self.records.data[span[1] - 1])
 
-    def block_records(self):
-        """Return the records as a block archive takes them."""
-        cdef const size_t* span = <const size_t*>self.spans.data
-        cdef const char* data = <const char*>self.records.data
-        cdef size_t end
-        cdef i64 i
-        found = []
-        for i in range(self.count):
-            end = span[2] if i + 1 < self.count else self.records.size
-            found.append(BlockRecord(data[span[0]:span[1] - 1], data[span[1]:end], None))
-            span += 2
-        return found
-
-    def scp_lines(self, str archive not None, i64 offset):
-        """Return the lines that list the records, once they are written at `offset`."""
-        cdef Buffer lines = Buffer(NULL, 0, 0)
-        cdef const size_t* span = <const size_t*>self.spans.data
-        cdef char tail[24]
-        cdef bytes path = encoded(archive)
-        try:
-            for _ in range(self.count):
-                append_or_raise(&lines, self.records.data + span[0], span[1] - span[0])
-                append_or_raise(&lines, <const char*>path, len(path))
-                append_or_raise(&lines, tail,
-                                snprintf(tail, sizeof(tail), ":%lld\n", offset + <i64>span[1]))
-                span += 2
-            return text_of(lines.data, lines.size)
-        finally:
-            release(&lines)
+    cdef inline Line object_at(self, i64 number) noexcept:
+        cdef const size_t* span = <const size_t*>self.spans.data + 2 * number
+        cdef size_t end = span[2] if number + 1 < self.count else self.records.size
+        return Line(&self.records.data[span[1]], &self.records.data[end])
 
 
 cdef inline bint joins_a_run(const Header* h, const uint8_t* stored, Line key) noexcept nogil:
@@ -265,8 +240,7 @@ cdef class Prefetcher(WorkerPool):
         try:
             if not self.wait_until_due():
                 raise StopIteration
-            # The first record comes alone, since it shows whether the options act.
-            run = self.take_run() if self.in_runs and self.delivered else None
+            run = self.take_run() if self.in_runs else None
             if run is not None:
                 return run
             entry = self.entry(self.delivered)

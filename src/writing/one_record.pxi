@@ -1,127 +1,19 @@
-# Writes one record to an ark and its line to the scp. Programs do so once for each utterance, so
-# this sets nothing up. It declines whatever is not quite ordinary, which a TableWriter then gets.
-
-cdef extern from "platform/append.h" nogil:
-    enum:
-        KF_MARK_SIZE
-
-    ctypedef struct Appended "kf_appended":
-        int fd
-        i64 size
-        i64 edge
-        uint8_t* head
-        uint8_t* tail
-
-    void kf_mark(char* out, int appending, i64 start, i64 at)
-    bint kf_enter_appended(Appended* file, const char* path)
-    void kf_leave_appended(Appended* file)
-    int kf_append(Appended* ark, Span* record, int count, Appended* scp, Span* line)
-
+# Writes one record for each call, as programs do with `save_ark(ark, {key: value}, ...)`.
+#
+# Setting up a `TableWriter` costs several times as much as writing a short record. The two cases
+# here need none, since nothing is left to check: the caller's own open files, and a pair that a
+# writer of this process has just committed.
 
 cdef object BufferedWriter = io.BufferedWriter
 
 
-def unfinished_mark(bint appending, i64 start, i64 offset):
-    cdef char mark[KF_MARK_SIZE + 1]
-    kf_mark(mark, appending, start, offset)
-    return mark[:KF_MARK_SIZE]
+def write_to_open_files(ark, scp, bytes key, list parts not None):
+    """Write an object, and its key and line if they are given, to the caller's buffered files.
 
-
-cdef bytes plain_path(target):
-    """None unless it can only be a local file's name, and one that an scp line can hold."""
-    name = os.fspath(target) if isinstance(target, (str, os.PathLike)) else None
-    if type(name) is not str or name[:1] in "-|" or name.endswith("|") or name != name.strip():
-        return None
-    if "://" in name or "/dev/" in name or name.endswith(".zlib") or "\0" in name:
-        return None
-    if "\n" in name or "\r" in name:
-        return None
-    data = encoded(name)
-    return data if name.isascii() or data == os.fsencode(name) else None
-
-
-cdef inline bint starts_with_key(const Appended* file) noexcept nogil:
-    """As opposed to compressed data, a block archive or UTF-16."""
-    return ((c' ' < file.head[0] < 0x7F or 0xC2 <= file.head[0] <= 0xF4) and file.edge > 3
-            and memcmp(file.head, "BZh", 3) != 0)
-
-
-cdef bint starts_binary(Line head) noexcept nogil:
-    cdef const uint8_t* space = <const uint8_t*>memchr(head.at, c' ',
-                                                       max(head.end - head.at - 5, 0))
-    return space != NULL and is_sound_key(Line(head.at, space)) and not (
-        memcmp(space, " \0B", 3) and memcmp(space, " RIFF", 5) and memcmp(space, " NPY", 4)
-        and memcmp(space, " AUDIO", 6) and memcmp(space, " PKL", 4) and memcmp(space, " fLaC", 5))
-
-
-cdef bint ends_in_number(Line tail) noexcept nogil:
-    """Or in the bracket after one. The last bytes of binary values seldom do."""
-    trim(&tail)
-    cdef const uint8_t* at = tail.end - 1
-    if at < tail.at or at[0] not in b"0123456789.];fnyFNY":
-        return False
-    while at >= tail.at and at[0] in b"0123456789.+-[];aefintyAEFINTY":
-        at -= 1
-    return at < tail.at or kf_is_space(at[0])
-
-
-cdef bint is_line_open(Line head, Line tail) noexcept nogil:
-    """Whether an ark may end in a line of text with no end, as far as its edges tell."""
-    if tail.at == tail.end or (tail.end - 1)[0] == c'\n':
-        return False
-    return not starts_binary(head) or ends_in_number(tail)
-
-
-def may_end_in_text(bytes head not None, bytes tail not None):
-    return is_line_open(line_of(head), line_of(tail))
-
-
-cdef bint ends_between_records(const Appended* ark) noexcept nogil:
-    cdef Line head = Line(ark.head, ark.head + ark.edge)
-    cdef const uint8_t* space = <const uint8_t*>memchr(ark.head, c' ', max(ark.edge - 3, 0))
-    return (starts_with_key(ark) and not is_line_open(head, Line(ark.tail, ark.tail + ark.edge))
-            and (starts_binary(head) or space != NULL and memcmp(space, "  [", 3) == 0))
-
-
-def append_record(ark, scp, bytes key not None, list parts not None):
-    """Add a record to files that hold some already. Return False if nothing was done."""
-    cdef Appended archive, lines
-    cdef Span record[4]
-    cdef Span line[2]
-    cdef const uint8_t[::1] view
-    cdef int status = 0, count = 0
-    cdef bytes ark_path = plain_path(ark), scp_path = b"" if scp is None else plain_path(scp)
-    if ark_path is None or scp_path is None or len(parts) > 2:
-        return False
-    cdef bytes keyed = key + b" ", text = keyed + ark_path + b":" + bytes(24)
-    for part in (keyed, *parts):
-        if type(part) is bytes:
-            record[count].data = PyBytes_AS_STRING(part)
-        else:
-            view = part
-            record[count].data = <void*>&view[0]
-        record[count].size = len(part)
-        count += 1
-    cdef const char* ark_name = ark_path
-    cdef const char* scp_name = scp_path
-    line[0] = Span(PyBytes_AS_STRING(text), len(text) - 24)
-    archive.fd = lines.fd = -1
-    with nogil:
-        if kf_enter_appended(&archive, ark_name) and ends_between_records(&archive) and (
-                not scp_name[0] or kf_enter_appended(&lines, scp_name)
-                and lines.tail[lines.edge - 1] == c'\n' and starts_with_key(&lines)):
-            line[0].size += snprintf(<char*>line[0].data + line[0].size, 24, "%lld\n",
-                                     archive.size + <i64>record[0].size)
-            status = kf_append(&archive, record, count, &lines, line)
-        kf_leave_appended(&archive)
-        kf_leave_appended(&lines)
-    if status < 0:
-        raise OSError(-status, os.strerror(-status), os.fspath(ark))
-    return status == 1
-
-
-def write_record(ark, scp, bytes key, list parts not None):
-    """Write to the caller's buffered files, and flush them. Return the size, or 0 for others."""
+    Return the size in the archive, or 0 without writing if the files are of any other sort. The
+    files are flushed, since programs read them back before they close them, and so that a full
+    disk is reported by the call that met it.
+    """
     if type(ark) is not BufferedWriter or not (scp is None or type(scp) is io.TextIOWrapper):
         return 0
     cdef i64 size = 0, address = 0
@@ -141,7 +33,97 @@ def write_record(ark, scp, bytes key, list parts not None):
             scp.write(f"{text_of(<const uint8_t*>key, len(key))} {stream_name(ark)}:{address}\n")
             scp.flush()
     except OSError as error:
-        if error.strerror is not None:
-            error.filename = stream_name(failing)
+        name_file(error, stream_name(failing))
         raise
     return size
+
+
+@cython.final
+cdef class KnownFile:
+    """A local file in the state in which we left it."""
+
+    cdef str name
+    cdef bytes path
+    cdef FileFacts facts
+    cdef int fd  # while it is locked, and otherwise -1
+
+    def __cinit__(self, str name not None):
+        self.name, self.path, self.fd = name, os.fsencode(name), -1
+        facts_of(-1, self.path, &self.facts)
+
+    cdef bint lock_if_unchanged(self) noexcept:
+        """Open and lock it, and return whether nobody has touched it since we did."""
+        cdef FileFacts now
+        cdef const char* path = self.path
+        with nogil:
+            self.fd = open_to_change(path)
+            return (self.fd >= 0 and lock_from(self.fd, True, self.facts.size)
+                    and facts_of(-1, path, &now) == 0 and now.inode == self.facts.inode
+                    and now.born == self.facts.born and now.size == self.facts.size
+                    and now.changed == self.facts.changed)
+
+    cdef int cut_to(self, i64 size) except -1:
+        try:
+            return raise_if_failed(truncate_descriptor(self.fd, size))
+        except OSError as error:
+            name_file(error, self.name)
+            raise
+
+    cdef void unlock(self, bint was_changed) noexcept:
+        if self.fd >= 0:
+            if was_changed:
+                facts_of(self.fd, NULL, &self.facts)
+            unlock_descriptor(self.fd)
+            close_descriptor(self.fd)
+        self.fd = -1
+
+
+@cython.final
+cdef class CommittedPair:
+    """An uncompressed ark and perhaps its scp, which end in a whole record and a whole line.
+
+    Make it while their writer still has them locked. One thread uses it at a time.
+    """
+
+    cdef KnownFile ark
+    cdef KnownFile scp  # or None
+
+    def __cinit__(self, str ark not None, str scp):
+        self.ark, self.scp = KnownFile(ark), None if scp is None else KnownFile(scp)
+
+    def append(self, bytes key not None, list parts not None):
+        """Add a record. Return False, with both files as they were, if that needs a writer."""
+        cdef bint is_added = False
+        try:
+            if (not is_empty_compressed(parts[0]) and self.ark.lock_if_unchanged()
+                    and (self.scp is None or self.scp.lock_if_unchanged())):
+                is_added = self.add(key, [key + b" ", *parts])
+        finally:
+            self.ark.unlock(is_added)
+            if self.scp is not None:
+                self.scp.unlock(is_added)
+        return is_added
+
+    cdef bint add(self, bytes key, list record) except -1:
+        """Take the steps of `TableWriter.commit`: write both, publish the ark, and then the scp."""
+        cdef i64 start = self.ark.facts.size, end = start + size_of_parts(record), lines_end = 0
+        cdef bint is_one_page = end - start <= PAGE_SIZE  # so writing it also publishes it
+        try:
+            if not is_one_page:
+                append_marked(self.ark.fd, record, start, start)
+            if self.scp is not None:
+                line = b"%s %s:%d\n" % (key, encoded(self.ark.name), start + len(key) + 1)
+                lines_end = append_marked(self.scp.fd, [line], self.scp.facts.size,
+                                          self.scp.facts.size)
+            if is_one_page:
+                write_at(self.ark.fd, record, start)
+            else:
+                self.ark.cut_to(end)
+        except OSError:  # which the writer will meet again, and report
+            self.ark.cut_to(start)
+            if self.scp is not None:
+                self.scp.cut_to(self.scp.facts.size)
+            return False
+        if self.scp is not None:
+            self.scp.cut_to(lines_end)
+        return True

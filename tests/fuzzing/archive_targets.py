@@ -14,10 +14,10 @@ import soundfile
 import kaldiio_fast as kf
 from kaldiio_fast import _core
 from kaldiio_fast._core import StreamReader
-from kaldiio_fast.values.options import FormatOptions, ReadOptions
 
 from .checks import (
     Dribble,
+    decoder_for,
     exact,
     in_memory,
     look_up,
@@ -34,7 +34,7 @@ from .sealing import as_block, as_tfrecord, seal_arkz
 KINDS = _core.KIND_NAMES[: _core.KIND_NAMES.index("NPY")]
 VECTOR_LEVELS = (False, False), (True, False), (True, True)  # portable, AVX2, AVX-512
 VALUE_TYPES = "f4", "f8", "f2", ml_dtypes.bfloat16, "i2", "i4", "u1", "i8"
-_PLAIN = ReadOptions()
+_PLAIN = decoder_for()
 
 
 def ark(data):
@@ -50,14 +50,14 @@ def wav(data):
         with refusals(), kf.open(io.BytesIO(b"a %s" % bytes(written(path, data)))) as table:
             look_up(table)
     with refusals():
-        StreamReader(in_memory(data), ReadOptions(copying=True)).read(-1)
+        StreamReader(in_memory(data), decoder_for(copying=True)).read(-1)
     read_every_way("a.ark", b"a " + data + b"b [ 1 ]\n", format="ark")
 
 
 def _stored_before_another(record, source):
     """Return the bytes of each record that an ark of this one and one more is found to have."""
     data = b"a " + record + b"b [ 1 ]\n"
-    return outcome(source(data), ReadOptions(formats=FormatOptions("ark"), copying=True))
+    return outcome(source(data), decoder_for(format="ark", copying=True))
 
 
 def _addresses(record):
@@ -208,5 +208,5 @@ def numpy_files(data):
 def any_file(data):
     """Telling the format, and undoing gzip or bzip2."""
     if not may_be_sparse(data):
-        outcome(written("a", data), ReadOptions())
-        outcome(Dribble(data), ReadOptions())
+        outcome(written("a", data), decoder_for())
+        outcome(Dribble(data), decoder_for())

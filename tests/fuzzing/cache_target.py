@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from kaldiio_fast._core import ByteSource, ByteStream
-from kaldiio_fast.storage.cache import CachedObject, cache_for
-from kaldiio_fast.storage.cache_folder import OWN_FOLDER
+from kaldiio_fast.remote.cache import OWN_FOLDER, CachedObject, cache_for
 
 _PAGE, _PART, _CHECK = 4096, 64 << 20, 8
 _PAGES = 100  # that the steps touch, at the end of the object

@@ -16,8 +16,10 @@ import kaldiio_fast as kf
 from kaldiio_fast import _core
 from kaldiio_fast._core import ByteStream
 from kaldiio_fast.formats.detect import open_reader
-from kaldiio_fast.table.sequential import read_archive
-from kaldiio_fast.values.options import FormatOptions, ReadOptions
+from kaldiio_fast.options import WriteOptions, read_options
+from kaldiio_fast.storage.names import DEFAULT_STORAGE, Name
+from kaldiio_fast.table.source import Source
+from kaldiio_fast.values.decoder import Decoder
 
 _MOST_VALUES = 1 << 20  # a sparse matrix may be far larger, and would only be slow
 _MOST_LOOKUPS = 3
@@ -60,6 +62,24 @@ def refusals():
         yield
     except kf.FormatError as error:
         assert error.path, error
+
+
+def decoder_for(kind=None, endian="<", dtype=None, copying=False, bundled=False, **format_options):
+    options = read_options(None, endian, dtype, **format_options)
+    return Decoder(options._replace(kind=kind, copying=copying, bundled=bundled))
+
+
+class _Opened(Name):
+    def __init__(self, stream):
+        self.storage, self._stream = DEFAULT_STORAGE, stream
+
+    def _open(self, take_over, whole):
+        return self._stream
+
+
+def read_archive(source, decoder):
+    name = _Opened(source) if isinstance(source, ByteStream) else source
+    return Source.parse(name, decoder, is_list=False).records()
 
 
 def outcome(source, options):
@@ -119,7 +139,7 @@ def written(name, data):
 
 
 def read_every_way(name, data, endian="<", kind=None, dtype=None, **extra):
-    options = ReadOptions(kind, endian, dtype, formats=FormatOptions(**extra))
+    options = decoder_for(kind, endian, dtype, **extra)
     if may_be_sparse(data) and _is_huge(data, options):
         return
     wanted, refusal = outcome(in_memory(data), options)
@@ -132,9 +152,7 @@ def read_every_way(name, data, endian="<", kind=None, dtype=None, **extra):
         assert same, (source, len(found), error, len(wanted), refusal)
 
     def copy():
-        copying = ReadOptions(
-            kind, endian, dtype, False, options.formats, copying=True, bundled=True
-        )
+        copying = decoder_for(kind, endian, dtype, copying=True, bundled=True, **extra)
         outcome(in_memory(data), copying)
 
     def by_key():
@@ -143,12 +161,10 @@ def read_every_way(name, data, endian="<", kind=None, dtype=None, **extra):
 
     def repair():
         with refusals(), in_memory(data) as source:
-            reader = open_reader(
-                source, ReadOptions(kind, endian, formats=options.formats, copying=True)
-            )
+            reader = open_reader(source, decoder_for(kind, endian, copying=True, **extra))
             list(reader.salvage())
         with refusals(), in_memory(data) as source:
-            open_reader(source, options).check_finished()
+            open_reader(source, options).check_appendable(WriteOptions(kind=kind, endian=endian))
 
     ways = [lambda: compare(written(name, data)), lambda: compare(Dribble(data)), copy, by_key]
     ways += [repair] if extra["format"] in ("ark", "arkz") and not may_be_sparse(data) else []

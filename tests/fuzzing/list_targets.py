@@ -13,27 +13,25 @@ import numpy as np
 import kaldiio_fast as kf
 from kaldiio_fast import _core
 from kaldiio_fast.errors import NoSuchChannel
-from kaldiio_fast.formats.scpx import read_head
-from kaldiio_fast.storage.inputs import lines_of
-from kaldiio_fast.storage.specifiers import parse_specifier
-from kaldiio_fast.storage.urls import Fence
-from kaldiio_fast.table.sequential import read_archive
+from kaldiio_fast.remote.urls import FetchedListPolicy
+from kaldiio_fast.scpx.format import read_head
+from kaldiio_fast.storage.compression import lines_of
+from kaldiio_fast.storage.names import parse_specifier
 from kaldiio_fast.table.table import reader_of
-from kaldiio_fast.values.options import FormatOptions, ReadOptions
 
-from .checks import in_memory, look_up, plain, refusals, some, written
+from .checks import decoder_for, in_memory, look_up, plain, read_archive, refusals, some, written
 from .sealing import seal_scpx
 
 FROZEN_LISTS = Path(__file__).parent.parent / "data" / "scpx-v1"
 _RATE, _SAMPLES = 10, np.arange(80, dtype=np.int16).reshape(40, 2)
-_COMMA_LABELS = ReadOptions(formats=FormatOptions("comma-labels"))
+_COMMA_LABELS = decoder_for(format="comma-labels")
 _MOST_NUMBER = 2**31 - 1
 
 
 def _pass_the_fence(path):
     """Only names are compared. Nothing is fetched."""
     with contextlib.suppress(kf.FormatError):
-        admitted = Fence("s3://bucket/train").admit(path)
+        admitted = FetchedListPolicy("s3://bucket/train").admit(path)
         assert admitted.startswith("s3://bucket/") and ".." not in admitted.split("/")
         assert not admitted.rstrip().endswith("|")
 
@@ -94,7 +92,7 @@ def _locate_only(data):
     header, files = read_head(in_memory(data))
     pages, folder = _core.Pages(_Far(data), len(data), None), "s3://bucket/train"
     index = _core.index_over(
-        _core.CompiledList(pages, "far", header, folder, files, (), Fence(folder))
+        _core.CompiledList(pages, "far", header, folder, files, (), FetchedListPolicy(folder))
     )
     for position in range(len(index)):
         with refusals():

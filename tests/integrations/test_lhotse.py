@@ -12,7 +12,6 @@ import pytest
 from helpers import assert_same, matrices, need, open_descriptors, run_python, write_table
 
 import kaldiio_fast as kf
-from kaldiio_fast.table import kept
 
 pytestmark = [pytest.mark.outside, pytest.mark.filterwarnings("ignore:.*fork")]
 SETTLED = 0.03  # seconds, after which a file's times vouch for it
@@ -206,15 +205,16 @@ def test_an_archive_replaced_behind_its_scp(read):
 
 
 def test_tables_are_kept_but_not_without_bound(read, monkeypatch):
-    names = [f"{number}.ark" for number in range(kept.MOST_KEPT + 40)]
+    kept = need("kaldiio_fast.integrations.lhotse")
+    names = [f"{number}.ark" for number in range(kept._MOST_KEPT + 40)]
     for number, name in enumerate(names):
         kf.save_ark(name, {"key": np.full(2, float(number))})
     time.sleep(SETTLED)
-    before, opened, open_table = open_descriptors(), [], kept.open_table
-    monkeypatch.setattr(kept, "open_table", lambda *a: opened.append(a[0]) or open_table(*a))
+    before, opened, open_table = open_descriptors(), [], kept.Sources
+    monkeypatch.setattr(kept, "Sources", lambda *a: opened.append(a[0]) or open_table(*a))
     for name in [*names, *names[-9:], names[0]]:
         read(name, "key")
-    assert opened == [*names, names[0]] and len(open_descriptors() - before) <= kept.MOST_KEPT
+    assert opened == [*names, names[0]] and len(open_descriptors() - before) <= kept._MOST_KEPT
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda name: read(name, "key")[0], names * 2))
     assert found == [*range(len(names))] * 2

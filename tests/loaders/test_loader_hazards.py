@@ -4,7 +4,6 @@ import copy
 import io
 import pickle
 import struct
-import threading
 import time
 import tracemalloc
 import zipfile
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_same, linux_only, need, write_table
+from helpers import assert_same, linux_only, need, running_threads, write_table
 
 import kaldiio_fast as kf
 from kaldiio_fast.stages import SpecAugment
@@ -231,7 +230,7 @@ def test_copies_and_earlier_passes_leave_the_place_alone(kind):
 def test_another_thread_may_close_an_iterator(kind):
     kf.save_mat("a.mat", FEATS["u0"])
     Path("a.scp").write_text("u test -e slow && touch waits && sleep 60; cat a.mat |\n")
-    threads, batches = set(threading.enumerate()), iter(kind({"x": "a.scp"}, 2))
+    threads, batches = running_threads(), iter(kind({"x": "a.scp"}, 2))
     Path("slow").touch()
     with ThreadPoolExecutor(1) as pool:
         reading = pool.submit(list, batches)
@@ -239,7 +238,7 @@ def test_another_thread_may_close_an_iterator(kind):
             time.sleep(0.005)
         batches.close()
         assert reading.result(20) == []
-    assert set(threading.enumerate()) <= threads and list(batches) == []
+    assert running_threads() <= threads and list(batches) == []
 
 
 @pytest.mark.parametrize(("dtype", "beyond"), [(np.float16, -1e5), (np.float32, 1e39)])

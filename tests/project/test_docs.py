@@ -15,7 +15,7 @@ import pytest
 from helpers import ROOT, SAMPLE, need, run_python
 
 import kaldiio_fast as kf
-from kaldiio_fast.values.options import FormatOptions
+from kaldiio_fast.options import FORMAT_OPTIONS
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "examples/README.md"]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.M | re.S)
@@ -174,7 +174,7 @@ def test_the_reference_has_every_public_name_as_it_is():
         owned = [
             (type(one).__name__, name) for one in public_objects(stack) for name in members(one)
         ]
-    free = {*module_names(), *adapter_names(), *FormatOptions._fields}
+    free = {*module_names(), *adapter_names(), *FORMAT_OPTIONS, "format"}
     listed = set(re.findall(r"`([^`\n]+)`", REFERENCE))
     assert sorted(free - listed) == []
     assert [pair for pair in owned if listed.isdisjoint([pair[1], ".".join(pair)])] == []

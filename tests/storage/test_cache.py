@@ -15,11 +15,10 @@ import numpy as np
 import pytest
 
 from kaldiio_fast._core import ByteSource
-from kaldiio_fast.storage import cache_folder
-from kaldiio_fast.storage.cache import CachedObject, cache_for
+from kaldiio_fast.remote.cache import OWN_FOLDER, CachedObject, cache_for
 
 MB, PAGE, PART = 1 << 20, 4096, 64 << 20
-OWN = Path("cache", cache_folder.OWN_FOLDER)
+OWN = Path("cache", OWN_FOLDER)
 forks = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 

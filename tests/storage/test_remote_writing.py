@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers import assert_same, matrices, write_table
+from helpers import assert_same, facts_of, matrices, write_table
 from object_server import web_address
 
 import kaldiio_fast as kf
-from kaldiio_fast.storage.paths import facts_of
 
 MEGABYTE = np.ones((256, 1024), np.float32)
 

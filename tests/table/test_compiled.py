@@ -14,9 +14,10 @@ import scpx_reference
 from helpers import ROOT, assert_same, matrices, need, write_table
 
 import kaldiio_fast as kf
+from kaldiio_fast.scpx import compile as scpx_compile
+from kaldiio_fast.scpx import rows as scpx_rows
 from kaldiio_fast.stages import Cmvn
 from kaldiio_fast.table.table import reader_of
-from kaldiio_fast.writing import scpx, scpx_buckets, scpx_rows
 
 FROZEN = ROOT / "tests" / "data" / "scpx-v1"
 
@@ -132,9 +133,9 @@ def test_ranges_whole_files_and_long_keys_go_there_and_back(records, cli):
 
 def test_the_reference_reader_agrees(rng, monkeypatch, cli):
     """Small limits make the builder spill as it does for many millions."""
-    monkeypatch.setattr(scpx, "ROWS_AT_ONCE", 100)
+    monkeypatch.setattr(scpx_compile, "ROWS_AT_ONCE", 100)
     monkeypatch.setattr(scpx_rows, "ROWS_AT_ONCE", 70)
-    monkeypatch.setattr(scpx_buckets, "_RUN", 16)
+    monkeypatch.setattr(scpx_rows, "_RUN", 16)
     records = matrices(rng, 1500, rows=(1, 4))
     write_table("a.ark", records, scp="a.scp")
     cli("index", "a.ark", "-o", "a.scpx")

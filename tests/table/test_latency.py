@@ -22,9 +22,9 @@ from helpers import (
 
 import kaldiio_fast as kf
 from kaldiio_fast._core import FetchJob, FillPool
-from kaldiio_fast.storage.workers import Workers
-from kaldiio_fast.table.ahead import fetching, stretches_of
+from kaldiio_fast.table.survey import fetching, stretches_of
 from kaldiio_fast.table.table import Table, reader_of
+from kaldiio_fast.threads import Workers
 
 PROLOGUE = """
 import ctypes, json, sys, threading, numpy as np, kaldiio_fast as kf
@@ -109,8 +109,8 @@ def test_short_records_share_their_reads(counted, rng):
 
 def test_a_local_disk_starts_no_more_threads(records):
     table = kf.open(write_table("a.arkz", records))
-    before = threading.active_count()
-    assert max(threading.active_count() for _ in kf.prefetch(table, threads=2)) <= before + 2
+    before = len(running_threads())
+    assert max(len(running_threads()) for _ in kf.prefetch(table, threads=2)) <= before + 2
 
 
 @pytest.mark.parametrize("refused", [False, True])

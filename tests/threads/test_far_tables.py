@@ -7,7 +7,7 @@ from side_by_side import shuffled, side_by_side
 
 import kaldiio_fast as kf
 from kaldiio_fast.loaders import fill
-from kaldiio_fast.storage.cache import CachedObject, cache_for
+from kaldiio_fast.remote.cache import CachedObject, cache_for
 
 formats = pytest.mark.parametrize("name", ["a.ark", "a.arkz"])
 

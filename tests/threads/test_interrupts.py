@@ -4,10 +4,11 @@ Python 3.14 skips `__exit__` if a signal comes just after `__enter__`.
 """
 
 import inspect
+import signal
 import sys
 import threading
-import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,20 +16,18 @@ from helpers import run_python, write_table
 from side_by_side import side_by_side
 
 import kaldiio_fast as kf
-from kaldiio_fast.flag import Flag
-from kaldiio_fast.storage.forks import Guard
-from kaldiio_fast.storage.waiting import stops_by_thread
-from kaldiio_fast.storage.workers import Workers
+from kaldiio_fast.threads import CancelToken, Flag, Lock, Task, current_token, map_in_threads
 
 ROWS = np.ones((500, 80), np.float32)
 RECORDS = {f"k{n}": ROWS for n in range(8)}
 
 AT_EACH_STEP = """
-    import faulthandler, itertools, sys, threading, kaldiio_fast as kf
+    import faulthandler, itertools, sys, kaldiio_fast as kf
+    from kaldiio_fast.threads import Workers
     faulthandler.dump_traceback_later(60, exit=True)
     table = kf.open("a.scp")
     def interrupt(frame, event, _):
-        while frame and frame.f_code is not threading.Thread.start.__code__:
+        while frame and frame.f_code is not Workers.__init__.__code__:
             frame = frame.f_back
         if frame and event in ("call", "c_return") and next(steps) == step:
             raise error
@@ -37,10 +36,10 @@ AT_EACH_STEP = """
         steps = itertools.count()
         try:
             sys.setprofile(interrupt)
-            table.read_many(table, threads=2)
+            list(kf.prefetch(table, threads=2))
             break
         except error:
-            assert len(table.read_many(table, threads=2)) == 8
+            assert len(list(kf.prefetch(table, threads=2))) == 8
     print(step)
 """
 INTERRUPTED = """
@@ -99,49 +98,41 @@ def test_shards_are_submitted_by_the_caller(tables):
     assert submitters == {threading.get_ident()}
 
 
-def test_stopping_workers_cancels_nothing_of_a_thread_that_has_an_ended_ones_number(monkeypatch):
-    class Pool:
-        def work(self):
-            both.wait()
-            if threading.current_thread() is not workers.threads[0]:
-                time.sleep(0.2)
+def test_cancelling_a_task_reaches_its_own_threads_and_no_others():
+    def wait(_=None):
+        started.wait()
+        return current_token().wait(0.5)
 
-        def stop(self):
-            pass
-
-    both, others = threading.Barrier(3), Flag()
-    workers = Workers(Pool(), 2)
-    both.wait()
-    workers.threads[0].join()
-    monkeypatch.setitem(stops_by_thread, workers.threads[0].ident, others)
-    workers.stop()
-    assert not others.is_set
+    started, token = threading.Barrier(4), CancelToken()
+    ours = Task(lambda: map_in_threads(lambda _: seen.append(wait()), range(2)), token)
+    other, seen = Task(wait), []
+    started.wait()
+    token.cancel()
+    assert ours.wait(20) and seen == [True, True] and other.result() is False
 
 
 @pytest.mark.parametrize(
     "begin",
     [
-        lambda: kf.prefetch("a.scp"),
-        lambda: iter(kf.BatchLoader({"x": "a.scp"}, 1)),
-        lambda: kf.ReadHelper("ark:a.ark"),
-        lambda: kf.ReadHelper("scp:a.scp"),
-        lambda: kf.ReadHelper("scp,bg:a.scp"),
+        lambda: kf.prefetch("slow.scp"),
+        lambda: iter(kf.BatchLoader({"x": "slow.scp"}, 1)),
+        lambda: kf.load_scp_sequential("slow.scp"),
+        lambda: kf.kaldi_io.read_mat_scp("slow.scp"),
+        lambda: kf.load_ark("cat a.ark; sleep 99 |"),
+        lambda: kf.ReadHelper("ark:cat a.ark; sleep 99 |"),
+        lambda: kf.ReadHelper("scp:slow.scp"),
+        lambda: kf.ReadHelper("scp,bg:slow.scp"),
     ],
-    ids=["prefetch", "loader", "ark", "scp", "bg"],
+    ids=["prefetch", "loader", "sequential", "kaldi_io", "load_ark", "ark", "scp", "bg"],
 )
 def test_an_interrupted_iterator_does_not_seem_to_have_ended(tables, begin):
-    def interrupt(frame, event, function):
-        if event == "c_return" and function is next:
-            raise KeyboardInterrupt
-
+    Path("slow.scp").write_text(Path("a.scp").read_text() + "late sleep 99 |\n")
     records = begin()
     next(iter(records))
     with pytest.raises(KeyboardInterrupt):
-        try:
-            sys.setprofile(interrupt)
-            list(records)
-        finally:
-            sys.setprofile(None)
+        main = threading.main_thread().ident
+        threading.Timer(0.2, signal.pthread_kill, [main, signal.SIGINT]).start()
+        list(records)
     with pytest.raises(RuntimeError, match="was interrupted"):
         list(records)
     records.close()
@@ -157,7 +148,8 @@ def test_the_main_thread_takes_no_lock_that_a_running_shard_needs(tables, source
 
     sys.setprofile(note)
     try:
-        kf.convert(source, "b.JOB.arkz", shards=2)
+        with ThreadPoolExecutor(2) as pool:
+            kf.convert(source, "b.JOB.arkz", shards=2, executor=pool)
     finally:
         sys.setprofile(None)
     of_futures = {code.co_name for code in callers if code.co_filename == inspect.getfile(Future)}
@@ -170,19 +162,19 @@ def test_another_thread_can_go_on_after_any_interrupt(tables, shared):
 
 
 def test_a_lock_whose_exit_is_skipped_is_free_again():
-    def is_free(_):
-        with guard.lock_if_free as taken:
-            return taken
+    def take():
+        with lock.held:
+            return True
 
-    guard = Guard()
-    with guard.lock:
-        assert guard.lock.__enter__()
-        assert not any(side_by_side(is_free))
-    assert any(side_by_side(is_free))
+    lock = Lock()
+    with lock.held:
+        lock.held.__enter__()
+        assert not (other := Task(take)).wait(0.05)
+    assert other.result()
 
 
 def test_a_flag_wakes_its_waiter_and_stays_set():
     flag = Flag()
     assert not flag.wait(0.001) and not flag.is_set
     assert side_by_side(lambda _: flag.wait(60), *[lambda _: flag.set()] * 3)[0]
-    assert flag.is_set and flag.wait(0) and flag.wait()
+    assert flag.is_set and flag.wait(0)

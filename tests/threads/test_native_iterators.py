@@ -9,14 +9,14 @@ from side_by_side import side_by_side
 
 import kaldiio_fast as kf
 from kaldiio_fast import _core
-from kaldiio_fast.storage.inputs import open_input
-from kaldiio_fast.storage.workers import Workers
+from kaldiio_fast.storage.names import DEFAULT_STORAGE
 from kaldiio_fast.table.table import reader_of
-from kaldiio_fast.values.options import ReadOptions
+from kaldiio_fast.threads import Workers
+from kaldiio_fast.values.decoder import plain_decoder
 
 RECORDS = {f"u{n:04}": np.full(9000 if n % 50 == 0 else 3, n, np.float32) for n in range(1000)}
 ITERATORS = {
-    "stream": lambda: _core.StreamReader(open_input("a.ark"), ReadOptions()),
+    "stream": lambda: _core.StreamReader(DEFAULT_STORAGE.file("a.ark").open(), plain_decoder()),
     "table": lambda: _core.TableRecords(reader_of(kf.open("a.scp"))),
     "table ahead": lambda: _core.TablePrefetcher(reader_of(kf.open("a.scp")), None, 1 << 16),
     "stream ahead": lambda: _core.ScanPrefetcher(ITERATORS["stream"](), 1 << 16),
@@ -57,7 +57,7 @@ def test_each_key_and_each_line_goes_to_one_thread():
     assert sorted(share(iter(kf.open("a.scp")))) == list(RECORDS)
     with open("a.scp") as lines:
         wanted = [tuple(line.split()) for line in lines]
-    assert sorted(share(_core.ListLines(open_input("a.scp")))) == wanted
+    assert sorted(share(_core.ListLines(DEFAULT_STORAGE.file("a.scp").open()))) == wanted
 
 
 def test_a_stream_is_closed_while_its_window_is_looked_at():
@@ -81,5 +81,9 @@ def test_a_stream_is_closed_while_its_window_is_looked_at():
     with open("a.ark", "rb") as file:
         start = file.read(1 << 17)
     for _ in range(10):
-        stream, begun, ended = open_input("a.ark"), threading.Event(), threading.Event()
+        stream, begun, ended = (
+            DEFAULT_STORAGE.file("a.ark").open(),
+            threading.Event(),
+            threading.Event(),
+        )
         side_by_side(until_ended, close)

@@ -4,37 +4,26 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import need, run_python, running_threads, write_table
+from helpers import run_python, running_threads
 
 import kaldiio_fast as kf
 
-WATCHING = """
-    import sys, threading, warnings, kaldiio_fast as kf
-    on_workers, filters = [], warnings.filters
-    def watch(event, arguments):
-        if threading.current_thread() is not threading.main_thread():
-            if event == "import" or warnings.filters is not filters:
-                on_workers.append((event, arguments[0]))
-    sys.addaudithook(watch)
-    if sys.argv[1] == "loader":
-        records = kf.BatchLoader({"x": "all.scp"}, 1, transform=lambda _: {"n": 1})
-    else:
-        records = (kf.prefetch if sys.argv[1] == "all.scp" else kf.ReadHelper)(sys.argv[1])
-    print(sum(1 for _ in records), on_workers)
-"""
 
-
-@pytest.mark.parametrize("reader", ["all.scp", "loader", "scp,bg:cat all.scp |"])
-def test_workers_import_nothing(reader):
-    need("soundfile").write("a.flac", np.zeros(99, np.int16), 8000)
-    for name in ("a.ark.bz2", "a.npz", "a.tfrecord.gz", "a.pfile", "a.npy", "a.htk"):
-        write_table(name, {name: np.ones((3, 2), np.float32)}, scp="one.scp")
-        with open("all.scp", "a") as scp:
-            scp.write(Path("one.scp").read_text())
-    kf.save_ark("npy.ark", {"npy": np.ones(3)}, "all.scp", append=True, write_function="numpy")
-    with open("all.scp", "a") as scp:
-        scp.write("flac a.flac\ncommand cat a.npy |\n")
-    assert run_python(WATCHING, reader).stdout == b"9 []\n"
+def test_a_fork_waits_for_an_import_on_a_worker():
+    Path("slow_module.py").write_text("import time; time.sleep(0.3); value = 7")
+    code = """
+        import os, signal, time, warnings
+        from kaldiio_fast.importing import load
+        from kaldiio_fast.threads import Task
+        warnings.simplefilter("ignore")
+        Task(lambda: load("slow_module"))
+        time.sleep(0.1)
+        if not os.fork():
+            signal.alarm(20)
+            os._exit(load("slow_module").value)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run_python(code).stdout == b"7\n"
 
 
 def test_a_child_forked_while_a_worker_wants_a_module():

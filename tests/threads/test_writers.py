@@ -3,11 +3,9 @@
 import contextlib
 import itertools
 import os
-import re
 import sys
 import threading
 import time
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,9 +14,6 @@ import pytest
 from helpers import assert_same, matrices, open_descriptors, run_python
 
 import kaldiio_fast as kf
-from kaldiio_fast.storage.access import Access, current_access, using
-from kaldiio_fast.storage.workers import Workers
-from kaldiio_fast.values.unused import Unused
 
 THREADS = 4
 NAMES = ["a.ark", "a.ark.gz", "a.arkz", "a.npz", "a.pfile", "a.tfrecord"]
@@ -158,14 +153,14 @@ def test_a_fork_finds_nothing_locked_by_another_thread():
 
 
 @pytest.mark.parametrize("table", ["ark:a.ark", "scp:a.scp", "ark,bg:a.ark"])
-def test_a_shared_read_helper_gives_each_record_once_or_refuses(records, table):
+def test_a_shared_read_helper_gives_each_record_once(records, table):
     def read(_):
         while not reader.closed:
             try:
                 for record in reader:
                     found.append(record)
             except ValueError as error:
-                assert re.search("another thread is reading|is closed", str(error))
+                assert "is closed" in str(error)
                 time.sleep(0.001)
 
     kf.save_ark("a.ark", records, "a.scp")
@@ -203,28 +198,6 @@ def test_edits_of_a_loaded_scp_are_all_counted():
     mapping = kf.load_scp("a.scp")
     together(delete)
     assert (len(mapping), list(mapping)) == (1, ["k0"])
-
-
-def test_an_idle_option_is_warned_of_once():
-    watches = [Unused(["dtype"]) for _ in range(500)]
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        together(lambda _: [unused.warn(["dtype"], "it") for unused in watches])
-    assert len(caught) == len(watches)
-
-
-def test_workers_do_not_inherit_a_calls_storage_options():
-    class Pool:
-        def work(self):
-            seen.append(current_access().options)
-
-        def stop(self):
-            pass
-
-    seen = []
-    with using(Access({"secret": "ours"})):
-        Workers(Pool(), 1).stop()
-    assert seen == [{}]
 
 
 @pytest.mark.parametrize("name", [*NAMES[:-2], "a.tfrecord"])

@@ -1,6 +1,6 @@
 """The converter as a function. tests/cli has each option through the command."""
 
-import dataclasses
+import argparse
 import gzip
 import inspect
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +11,8 @@ import pytest
 from helpers import assert_same
 
 import kaldiio_fast as kf
-from kaldiio_fast.writing.convert_options import ConvertOptions
+from kaldiio_fast.cli import convert as convert_command
+from kaldiio_fast.converting.convert import OTHER_OPTIONS
 
 
 @pytest.fixture
@@ -49,9 +50,10 @@ def test_it_writes_what_the_command_does(cli, records, target, keywords, flags):
     assert Path(f"a.{target}").read_bytes() == Path(f"b.{target}").read_bytes()
 
 
-def test_every_option_is_a_keyword():
-    names = {field.name for field in dataclasses.fields(ConvertOptions)} - {"flags"}
-    assert names <= set(inspect.signature(kf.convert).parameters)
+def test_every_flag_is_a_keyword():
+    convert_command.add_arguments(parser := argparse.ArgumentParser())
+    flags = vars(parser.parse_args(["a", "b"])).keys() - {"dask"}
+    assert flags <= {*inspect.signature(kf.convert).parameters, *OTHER_OPTIONS}
 
 
 def test_messages_spell_keywords(records):

@@ -12,7 +12,8 @@ import kaldiio_fast as kf
 from kaldiio_fast._core import ByteStream
 from kaldiio_fast.formats.base import Loss
 from kaldiio_fast.formats.detect import open_reader
-from kaldiio_fast.values.options import FormatOptions, ReadOptions
+from kaldiio_fast.options import ReadOptions
+from kaldiio_fast.values.decoder import Decoder
 
 
 def arkz_bytes(records, **options):
@@ -20,7 +21,7 @@ def arkz_bytes(records, **options):
 
 
 def salvaged(data, format):
-    options = ReadOptions(formats=FormatOptions(format))
+    options = Decoder(ReadOptions(format=format))
     found = list(open_reader(ByteStream(data, "damaged"), options).salvage())
     records = [one for one in found if not isinstance(one, Loss)]
     assert len(dict(records)) == len(records) < len(found)

@@ -1,0 +1,1 @@
+"""Copies tables from any format into any other, whole or in shards."""

@@ -1,0 +1,154 @@
+"""Copies tables into one of any format, or into shards of one."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from numpy.typing import DTypeLike
+
+from ..errors import UsageError, as_usage_errors
+from ..importing import load
+from ..options import COMPANIONS, FORMAT_OPTIONS, check_keywords, read_options, write_options
+from ..storage.names import Storage
+from ..table.opening import SourceNames, Sources
+from .checks import check_targets, targets_of
+from .conversion import Conversion, Converted, Job, JobSources
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+_Path: TypeAlias = "str | os.PathLike[str]"
+
+# The options of particular formats that `convert` has no keyword of its own for.
+OTHER_OPTIONS = (
+    *("key_list", "dim", "compression", "htk_period", "htk_kind"),
+    *("key_feature", "frames_feature", "transcript_feature", "shape_feature"),
+)
+
+
+def convert(
+    sources: SourceNames,
+    target: _Path,
+    *,
+    scp: _Path | None = None,
+    shards: int | None = None,
+    executor: Executor | None = None,
+    format: str | None = None,
+    text: bool = False,
+    max_error: float | None = None,
+    level: int | None = None,
+    codec: str | None = None,
+    compression_method: int | None = None,
+    dtype: DTypeLike | None = None,
+    kind: str | None = None,
+    source_format: str | None = None,
+    root: _Path | None = None,
+    allow_pickle: bool = False,
+    segments: _Path | None = None,
+    audio: DTypeLike | None = None,
+    rate: int | None = None,
+    labels: _Path | None = None,
+    transcripts: _Path | None = None,
+    write_labels: _Path | None = None,
+    write_transcripts: _Path | None = None,
+    keys: _Path | Iterable[str] | None = None,
+    shard: tuple[int, int] | None = None,
+    threads: int | None = None,
+    verify: bool = False,
+    force: bool = False,
+    progress: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    **format_options: Any,
+) -> Converted:
+    """Copy the records of `sources`, in order, to `target`: a path or a wspecifier.
+
+    With `shards`, that many archives of about equal size are written, each with its number, from
+    1, in place of JOB in the target's name. They run on `executor`, or else on threads here, and
+    one `scp` over them all is written last. Calling again skips the shards that are finished.
+
+    The other options are those of `kaldiio-fast convert`. `source_format` is its `--from`, and
+    `shard=(3, 8)` its `--shard 3/8`. Files are overwritten only with `force`, and inputs never.
+    `labels` and `transcripts` are tables to store in a target that holds such things, and
+    `write_labels` and `write_transcripts` are tables to write those of the sources to.
+    `keys` chooses a subset: a collection of keys, or a file whose lines each start with one.
+    `storage_options` are those of `open`, and reach the workers with their tasks.
+    """
+    chosen = dict(locals())
+    check_keywords(format_options, OTHER_OPTIONS)
+    return convert_as_chosen({**chosen.pop("format_options"), **chosen}, as_flags=False)
+
+
+def convert_as_chosen(chosen: Mapping[str, Any], as_flags: bool) -> Converted:
+    """Convert by the arguments of `convert`, or by the command's flags of the same names."""
+    job = _job_for(chosen, as_flags)
+    target, shards, executor = os.fsdecode(chosen["target"]), chosen["shards"], chosen["executor"]
+    targets = targets_of(target, job.storage, job.writing.format or "ark")
+    if chosen["scp"] is not None:
+        if targets.scp:
+            raise UsageError("the scp is named twice")
+        targets = targets._replace(scp=job.storage.parse(chosen["scp"], writing=True))
+    if shards is not None:
+        sharded = load(".converting.shards").ShardedConversion(target, targets, job, shards)
+        with Sources(chosen["sources"], sharded.whole.reading, job.storage) as sources:
+            converted: Converted = sharded.run(JobSources(sources, job), executor)
+        return converted
+    if executor is not None:
+        raise UsageError("an executor runs shards, so it needs shards= too")
+    conversion = Conversion(target, targets, job)
+    with contextlib.ExitStack() as stack:
+        sources = stack.enter_context(Sources(chosen["sources"], conversion.reading, job.storage))
+        given = JobSources(sources, job)
+        source = given.as_input()
+        conversion.companions.open_inputs(stack)
+        inputs = itertools.chain(given.files(), conversion.companions.input_files())
+        check_targets(conversion.files(), inputs, job.force, as_flags=as_flags)
+        tally = conversion.run(source)
+    conversion.warn_of_result(tally, conversion.companions.notes.values())
+    size = targets.ark.size() if targets.ark and targets.ark.is_regular() else None
+    return Converted(tally.records, tally.record_bytes, size)
+
+
+def _job_for(chosen: Mapping[str, Any], as_flags: bool) -> Job:
+    def picked(*names: str) -> dict[str, Any]:
+        return {name: chosen[name] for name in names if chosen.get(name) is not None}
+
+    shard, keys, storage = chosen["shard"], chosen["keys"], Storage(chosen.get("storage_options"))
+    if shard is not None and not 1 <= operator.index(shard[0]) <= operator.index(shard[1]):
+        raise UsageError(f"shard must be (I, N) with I from 1 to N, not {shard!r}")
+    with as_usage_errors():
+        reading = read_options(
+            format=chosen["source_format"],
+            **picked("kind", "dtype", "allow_pickle", "audio", "rate", "root"),
+            **picked(*(name for name in OTHER_OPTIONS if FORMAT_OPTIONS[name].reading)),
+        )
+        writing = write_options(
+            **picked("text", "kind", "format", "compression_method", "max_error", "level", "codec"),
+            **picked(*(name for name in OTHER_OPTIONS if FORMAT_OPTIONS[name].writing)),
+        )
+    # Whole records are copied as they are stored, along with all that their files say.
+    is_whole = chosen["segments"] is None
+    if keys is not None:
+        keys = storage.parse(keys) if isinstance(keys, (str, os.PathLike)) else tuple(keys)
+    return Job(
+        reading._replace(copying=is_whole, bundled=True, described=True, as_flags=as_flags),
+        writing._replace(any_array=True, as_flags=as_flags),
+        storage,
+        None if is_whole else storage.parse(chosen["segments"]),
+        {sort: os.fsdecode(chosen[sort]) for sort in COMPANIONS if chosen[sort]},
+        {
+            sort: targets_of(os.fsdecode(chosen[f"write_{sort}"]), storage)
+            for sort in COMPANIONS
+            if chosen[f"write_{sort}"]
+        },
+        keys,
+        shard,
+        chosen["threads"],
+        chosen["verify"],
+        chosen["force"],
+        chosen["progress"],
+    )

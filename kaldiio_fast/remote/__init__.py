@@ -1,0 +1,1 @@
+"""Object storage and the web. The core reaches this package only through `store.RemoteStore`."""

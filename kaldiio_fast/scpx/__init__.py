@@ -1,0 +1,1 @@
+"""The compiled list: an index that stays in its file (docs/scpx-format.md)."""

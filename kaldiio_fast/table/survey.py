@@ -1,0 +1,101 @@
+"""Looks at many of a table's records in disk order: their headers, or whole stretches of them."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core import (
+    UNREAD,
+    Stretches,
+    SurveyJob,
+    TableReader,
+    read_number_column,
+    record_places,
+    survey_records,
+    unopened_archives,
+)
+from ..threads import map_in_threads, run_job, thread_count
+
+Numbers = NDArray[np.int64]
+
+_HEADERS_AT_ONCE = 1 << 20
+_NUMBERS_A_THREAD = 1 << 15
+_KEY_ROOM = 260  # an ark's record is checked against the key in front of it
+_LONGEST_GAP = 4096
+_LONGEST_STRETCH = 8 << 20
+_LARGEST_RECORD = 16 << 20
+
+
+def in_disk_order(places: Numbers) -> Numbers:
+    """Return the order that sorts what `record_places` gave."""
+    archives, offsets = np.diff(places[:, 0]), np.diff(places[:, 1])
+    if ((archives > 0) | ((archives == 0) & (offsets >= 0))).all():
+        return np.arange(len(places))
+    return np.lexsort((places[:, 1], places[:, 0]))
+
+
+def places_of(reader: TableReader, positions: Numbers) -> Numbers:
+    """Return each record's archive, offset and likely size. Archives are opened side by side."""
+    positions = np.ascontiguousarray(positions)
+    if len(unopened := unopened_archives(reader, positions)) > 1:
+        map_in_threads(lambda one: record_places(reader, np.array([one], np.int64)), unopened)
+    return record_places(reader, positions)
+
+
+def number_column(reader: TableReader, positions: Numbers) -> NDArray[np.float64] | None:
+    """Return the one number that each of these records holds, or None if any holds more."""
+    count = max(min(len(positions) // _NUMBERS_A_THREAD, thread_count(None)), 1)
+    read = functools.partial(read_number_column, reader)
+    parts: list[Any] = map_in_threads(read, np.array_split(positions, count))
+    if any(part is None for part in parts):
+        return None
+    return np.concatenate(parts)
+
+
+def survey(reader: TableReader, positions: Numbers) -> Numbers:
+    """Return each record's shape as `survey_records` does, reading the headers that it lacks."""
+    found = survey_records(reader, positions, False)
+    unread = np.flatnonzero(found[:, 0] == UNREAD)
+    for start in range(0, len(unread), _HEADERS_AT_ONCE):
+        numbers = unread[start : start + _HEADERS_AT_ONCE]
+        places = places_of(reader, positions[numbers])
+        order = in_disk_order(places)
+        numbers, headers = numbers[order], np.full((len(order), 3), -1, np.int64)
+        job = SurveyJob(reader, positions[numbers], places[order], headers)
+        run_job(job, thread_count(None), [reader])
+        found[numbers] = headers
+    return found
+
+
+def stretches_of(reader: TableReader, positions: Numbers, most_bytes: int) -> Numbers:
+    """Return the archive, start and end of each run of these records that lie side by side."""
+    places = places_of(reader, np.sort(positions))
+    known = (places[:, 0] >= 0) & (places[:, 2] > 0) & (places[:, 2] <= _LARGEST_RECORD)
+    places = places if known.all() else places[known]
+    if not len(places):
+        return places
+    archives, offsets, sizes = places.T.take(in_disk_order(places), axis=1)
+    starts, ends = np.maximum(offsets - _KEY_ROOM, 0), offsets + sizes + 1
+    is_apart = (np.diff(archives) != 0) | (starts[1:] > ends[:-1] + _LONGEST_GAP)
+    firsts = np.flatnonzero(np.r_[True, is_apart])
+    # Neighbours that are too many for one read are cut into about equal parts.
+    counts = np.diff(np.r_[firsts, len(starts)])
+    lengths = np.maximum.reduceat(ends, firsts) - starts[firsts]
+    part_sizes = -(-lengths // -(-lengths // _LONGEST_STRETCH))
+    parts = (starts - starts[firsts].repeat(counts)) // part_sizes.repeat(counts)
+    is_first = np.r_[True, is_apart | (np.diff(parts) != 0)]
+    added = ends - np.where(is_first, starts, np.r_[0, ends[:-1]])
+    fitting = np.searchsorted(np.cumsum(np.maximum(added, 0)), most_bytes, "right")
+    if not len(firsts := np.flatnonzero(is_first[:fitting])):
+        return places[:0]
+    ends = np.maximum.reduceat(ends[:fitting], firsts)
+    return np.stack([archives[firsts], starts[firsts], ends], axis=1)
+
+
+def fetching(reader: TableReader, positions: Numbers, most_bytes: int) -> TableReader:
+    """Return a reader that gets these records by whole stretches, and any others as usual."""
+    return reader.over(Stretches(stretches_of(reader, positions, most_bytes)))

@@ -1,0 +1,197 @@
+"""Turns a record's bytes into its value, where the core needs Python's help with that."""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+import time
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core import ByteStream, Options, RecordInfo, Stored, StreamReader, is_audio
+from ..errors import FormatError, place_name
+from ..importing import load
+from ..options import RANKS, ReadOptions
+from ..threads import Lock, cached_property
+
+if TYPE_CHECKING:
+    from .sound_files import Data, SoundFile
+
+_MOST_RECENT = 4
+_MOST_RECENT_BYTES = 256 << 20  # in those before the latest
+
+
+def require_pickle_allowed(allow_pickle: bool) -> None:
+    if not allow_pickle and os.environ.get("KALDIIO_FAST_ALLOW_PICKLE") != "1":
+        raise FormatError(
+            "this is a pickle, and loading one can run any code; if you trust it, pass "
+            "allow_pickle=True or set KALDIIO_FAST_ALLOW_PICKLE=1"
+        )
+
+
+class Decoder(Options):
+    """Carries out one set of `ReadOptions`. The core calls it for NPY, PKL and compressed audio."""
+
+    notes: list[str] | None = None  # which takes its warnings, for a caller in another process
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        super().__init__(
+            options.kind,
+            options.endian == ">",
+            options.dtype,
+            options.format or None,
+            options.copying,
+            options.wide_text,
+            bool(options.format_options()),  # the readers in Python act on these, or refuse them
+            options.audio,
+            options.rate or 0,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Decoder, (self.options,)
+
+    @cached_property
+    def recent(self) -> RecentRecordings:
+        return RecentRecordings()
+
+    @cached_property
+    def _noted(self) -> set[str]:
+        return set()
+
+    def as_asked(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Apply `kind` and `dtype` to an array that a format has decoded in Python."""
+        kind = self.options.kind
+        rank = RANKS.get(kind) if kind else array.ndim
+        if array.ndim != rank or (kind == "int-vector" and array.dtype.kind not in "iu"):
+            raise FormatError(
+                f'kind="{kind}" was asked for, but got {array.dtype} of shape {array.shape}'
+            )
+        return self.cast(array)
+
+    def note_parsed_text(self, array: NDArray[Any], bracketed: bool, name: str, key: str) -> None:
+        """Say once what a copy took the numbers of a text for, since text does not tell."""
+        if array.dtype.kind == "i" and bracketed and self.kind is None:
+            note = "whole numbers in brackets as integers; --kind vector takes them as floats"
+        elif array.dtype.kind == "f" and self.dtype is None:
+            note = "text as float32, about 7 digits; --dtype float64 keeps more"
+        else:
+            return
+        if note not in self._noted:
+            self._noted.add(note)
+            self.warn(f"{place_name(name, key, None, None)}: taking {note}")
+
+    def warn(self, message: str) -> None:
+        if self.notes is None:
+            warnings.warn(message, stacklevel=1)
+        else:
+            self.notes.append(message)
+
+    def decode_extended(self, tag: str, data: NDArray[np.uint8], flac_samples: int) -> Any:
+        """Return the value of a record that Kaldi does not know.
+
+        `tag` is NPY, PKL or AUDIO, or else the name of a whole file's sound format.
+        """
+        settings = dict(self.options.load_kwargs or {})
+        if tag in ("NPY", "PKL"):
+            return self._load_python_object(tag, data, settings)
+        sort, scaled = None if tag == "AUDIO" else tag, self.options.audio is not None
+        sound_files = load(".values.sound_files")
+        return sound_files.decode_sound(data.tobytes(), sort, flac_samples, settings, scaled)
+
+    def _load_python_object(self, tag: str, data: NDArray[np.uint8], settings: Any) -> Any:
+        npy = load(".values.npy")
+        if tag == "NPY" and data[:2].tobytes() != b"PK":
+            stream = ByteStream(data)
+            return npy.read_array(stream, npy.read_npy_header(stream))
+        if tag == "PKL":
+            require_pickle_allowed(self.options.allow_pickle)
+        try:
+            if tag == "NPY":
+                npy.import_zipfile()
+                return np.load(io.BytesIO(data.data), allow_pickle=False)
+            return load("pickle").loads(data.data, **settings)
+        except Exception as error:
+            raise FormatError(f"the {tag} record cannot be loaded: {error!r}") from error
+
+    def open_sound(
+        self, data: Data, sort: str | None, flac_samples: int, recording: tuple[str, int] | None
+    ) -> SoundFile:
+        """Open compressed audio. `recording` is its path and address, if it has segments."""
+        held = functools.partial(self.recent.holder, *recording) if recording else None
+        settings, scaled = dict(self.options.load_kwargs or {}), self.options.audio is not None
+        sound: SoundFile = load(".values.sound_files").SoundFile(
+            data, sort, flac_samples, settings, scaled, held
+        )
+        return sound
+
+    def rate_of(self, audio: Any) -> int | None:
+        """Return the sample rate of audio that is being copied."""
+        return described(audio).rate if isinstance(audio, Stored) else int(audio[0])
+
+
+@functools.cache
+def plain_decoder(kind: str | None = None, endian: str = "<") -> Decoder:
+    """Return the one decoder that has no other options than these."""
+    return Decoder(ReadOptions(kind, endian))
+
+
+def decoded(value: Any) -> Any:
+    """Return the value that a stored record holds. Other values pass through."""
+    if not isinstance(value, Stored):
+        return value
+    return StreamReader(ByteStream(value.data), plain_decoder(value.needed_kind)).read(0)
+
+
+def described(stored: Stored) -> RecordInfo:
+    """Return the shape, type and sample rate of a stored record."""
+    return StreamReader(ByteStream(stored.data), plain_decoder()).describe(0)
+
+
+class HeldRecording:
+    """A recording that is read once at most, however many threads ask for it."""
+
+    def __init__(self) -> None:
+        self._reading = Lock()
+        self._audio: Any = None
+        self.size = self.length = self.last_used = 0
+
+    def get(self, read: Callable[[], Any]) -> Any:
+        with self._reading.held:
+            if self._audio is None:
+                if not is_audio(value := read()):
+                    return value
+                self._audio, self.size, self.length = value, value[1].nbytes, len(value[1])
+        return self._audio
+
+
+class RecentRecordings:
+    """Keeps recordings that can only be read whole, for the next of their segments.
+
+    A recording stays while it is one of the latest, or while a caller has its holder.
+    """
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._recent: dict[tuple[int, str, int], HeldRecording] = {}
+        self._alive = weakref.WeakValueDictionary(self._recent)
+
+    def holder(self, path: str, address: int) -> HeldRecording:
+        # A forked process must not wait for its parent's threads. A whole file is at -1 or 0.
+        slot = os.getpid(), path, max(address, 0)
+        held = self._recent.setdefault(slot, self._alive.get(slot) or HeldRecording())
+        self._alive[slot], held.last_used, size = held, time.monotonic_ns(), 0
+        by_age = sorted(self._recent.copy().items(), key=lambda item: -item[1].last_used)
+        for age, (older, other) in enumerate(by_age[1:], 1):
+            size += other.size
+            if age >= _MOST_RECENT or size > _MOST_RECENT_BYTES:
+                self._recent.pop(older, None)
+        return held

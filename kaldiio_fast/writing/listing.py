@@ -1,0 +1,201 @@
+"""Takes a writer's keys and addresses to its list: a text scp, or an scpx."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable
+
+from .._core import KeyIndexBuilder, Listing, object_at_start
+from ..errors import FormatError, without_secrets
+from ..formats.base import bytes_at
+from ..formats.detect import names_scpx, object_after_key
+from ..importing import load
+from ..options import WriteOptions
+from ..storage.compression import lines_of, unpacked
+from ..storage.names import FileName, Name, StreamName
+from ..storage.outputs import Output, Writing, can_seek, open_output
+
+_KEY_BYTES_AT_ONCE = 1 << 14
+_EDGE = 256  # how much of each end of a list is looked at before appending to it
+
+
+def check_path_can_be_listed(path: str, listing: Name, as_text: bool = True) -> None:
+    """Refuse a path that a list could not hold, or that would put a secret into it."""
+    if as_text and (path != path.lstrip() or "\n" in path or "\r" in path):
+        raise ValueError(f"an scp line cannot hold the path {path!r}")
+    if without_secrets(path) != path:
+        raise ValueError(f"{without_secrets(path)} has a query or password, which no list may hold")
+    if isinstance(listing, FileName):
+        listing.store.check_may_list(listing.path, path)
+
+
+def check_pair(archive: Name, listing: Name, append: bool = False) -> None:
+    """Refuse an archive and a list that cannot go together, before either is opened."""
+    for name in (archive, listing):
+        if isinstance(name, FileName):
+            name.store.check_writable(name.path, append)
+    is_stream = isinstance(archive, StreamName) and str(archive) != "-"
+    if archive.path is None and not (is_stream and can_seek(archive.stream(writing=True))):  # type: ignore[attr-defined]
+        raise TypeError("an scp needs offsets, so its archive must be a file or a seekable stream")
+    check_path_can_be_listed(archive.path or "a stream", listing)
+    if names_scpx(listing.path):
+        if append:
+            advice = "append with a text scp, and compile that with `kaldiio-fast index`"
+            raise ValueError(f"{listing} cannot be appended to; {advice}")
+        if not archive.is_regular():
+            raise ValueError(f"{listing} needs an archive that is a file with a name")
+    if listing.is_regular() and listing.identity() == archive.identity():
+        raise ValueError(f"{archive} cannot be both the archive and its scp")
+
+
+class FileListing(Listing):
+    """A list on its way to a file. A `TableWriter` calls its methods in this order."""
+
+    output: Output | None = None
+
+    def flush(self) -> None:
+        """Pass on the lines so far, if readers may see them yet."""
+
+    def finish(self, archive: Output) -> None:
+        """Write all that is left. The archive is finished, but not yet published."""
+        raise NotImplementedError
+
+    def publish(self) -> None:
+        assert self.output is not None
+        self.output.publish()
+
+    def close(self) -> None:
+        if self.output is not None:
+            self.output.close()
+
+
+class TextListing(FileListing):
+    """Writes an scp's lines as they come."""
+
+    output: Output
+
+    def __init__(self, output: Output, archive: str) -> None:
+        super().__init__(_KEY_BYTES_AT_ONCE if output.is_buffered else 0)
+        self.output, self._archive = output, archive
+
+    def drain(self) -> None:
+        self.output.write([self.take_lines(self._archive)])
+
+    def flush(self) -> None:
+        self.drain()
+        self.output.flush()
+
+    def finish(self, archive: Output) -> None:
+        self.drain()
+        self.output.finish()
+
+
+class WaitingListing(FileListing):
+    """Keeps the lines for a stream in memory, since they cannot be taken back from it."""
+
+    output: Output
+
+    def __init__(self, output: Output, archive: str) -> None:
+        super().__init__()
+        self.output, self._archive = output, archive
+
+    def _write_lines(self) -> None:
+        self.output.write([self.take_lines(self._archive)])
+        self.output.finish()
+
+    def finish(self, archive: Output) -> None:
+        if not self.output.is_pipe:
+            self._write_lines()
+
+    def publish(self) -> None:
+        if self.output.is_pipe:  # its reader may open the archive at the first line
+            self._write_lines()
+
+
+class AppendedListing(FileListing):
+    """Keeps the lines for an existing scp in memory, and adds them at the end.
+
+    So the scp stays readable if the writer is killed, and jobs that share it lock it only briefly.
+    """
+
+    def __init__(self, name: Name, archive: Output, how: Writing) -> None:
+        super().__init__()
+        self._name, self._shown, self._how = name.resolved(), str(name), how
+        self._archive = archive.name
+        if how.durable or not archive.position:  # a refusal should not come after hours of work
+            self._open(name, archive).close()
+
+    def _open(self, name: Name, archive: Output) -> Output:
+        output = open_output(name, self._how._replace(waits=True))
+        try:
+            output.name = self._shown
+            if output.earlier is not None:
+                _end_last_line(output, output.earlier)
+                if archive.earlier is None and archive.is_staged:
+                    _refuse_old_lines(output.earlier, name.storage.file(archive.name))
+        except BaseException:
+            output.close()
+            raise
+        return output
+
+    def finish(self, archive: Output) -> None:
+        self.output = self._open(self._name, archive)
+        self.output.write([self.take_lines(self._archive)])
+        self.output.finish()
+
+
+def _end_last_line(output: Output, earlier: FileName) -> None:
+    """Check that lines can be added to a file, and end its last one if that is open."""
+    with unpacked(earlier.open()) as stream:
+        head, tail = stream.peek(_EDGE), bytes_at(stream, max(output.position - _EDGE, 0), _EDGE)
+    if b"\0" in tail or "binary" in (object_after_key(head), object_at_start(head, True)):
+        raise FormatError("lines cannot be added to binary data or UTF-16 text", output.name)
+    if not tail.endswith(b"\n"):
+        output.write([b"\n"])
+
+
+# For the lists that were looked through last: how far, and their archives' paths by file name.
+# A program may start an archive for each record, and must not read its whole list each time.
+_looked_through: dict[Hashable, tuple[int, bytes, dict[str, set[str]]]] = {}
+
+
+def _archives_in(listing: FileName) -> dict[str, set[str]]:
+    identity = listing.identity()
+    end, last_bytes, paths = _looked_through.pop(identity, (0, b"", {}))
+    with unpacked(listing.open()) as stream:
+        if bytes_at(stream, end - len(last_bytes), len(last_bytes)) != last_bytes:
+            end, paths = 0, {}
+        stream.seek(end)
+        builder = KeyIndexBuilder()
+        builder.add_lines(lines_of(stream), may_run=True)  # nothing is run
+        end = stream.tell()
+        last_bytes = bytes_at(stream, max(end - _EDGE, 0), min(end, _EDGE))
+    for path in builder.archives(0):
+        paths.setdefault(os.path.basename(path), set()).add(path)
+    _looked_through.clear()
+    _looked_through[identity] = end, last_bytes, paths
+    return paths
+
+
+def _refuse_old_lines(listing: FileName, archive: FileName) -> None:
+    """Raise if a list points into an archive that is new, whose records are not its keys'."""
+    namesakes = _archives_in(listing).get(os.path.basename(archive.path), ())
+    if any(archive.storage.file(path).identity() == archive.identity() for path in namesakes):
+        raise FormatError(
+            f"it points into an earlier {archive}, which is gone, so its old keys would give "
+            "other records; delete it, or write without append",
+            str(listing),
+        )
+
+
+def open_listing(name: Name, archive: Output, options: WriteOptions, how: Writing) -> FileListing:
+    """Return the listing for an archive that has been opened in this way."""
+    if names_scpx(name.path):
+        listing: FileListing = load(".scpx.compile").ScpxListing(name, archive, options)
+        return listing
+    if how.append and not how.direct and name.is_regular():
+        return AppendedListing(name, archive, how)
+    output = open_output(name, how._replace(read_back=False), lines=True)
+    if archive.is_staged and not output.is_staged:
+        return WaitingListing(output, archive.name)
+    return TextListing(output, archive.name)

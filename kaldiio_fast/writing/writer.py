@@ -1,0 +1,298 @@
+"""Writes a table: an archive of any format, and perhaps its list.
+
+At every step, readers find the old pair, find the new pair, or are refused.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from .._core import Listing, WriterCore
+from ..errors import UsageError
+from ..formats.base import FileFormat, RecordWriter, bare_name
+from ..formats.detect import ARK, ARKZ, format_called, format_named_by, names_scpx, open_reader
+from ..options import WriteOptions, check_format_takes, spelled
+from ..storage.names import FileName, Name
+from ..storage.outputs import Output, Writing, open_output
+from ..threads import do_nothing
+from ..values.decoder import plain_decoder
+from ..values.encoder import Encoder
+from .listing import FileListing, check_pair, open_listing
+
+# Whoever names a file so expects other programs to open it, and none of them could.
+_OTHER_FORMATS = (
+    *(".arrow", ".avro", ".feather", ".h5", ".hdf5", ".lmdb", ".nc", ".orc", ".parquet", ".zarr"),
+    *(".csv", ".db", ".json", ".jsonl", ".msgpack", ".sqlite", ".tsv", ".xlsx", ".xml", ".yaml"),
+    *(".pt", ".pth", ".safetensors", ".flac", ".mp3", ".ogg", ".opus", ".sph", ".wav"),
+    *(".7z", ".lz4", ".tar", ".tgz", ".xz", ".zip", ".zst"),
+)
+
+
+def format_for_writing(name: Name, options: WriteOptions, named_as_ark: bool = False) -> FileFormat:
+    """Return the format that the options choose, or else the name's suffix.
+
+    A call such as `save_ark`, or an "ark:" specifier, has `named_as_ark`. Kaldi's files go under
+    any name, so there a suffix counts only if its format can take the table as it is to be encoded.
+    """
+    if options.format:
+        return format_called(options.format)
+    format = format_named_by(name.path)
+    if named_as_ark:
+        suits = format.native or not (format.one_record or options.needs_kaldis_bytes)
+        return format if suits else ARK
+    if (suffix := os.path.splitext(bare_name(name.path or ""))[1].lower()) in _OTHER_FORMATS:
+        advice = (
+            f"name it .ark or .arkz, or give {spelled('format', 'ark', as_flag=options.as_flags)}"
+        )
+        raise UsageError(f"{name}: a table cannot be written as {suffix}; {advice}")
+    return format
+
+
+def check_table(
+    format: FileFormat, archive: Name, listing: Name | None, options: WriteOptions, append: bool
+) -> None:
+    """Refuse a table that cannot be written in this format."""
+    if format.writer_name is None:
+        raise ValueError(f"{archive}: the {format.name} format cannot be written as one table")
+    if append and not format.appendable:
+        raise ValueError(f"{archive}: the {format.name} format cannot be appended to")
+    check_format_takes(options, format.name, archive)
+    is_told_apart = format.signatures or format is ARK or format is format_named_by(archive.path)
+    if listing is not None and not is_told_apart:
+        raise ValueError(f"an scp finds a {format.name} file only by its suffix")
+
+
+class TableWriter(WriterCore):
+    """Takes records by `write(key, value)`, and ends in `commit` or `abort`. Threads may share it.
+
+    `listing` names a list, or is a `Listing` that only gathers the addresses. An append goes on in
+    the format that the archive has. With `unique_keys`, a key that comes twice is refused.
+    """
+
+    sink: RecordWriter
+    _listing: FileListing | None = None
+
+    def __init__(
+        self,
+        archive: Name,
+        listing: Name | Listing | None,
+        format: FileFormat,
+        options: WriteOptions,
+        how: Writing,
+        unique_keys: bool = False,
+    ) -> None:
+        super().__init__(unique_keys)
+        list_name, self._how = listing if isinstance(listing, Name) else None, how
+        if list_name is not None:
+            check_pair(archive, list_name, how.append)
+            how = how._replace(read_back=how.read_back or names_scpx(list_name.path))
+        if not (how.append and archive.is_regular()):
+            check_table(format, archive, list_name, options, how.append)
+        self.output = open_output(archive, how)
+        try:
+            separator = b""
+            if self.output.earlier is not None:
+                format, separator = _format_to_continue(self.output.earlier, options)
+            if how.append:
+                check_table(format, archive, list_name, options, how.append)
+            if list_name is not None:
+                listing = self._listing = open_listing(list_name, self.output, options, how)
+            assert not isinstance(listing, Name)
+            encoder = Encoder(options._replace(any_array=True) if format is ARKZ else options)
+            self.format = format
+            if separator:
+                self.output.write([separator])
+            self.sink = format.writer(self.output, encoder, listing)
+            if how.direct and archive.is_regular():
+                if self._listing:  # the old lines must be gone before the old records are
+                    self._listing.flush()
+                self.flush()
+        except BaseException:
+            self._close_files(keep_partial=False)
+            raise
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.sink.encoder
+
+    @property
+    def list_output(self) -> Output | None:
+        return None if self._listing is None else self._listing.output
+
+    def flush(self) -> None:
+        """Pass on every record so far. Readers see them in files that are written directly."""
+        with self.lock.held:
+            if not self.closed:
+                self.sink.flush()
+                self.output.flush()
+                if self._listing:
+                    self._listing.flush()
+
+    def commit(
+        self,
+        *,
+        keep_partial: bool = False,
+        inspect: Callable[[Output], object] | None = None,
+        before_unlocking: Callable[[], object] = do_nothing,
+    ) -> None:
+        """Finish the files and publish them. If that fails, it ends as `abort` does.
+
+        `inspect` gets the finished archive, and may raise to keep it from being published.
+        """
+        if self.is_inherited:
+            return
+        with self.lock.held:
+            if self.closed:
+                return
+            try:
+                self.closed = True
+                self._finish_files()
+                if inspect:
+                    inspect(self.output)
+                self._publish()
+                before_unlocking()
+            except BaseException as error:
+                self.sink.abandon()
+                _say_where(self._close_files(keep_partial), error)
+                raise
+            self._close_files(keep_partial=False)
+
+    def _finish_files(self) -> None:
+        if self.output.failed:
+            raise OSError(f"{self.output.name}: not finished, since a write failed")
+        self.sink.flush()
+        self.sink.finish()
+        self.sink.abandon()
+        self.output.finish()
+        if self._listing:
+            self._listing.finish(self.output)
+
+    def _publish(self) -> None:
+        archive, list_output = self.output, self.list_output
+        archive.lock()
+        if list_output is not None:
+            list_output.lock()
+            list_output.withdraw(archive)  # its old lines must never meet the new records
+        try:
+            archive.publish()
+        finally:
+            if self._listing and archive.is_published():  # there is no way back
+                self._listing.publish()
+
+    def abort(self, error: BaseException | None = None, *, keep_partial: bool = False) -> None:
+        """Leave the user's files as they were, as far as they were not written straight through.
+
+        With `keep_partial`, the new records stay in a `.partial-*` file, which `error` then names.
+        """
+        if self.is_inherited:
+            return
+        with self.lock.held:
+            if self.closed:
+                return
+            try:
+                self.closed = True
+                with contextlib.suppress(OSError):
+                    self._store_unfinished(keep_partial)
+            finally:
+                self.sink.abandon()
+                _say_where(self._close_files(keep_partial), error)
+
+    def _store_unfinished(self, keep_partial: bool) -> None:
+        """Store the records that will stay, in a form that says it is unfinished if it can."""
+        output = self.output
+        if output.failed or (output.is_staged and (self._how.append or not keep_partial)):
+            return
+        self.sink.flush()
+        if output.is_staged:
+            return output.finish()
+        if self._how.append:  # what the stream held before must stay readable
+            self.sink.finish()
+        output.flush()
+        if self._listing:
+            self._listing.flush()
+
+    def _close_files(self, keep_partial: bool) -> str | None:
+        """Return the partial file, if one is kept. The archive's lock goes last, to guard both."""
+        try:
+            if self._listing:
+                self._listing.close()
+        finally:
+            kept = self.output.close(keep_partial and self.count > 0)
+        return kept
+
+
+def _format_to_continue(earlier: FileName, options: WriteOptions) -> tuple[FileFormat, bytes]:
+    """Check that an archive can go on. Return its format, and what must precede the next key."""
+    reader = open_reader(earlier.open(), plain_decoder())
+    with reader.stream:
+        format = reader.format
+        if options.format not in (None, format.name):
+            raise ValueError(f"{earlier} is in the {format.name} format, and not {options.format}")
+        return format, reader.check_appendable(options) if format.appendable else b""
+
+
+def _say_where(partial: str | None, error: BaseException | None) -> None:
+    if partial is None:
+        return
+    note = f"The new records are in {partial}, which `kaldiio-fast repair` reads."
+    if error is None:
+        warnings.warn(f"The program failed before it closed a writer. {note}", stacklevel=1)
+    elif sys.version_info >= (3, 11):
+        error.add_note(note)
+
+
+class Writer(Protocol):
+    """What a `TableWriter` shares with a writer of one file for each key."""
+
+    error_once_closed: type[Exception]
+
+    @property
+    def encoder(self) -> Encoder: ...
+    def write(self, key: str, value: Any) -> None: ...
+    def flush(self) -> None: ...
+    def commit(self, *, keep_partial: bool = False) -> None: ...
+    def abort(self, error: BaseException | None = None, *, keep_partial: bool = False) -> None: ...
+
+
+def _errors_in_view() -> set[int]:
+    """Identify the exception that is being handled, and the last that nothing caught."""
+    errors = sys.exc_info()[1], getattr(sys, "last_value", None)
+    return {id(error) for error in errors if error is not None}
+
+
+def _close_unattended(writer: Writer, errors_at_start: set[int]) -> None:
+    if _errors_in_view() - errors_at_start:
+        writer.abort(keep_partial=True)
+    else:
+        writer.commit(keep_partial=True)
+
+
+class WriterHandle:
+    """A writer in a user's hands, as a context manager.
+
+    Many scripts never close theirs. So one that is dropped, or is open when Python exits, is
+    committed, unless the program is failing.
+    """
+
+    _keeps_partial = False  # after an exception in its `with` block
+
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._unattended = weakref.finalize(self, _close_unattended, writer, _errors_in_view())
+
+    def close(self) -> None:
+        """Finish the files, and give them their names."""
+        self.__exit__(None, None)
+
+    def __exit__(self, error_type: object, error: BaseException | None, *_: object) -> None:
+        self._unattended.detach()
+        if error_type is None:
+            self._writer.commit(keep_partial=self._keeps_partial)
+        else:
+            self._writer.abort(error, keep_partial=self._keeps_partial)

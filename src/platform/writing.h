@@ -1,0 +1,61 @@
+/* The system calls that write and lock files. One that fails returns minus its error number. */
+#ifndef KF_WRITING_H
+#define KF_WRITING_H
+
+#include <sys/file.h>
+
+#include "files.h"
+
+static inline int kf_open_to_change(const char *path)
+{
+    return (int)kf_result(open(path, O_RDWR | O_CLOEXEC));
+}
+
+/* Writes all the parts, one after another from `offset`. It uses up `parts`. */
+static inline int kf_write_at(int fd, struct iovec *parts, int count, long long offset)
+{
+    while (count) {
+        long long taken = kf_result(pwritev(fd, parts, count, offset));
+        if (taken == -EINTR)
+            continue;
+        if (taken < 0)
+            return (int)taken;
+        offset += taken;
+        for (; count && (size_t)taken >= parts->iov_len; parts++, count--)
+            taken -= (long long)parts->iov_len;
+        if (count)
+            *parts = (struct iovec){(char *)parts->iov_base + taken, parts->iov_len - (size_t)taken};
+    }
+    return 0;
+}
+
+static inline int kf_truncate(int fd, long long size)
+{
+    return (int)kf_result(ftruncate(fd, size));
+}
+
+/* Locks a file from `start` on, and returns 0 if another writer has it. Where the system cannot
+ * lock a range for one descriptor, it locks all of the file. Where it cannot do that either,
+ * nobody is kept out. A descriptor that is not `writable` can only keep out those that are. */
+static inline int kf_lock_from(int fd, int writable, long long start)
+{
+#ifdef F_OFD_SETLK
+    struct flock range = {.l_type = writable ? F_WRLCK : F_RDLCK, .l_start = start};
+    if (fcntl(fd, F_OFD_SETLK, &range) == 0)
+        return 1;
+    if (errno == EAGAIN || errno == EACCES)
+        return 0;
+#endif
+    return flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+static inline void kf_unlock(int fd)
+{
+#ifdef F_OFD_SETLK
+    if (fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK}) == 0)
+        return;
+#endif
+    flock(fd, LOCK_UN);
+}
+
+#endif
