@@ -31,7 +31,7 @@ def vector_code_in_use(avx512: bool = False) -> bool: ...
 
 @type_check_only
 class UrlPolicyProtocol(Protocol):
-    """The `fence` of a list, which decides where its paths may lead."""
+    """The `url_policy` of a list, which decides where its paths may lead."""
     @property
     def fetched(self) -> bool: ...
     def admit(self, path: str, /) -> str: ...
@@ -330,7 +330,7 @@ class CompiledList:
         folder: str,
         files: list[Any],
         reference: Any,
-        fence: UrlPolicyProtocol | None = None,
+        url_policy: UrlPolicyProtocol | None = None,
     ) -> None: ...
 
 def index_over(compiled: CompiledList) -> KeyIndex: ...
@@ -379,7 +379,7 @@ class KeyIndexBuilder:
         lines: ListLines,
         may_run: bool,
         most: int = ...,
-        fence: UrlPolicyProtocol | None = None,
+        url_policy: UrlPolicyProtocol | None = None,
     ) -> bool: ...
     def add_location(self, key: str, location: str) -> None: ...
     def add_keys(self, keys: Iterable[str]) -> None: ...

@@ -139,6 +139,24 @@ def running_threads():
     return found
 
 
+@contextlib.contextmanager
+def profiling_all_threads(profile):
+    """Profile this thread, and those that the library starts meanwhile."""
+    run = Task._run
+
+    def profiled(task, call):
+        sys.setprofile(profile)
+        run(task, call)
+
+    Task._run = profiled
+    sys.setprofile(profile)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+        Task._run = run
+
+
 def facts_of(path):
     return DEFAULT_STORAGE.file(path).facts()
 

@@ -13,7 +13,7 @@ import numpy as np
 
 import kaldiio_fast as kf
 
-PLACEHOLDER = "/tmp/kaldiio-fast-release"  # the folder that the pickles name
+PLACEHOLDER = "/tmp/kaldiio-fast-release"  # the folder in which the files were made
 KEYS = [f"utt{number:02d}" for number in range(40)]
 
 

@@ -33,7 +33,7 @@ from ..values.decoder import Decoder
 from ..writing.one_record import write_object
 from .loading import source_of
 from .saving import encoder_for
-from .utils import open_python_file
+from .utils import _open_python_file
 
 __all__ = [
     *("BadInputFormat", "BadSampleSize", "SubprocessFailed", "UnknownMatrixHeader"),
@@ -138,7 +138,7 @@ def popen(cmd: str, mode: str = "rb") -> Any:
 
 def _open_gzip_file(path: str, mode: str) -> Any:
     binary = mode.replace("b", "").replace("t", "") + "b"
-    stored = open_python_file(path, binary)
+    stored = _open_python_file(path, binary)
     file = load("gzip").GzipFile(stored.name, binary, fileobj=stored)
     file.myfileobj = stored  # which it then closes
     return io.TextIOWrapper(file, "utf-8") if "t" in mode else file
@@ -153,7 +153,7 @@ def open_or_fd(file: Target, mode: str = "rb") -> Any:
         return popen(command.text, "rb" if str(file).rstrip().endswith("|") else "wb")
     located = re.fullmatch(r"(.*):([0-9]+)", file, re.DOTALL) if isinstance(file, str) else None
     path = located[1] if located else str(file)
-    stream = (_open_gzip_file if path.endswith(".gz") else open_python_file)(path, mode)
+    stream = (_open_gzip_file if path.endswith(".gz") else _open_python_file)(path, mode)
     if located:
         stream.seek(int(located[2]))
     return stream

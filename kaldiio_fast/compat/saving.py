@@ -13,6 +13,7 @@ from ..formats.detect import ARK
 from ..options import WriteOptions, write_options
 from ..storage.names import DEFAULT_STORAGE, Target, parse_specifier
 from ..storage.outputs import Output, Writing
+from ..threads import do_nothing
 from ..values.encoder import Encoder
 from ..writing.one_record import FilePerKeyWriter, write_object
 from ..writing.writer import TableWriter, WriterHandle, format_for_writing
@@ -111,13 +112,12 @@ def save_ark(
     try:
         for key in array_dict:
             writer.write(key, array_dict[key])
+        # After a call with one record, the next is likely to add another.
+        note = functools.partial(_note_committed, ark, scp, writer) if is_one_record else do_nothing
+        writer.commit(keep_partial=True, before_unlocking=note)
     except BaseException as error:
         writer.abort(error, keep_partial=True)
         raise
-    if is_one_record:  # the next call is likely to add another
-        writer.commit(keep_partial=True, before_unlocking=lambda: _note_committed(ark, scp, writer))
-    else:
-        writer.commit(keep_partial=True)
 
 
 def save_mat(

@@ -39,7 +39,7 @@ class _StandardStream:
             self._stream.flush()
 
 
-def open_python_file(path: str | os.PathLike[str], mode: str) -> Any:
+def _open_python_file(path: str | os.PathLike[str], mode: str) -> Any:
     """Open a path or a URL as the built-in `open` would."""
     name = DEFAULT_STORAGE.file(path)
     return name.store.open_python_file(name.path, mode, default_encoding)
@@ -57,14 +57,14 @@ def open_like_kaldi(name: Target, mode: str = "r") -> Any:
         return _StandardStream(binary_side(standard) if "b" in mode else standard)
     if isinstance(command := DEFAULT_STORAGE.parse(name, writing=True), CommandName):
         return load(".storage.commands").command_stream(command.text, mode)
-    return open_python_file(name, mode)
+    return _open_python_file(name, mode)
 
 
 @contextlib.contextmanager
 def open_or_fd(fname: Target, mode: str) -> Iterator[Any]:
     """Open a path for the length of a `with` block. A stream is passed through and left open."""
     if isinstance(fname, (str, os.PathLike)):
-        with open_python_file(fname, mode) as stream:
+        with _open_python_file(fname, mode) as stream:
             yield stream
     else:
         yield fname

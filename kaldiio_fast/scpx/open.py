@@ -19,9 +19,7 @@ def _index(
     policy = folder.policy(root=folder.path)
 
     def full_path(path: str) -> str:
-        path = policy.admit(path) if policy else path
-        is_full = path.startswith("/") or "://" in path
-        return path if is_full else folder.store.from_folder(folder.path, path)
+        return folder.store.from_folder(folder.path, policy.admit(path) if policy else path)
 
     try:
         files = [file._replace(path=full_path(file.path)) for file in files]

@@ -20,7 +20,7 @@ from .._core import (
     sample_of_source,
 )
 from ..importing import load
-from .store import FileFacts, ListedFile, Store
+from .store import URL_STARTS, FileFacts, ListedFile, Store
 
 if TYPE_CHECKING:
     from .names import FileName
@@ -52,7 +52,7 @@ class LocalStore(Store):
         return os.path.dirname(os.path.realpath(path))
 
     def from_folder(self, folder: str, path: str) -> str:
-        return os.path.join(folder, path)
+        return path if path.startswith(URL_STARTS) else os.path.join(folder, path)
 
     def way_between(self, start: str, folder: str) -> str:
         return os.path.relpath(os.path.realpath(folder), os.path.realpath(start))

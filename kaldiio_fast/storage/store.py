@@ -74,7 +74,9 @@ class Store:
         return path.rpartition("/")[0]
 
     def from_folder(self, folder: str, path: str) -> str:
-        """Return the full path for one that starts from `folder`."""
+        """Return the full path for one that starts from `folder`, unless it is full already."""
+        if path.startswith(("/", *URL_STARTS)):
+            return path
         scheme, _, rest = folder.partition("://")
         return f"{scheme}://{posixpath.normpath(posixpath.join(rest, path))}"
 

@@ -121,6 +121,9 @@ class FilePerKeyWriter:
         finally:
             writer.abort()
 
+    def would_only_erase(self) -> bool:
+        return False
+
     def flush(self) -> None:
         """Each file is complete as soon as it is written."""
 

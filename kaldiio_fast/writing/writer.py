@@ -88,7 +88,8 @@ class TableWriter(WriterCore):
         unique_keys: bool = False,
     ) -> None:
         super().__init__(unique_keys)
-        list_name, self._how = listing if isinstance(listing, Name) else None, how
+        self._archive, self._how = archive, how
+        list_name = listing if isinstance(listing, Name) else None
         if list_name is not None:
             check_pair(archive, list_name, how.append)
             how = how._replace(read_back=how.read_back or names_scpx(list_name.path))
@@ -124,6 +125,10 @@ class TableWriter(WriterCore):
     @property
     def list_output(self) -> Output | None:
         return None if self._listing is None else self._listing.output
+
+    def would_only_erase(self) -> bool:
+        """Whether a commit would put a table without records in the place of a file."""
+        return self.count == 0 and self.output.is_staged and self._archive.is_file()
 
     def flush(self) -> None:
         """Pass on every record so far. Readers see them in files that are written directly."""
@@ -219,6 +224,7 @@ class TableWriter(WriterCore):
 
     def _close_files(self, keep_partial: bool) -> str | None:
         """Return the partial file, if one is kept. The archive's lock goes last, to guard both."""
+        self.closed = True
         try:
             if self._listing:
                 self._listing.close()
@@ -255,6 +261,7 @@ class Writer(Protocol):
     @property
     def encoder(self) -> Encoder: ...
     def write(self, key: str, value: Any) -> None: ...
+    def would_only_erase(self) -> bool: ...
     def flush(self) -> None: ...
     def commit(self, *, keep_partial: bool = False) -> None: ...
     def abort(self, error: BaseException | None = None, *, keep_partial: bool = False) -> None: ...
@@ -267,7 +274,7 @@ def _errors_in_view() -> set[int]:
 
 
 def _close_unattended(writer: Writer, errors_at_start: set[int]) -> None:
-    if _errors_in_view() - errors_at_start:
+    if _errors_in_view() - errors_at_start or writer.would_only_erase():
         writer.abort(keep_partial=True)
     else:
         writer.commit(keep_partial=True)
@@ -277,7 +284,7 @@ class WriterHandle:
     """A writer in a user's hands, as a context manager.
 
     Many scripts never close theirs. So one that is dropped, or is open when Python exits, is
-    committed, unless the program is failing.
+    committed, unless the program is failing or the writer never got a record.
     """
 
     _keeps_partial = False  # after an exception in its `with` block
@@ -291,8 +298,9 @@ class WriterHandle:
         self.__exit__(None, None)
 
     def __exit__(self, error_type: object, error: BaseException | None, *_: object) -> None:
-        self._unattended.detach()
-        if error_type is None:
-            self._writer.commit(keep_partial=self._keeps_partial)
-        else:
+        try:
+            if error_type is None:
+                self._writer.commit(keep_partial=self._keeps_partial)
+        finally:
             self._writer.abort(error, keep_partial=self._keeps_partial)
+            self._unattended.detach()

@@ -197,8 +197,8 @@ cdef class PathRewriter:
     cdef bytes answer
     cdef bytes location
 
-    def __cinit__(self, fence):
-        self.url_policy, self.fetched = fence, fence.fetched
+    def __cinit__(self, url_policy):
+        self.url_policy, self.fetched = url_policy, url_policy.fetched
 
     cdef int rewrite(self, ListLines lines) except -1:
         """Replace the path in `lines.rest` with the one that the policy gives."""
@@ -245,13 +245,13 @@ cdef class KeyIndexBuilder:
         return self.growing.archives(first)
 
     def add_lines(self, ListLines lines not None, bint may_run, i64 most=PY_SSIZE_T_MAX,
-                  fence=None):
+                  url_policy=None):
         """Add the lines of an scp, and return whether more may follow.
 
-        With `most`, stop after that many, or earlier rather than wait for a pipe. `fence` is the
-        URL policy that says where each path leads, or refuses it.
+        With `most`, stop after that many, or earlier rather than wait for a pipe. `url_policy` is
+        the URL policy that says where each path leads, or refuses it.
         """
-        cdef PathRewriter rewriter = None if fence is None else PathRewriter(fence)
+        cdef PathRewriter rewriter = None if url_policy is None else PathRewriter(url_policy)
         cdef Cursor* c = &lines.stream.cursor
         cdef Location location
         cdef i64 count = 0

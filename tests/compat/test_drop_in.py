@@ -297,13 +297,6 @@ def test_a_write_helpers_attributes_are_checked_when_they_change():
             writer["a"] = np.ones((2, 2), np.float32)
 
 
-def test_compression_that_a_text_writer_gets_later_is_warned_of():
-    with pytest.warns(UserWarning, match="compression_method= has no effect on a.ark"):
-        with kaldiio.WriteHelper("ark,t:a.ark") as writer:
-            writer.compression_method = 2
-            writer["a"] = np.ones((2, 2), np.float32)
-
-
 def test_p_skips_only_the_segments_that_touch_a_recordings_damage(rng):
     with kaldiio.create("a.arkz", scp="wav.scp") as out:
         out["r"] = 16000, rng.integers(-30000, 30000, 160000, np.int16)

@@ -168,6 +168,6 @@ def test_a_range_is_clipped_to_the_matrix(real):
 
 
 @pytest.mark.parametrize("target", ["ark,t:a.txt", "ark,scp:a.ark,a.scp"])
-def test_a_specifiers_options_that_writing_drops_are_warned_of(target):
-    with pytest.warns(UserWarning, match="one binary file only"):
+def test_a_specifiers_options_that_writing_would_drop_are_refused(target):
+    with pytest.raises(ValueError, match="one binary file"):
         kf.kaldi_io.write_mat(target, np.ones((2, 2), np.float32), "k")

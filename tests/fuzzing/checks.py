@@ -156,7 +156,11 @@ def read_every_way(name, data, endian="<", kind=None, dtype=None, **extra):
         outcome(in_memory(data), copying)
 
     def by_key():
-        with refusals(), kf.open(f"ark,p:{written(name, data)}", kind=kind, **extra) as table:
+        public_kind = kind if kind in _core.PUBLIC_KINDS else None
+        with (
+            refusals(),
+            kf.open(f"ark,p:{written(name, data)}", kind=public_kind, **extra) as table,
+        ):
             look_up(table)
 
     def repair():

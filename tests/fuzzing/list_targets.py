@@ -28,7 +28,7 @@ _COMMA_LABELS = decoder_for(format="comma-labels")
 _MOST_NUMBER = 2**31 - 1
 
 
-def _pass_the_fence(path):
+def _pass_the_policy(path):
     """Only names are compared. Nothing is fetched."""
     with contextlib.suppress(kf.FormatError):
         admitted = FetchedListPolicy("s3://bucket/train").admit(path)
@@ -50,7 +50,7 @@ def _locations(index):
 
 
 def scp(data):
-    _pass_the_fence(data.decode("latin-1"))
+    _pass_the_policy(data.decode("latin-1"))
     with contextlib.suppress(ValueError):
         parse_specifier(data.decode("latin-1"))
     if not os.path.exists("m.ark"):
@@ -120,7 +120,7 @@ def scpx(data):
 
     ways = [
         lambda: by_key(kf.open("a.scpx")),
-        lambda: by_key(kf.open([in_memory(data)])),
+        lambda: by_key(kf.open(io.BytesIO(data))),
         lambda: by_key(kf.open("scp,p:a.scpx")),
         lambda: dict(kf.ReadHelper("scp,p:a.scpx")),
     ]

@@ -1,67 +1,124 @@
-"""Holds the code to the order of layers that docs/architecture.md gives."""
+"""Holds the Python code to the layers and the single mechanisms that docs/architecture.md gives."""
 
 import ast
 import re
 
+import numpy as np
 import pytest
-from helpers import ROOT, SAMPLE, run_python
+from helpers import ROOT, run_python
 
-LAYERS = [
-    *("errors", "flag", "importing", "_core", "storage", "values", "formats", "table", "stages"),
-    *("loaders", "writing", "datadir", "compat", "integrations", "cli"),
-]
+import kaldiio_fast as kf
+
 PACKAGE = ROOT / "kaldiio_fast"
-MODULES = sorted(PACKAGE.glob("*/*.py"))
-FILE_SYSTEM = re.compile(
-    r"(?<![\w.])(?<!def )open\(|\b(shutil|tempfile|fcntl|pathlib|glob\.glob|gzip\.open)\b"
-    r"|\bos\.(?!path\.(basename|splitext|isabs)\b|environ|getpid|register_at_fork|fs\w+|PathLike|strerror)\w"
-)
+LAYERS = [
+    *("errors", "importing", "_core", "threads", "options", "storage", "remote", "values"),
+    *("formats", "table", "writing", "scpx", "stages", "loaders", "converting", "datadir"),
+    *("compat", "integrations", "cli"),
+]
+CORE = {"errors", "importing", "_core", "threads", "options", "storage", "values", "formats"}
+CORE |= {"table", "writing"}
+KALDIS_FORMATS = {"base", "detect", "ark", "ark_search", "arkz", "arkz_search", "arkz_writer"}
 
 
-def each(paths):
-    return pytest.mark.parametrize(
-        "path", paths, ids=lambda path: f"{path.parent.name}/{path.name}"
-    )
+def name_of(path):
+    return ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
 
 
-def code_of(path):
-    """Without comments and strings."""
-    return re.sub(r'(?s)""".*?"""|"[^"\n]*"|#[^\n]*', "", path.read_text())
+def layer_of(name):
+    return name.partition(".")[0]
 
 
-@each(MODULES)
-def test_a_module_imports_only_from_its_own_layer_and_those_above(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def is_core(name):
+    layer, _, module = name.partition(".")
+    return layer in CORE and (layer != "formats" or module in {"", "__init__", *KALDIS_FORMATS})
+
+
+MODULES = {
+    name_of(path): path
+    for path in sorted(PACKAGE.rglob("*.py"))
+    if layer_of(name_of(path)) in LAYERS
+}
+each_module = pytest.mark.parametrize("name", MODULES)
+
+
+def code_of(name):
+    """Without comments and docstrings."""
+    return re.sub(r'(?s)""".*?"""|#[^\n]*', "", MODULES[name].read_text())
+
+
+def imported_by(name):
+    """Yield our modules that it imports at run time with an import statement."""
+    package = name.split(".")[:-1]
+    tree = ast.parse(re.sub(r"if TYPE_CHECKING:\n(    .*\n)+", "", MODULES[name].read_text()))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = package[: len(package) - node.level + 1]
+            for module in [node.module] if node.module else [alias.name for alias in node.names]:
+                if module != "__version__":
+                    yield ".".join([*base, module])
+
+
+def loaded_by(name):
+    return re.findall(r'\bload\(f?"\.([\w.]+)', code_of(name))
+
+
+def modules_with(pattern):
+    return [name for name in MODULES if re.search(pattern, code_of(name))]
+
+
+@each_module
+def test_a_module_imports_only_from_its_own_layer_and_those_before(name):
+    for used in imported_by(name):
+        assert LAYERS.index(layer_of(used)) <= LAYERS.index(layer_of(name)), used
+
+
+@each_module
+def test_a_module_imports_no_private_name_of_another_folder(name):
+    for node in ast.walk(ast.parse(MODULES[name].read_text())):
         if isinstance(node, ast.ImportFrom) and node.level == 2:
-            used = [node.module.partition(".")[0]] if node.module else [a.name for a in node.names]
-            for layer in set(used) - {"__version__"}:
-                assert LAYERS.index(layer) < LAYERS.index(path.parent.name), layer
+            assert not {a.name for a in node.names if re.match("_[^_]", a.name)} - {"_core"}
 
 
-@each(MODULES)
-def test_a_module_uses_no_private_name_of_another(path):
-    nodes = list(ast.walk(ast.parse(path.read_text())))
-    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
-    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
-    own |= {node.attr for node in attributes if getattr(node.value, "id", None) == "self"}
-    used = {node.attr for node in attributes} - own - {"_replace", "_asdict", "_fields"}
-    used |= {a.name for node in nodes if isinstance(node, ast.ImportFrom) for a in node.names}
-    if path.parent.name in ("loaders", "integrations"):  # which subclass and drive `Loader`
-        used -= set(re.findall(r"\b_\w+", code_of(PACKAGE / "loaders" / "loader.py")))
-    assert not {name for name in used if re.match("_[^_]", name)} - {"_core"}
+def test_the_core_reaches_the_rest_through_a_few_lazy_entries():
+    core = list(filter(is_core, MODULES))
+    assert [used for name in core for used in imported_by(name) if not is_core(used)] == []
+    assert {(name, used) for name in core for used in loaded_by(name) if not is_core(used)} == {
+        ("storage.names", "remote.store"),
+        ("table.source", "scpx.open"),
+        ("writing.listing", "scpx.compile"),
+        ("formats.detect", "formats.tfrecord"),  # whose signature is a checksum
+    }
+    assert modules_with(r'load\(f"\.formats\.') == ["formats.base"]
 
 
-@each([path for path in MODULES if path.parent.name != "storage"])
-def test_only_storage_touches_the_file_system(path):
-    assert not FILE_SYSTEM.findall(code_of(path))
+def test_one_function_tells_a_list_from_an_archive():
+    assert modules_with(r"\bis_list\(") == ["formats.detect", "table.source"]
+    assert code_of("table.source").count("detect.is_list(") == 1
 
 
-def test_local_files_load_nothing_of_object_storage():
-    code = f"""
+def test_one_class_commits_a_pair():
+    assert modules_with(r"\.withdraw\(|\.lock\(\)") == ["writing.writer"]
+
+
+def test_only_the_stores_ask_whether_a_name_is_a_url():
+    asking = modules_with(r'"://"|URL_STARTS|\bis_url\b')
+    assert {layer_of(name) for name in asking} <= {"storage", "remote", "errors"}
+
+
+def test_one_module_starts_threads_and_no_context_variable_carries_settings():
+    assert modules_with(r"start_new_thread|threading\.Thread\b|ThreadPoolExecutor") == ["threads"]
+    assert modules_with(r"contextvars") == []
+
+
+def test_looking_up_and_prefetching_load_little_of_our_python():
+    kf.save_ark("a.ark", {"k": np.ones((2, 3), np.float32)}, "a.scp")
+    code = """
         import sys, kaldiio_fast as kf
-        kf.load_scp, kf.create, list(kf.prefetch(kf.open({str(SAMPLE / "fbank.ark")!r})))
-        print(*sys.modules)
+        table = kf.open("a.scp")
+        table["k"], list(kf.prefetch(table)), list(kf.prefetch("a.scp"))
+        print(*(name[13:] for name in sys.modules if name.startswith("kaldiio_fast.")))
     """
-    assert not re.findall(
-        r"storage\.(?:remote|client|aws|cache)\w*", run_python(code).stdout.decode()
-    )
+    loaded = run_python(code).stdout.decode().split()
+    assert all(map(is_core, loaded)) and "writing" not in loaded
+    files = [PACKAGE / "__init__.py", *(MODULES[name] for name in loaded if name in MODULES)]
+    assert sum(len(path.read_text().splitlines()) for path in files) <= 4500

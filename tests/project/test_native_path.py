@@ -1,13 +1,11 @@
 """What the docs call native stays so: `prefetch` and the loaders run no Python for each record."""
 
 import collections
-import sys
-import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import need, write_table
+from helpers import need, profiling_all_threads, write_table
 
 import kaldiio_fast as kf
 from kaldiio_fast.stages import (
@@ -136,11 +134,8 @@ def called_for_each_record(read):
             calls.append(frame.f_code)
 
     read()  # the first time, modules are imported
-    threading.setprofile(note), sys.setprofile(note)
-    try:
+    with profiling_all_threads(note):
         assert read() == COUNT
-    finally:
-        sys.setprofile(None), threading.setprofile(None)
     often = {code.co_name for code, count in collections.Counter(calls).items() if count >= COUNT}
     return often - {"__next__", "_drain", "all_records"}
 

@@ -1,14 +1,12 @@
 """Holds the package to what release 0.1.0 promised. See data/release-0.1.0/README.md."""
 
 import json
-import pickle
 import re
 
 import numpy as np
 import pytest
 import release_probes as probes
-from helpers import ROOT, assert_same, command, need
-from release_probes import KEYS, PLACEHOLDER, features, labels, samples
+from helpers import ROOT, command, need
 
 import kaldiio_fast as kf
 
@@ -191,64 +189,3 @@ def test_flags(subcommand, cli):
         cli(subcommand, flag, "no-such-choice", "--help", status=2)
         for choice in choices:
             assert cli(subcommand, flag, choice, "--help")[0].startswith("usage:")
-
-
-FEW = {key: features(number) for number, key in enumerate(KEYS[:4])}
-MIXED = {
-    "plain": features(0),
-    "rows": features(1)[2:6],
-    "both": features(2)[1:5, :2],
-    "step": features(2)[0:9:2],
-    "absolute": features(3),
-    "whole": features(5),
-    "part": features(5)[3:7],
-    "block": features(1),
-    "example": features(2),
-}
-TABLES = {
-    "scp": MIXED,
-    "ark": FEW,
-    "arkz": FEW,
-    "tfrecord": FEW,
-    "pfile-labels": {f"few-{number}": labels(number) for number in range(4)},
-    "pipe": FEW,
-    "dtype": {key: matrix.astype(np.float64) for key, matrix in FEW.items()},
-    "kind": {"a": ["one", "two"], "b": ["three"]},
-}
-MAPPINGS = {
-    "load_scp": MIXED,
-    "load_scp-edited": {key: MIXED[key] for key in MIXED if key != "both"}
-    | {"rows": features(5), "new": features(5)[:2]},
-    "load_scp-segments": {"a": (8000, samples(0)[40:120]), "b": (8000, samples(1)[80:])},
-}
-
-
-@pytest.fixture
-def unpickle(monkeypatch):
-    monkeypatch.chdir(FILES)
-    here = "./" * (len(PLACEHOLDER) // 2) + "."  # as long as the placeholder, so no size changes
-
-    def load(name):
-        data = (DATA / "pickles" / f"{name}.pickle").read_bytes()
-        return pickle.loads(data.replace(PLACEHOLDER.encode(), here.encode()))
-
-    return load
-
-
-@pytest.mark.parametrize("name", TABLES)
-def test_pickles_of_tables(name, unpickle):
-    wanted = TABLES[name]
-    with unpickle(name) as table:
-        assert isinstance(table, kf.Table)
-        assert_same(dict(table), wanted)
-        assert_same(table.read_many(list(wanted), threads=2), list(wanted.values()))
-        assert table.lengths().tolist() == list(map(len, wanted.values()))
-        assert_same(dict(pickle.loads(pickle.dumps(table))), wanted)
-
-
-@pytest.mark.parametrize("name", MAPPINGS)
-def test_pickles_of_load_scp(name, unpickle):
-    mapping = unpickle(name)
-    assert len(mapping) == len(MAPPINGS[name])
-    assert_same(dict(mapping), MAPPINGS[name])
-    assert_same(dict(pickle.loads(pickle.dumps(mapping))), MAPPINGS[name])

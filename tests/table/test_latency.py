@@ -1,10 +1,9 @@
 """Counts the calls that reading makes where each of them waits."""
 
-import itertools
+import _thread
 import json
 import os
 import subprocess
-import threading
 import time
 
 import numpy as np
@@ -113,35 +112,30 @@ def test_a_local_disk_starts_no_more_threads(records):
     assert max(len(running_threads()) for _ in kf.prefetch(table, threads=2)) <= before + 2
 
 
-@pytest.mark.parametrize("refused", [False, True])
-def test_reading_goes_on_while_more_threads_start(refused, slow_store, records, monkeypatch):
+def test_reading_goes_on_if_the_system_allows_no_more_threads(slow_store, records, monkeypatch):
     slow_store.files["slow://a.ark"] = ark_bytes(records := dict([*records.items()][:40]))
     table, slow_store.seconds, before = kf.open("slow://a.ark"), 0.003, running_threads()
-    start, asked, all_read = threading.Thread.start, [], threading.Event()
+    start, asked = _thread.start_new_thread, []
 
-    def start_late(thread):
-        asked.append(thread)
-        if thread not in asked[:2] and (refused or not all_read.wait(20)):
+    def start_only_two(function, arguments):
+        asked.append(function)
+        if len(asked) > 2:
             raise RuntimeError("can't start new thread")
-        start(thread)
+        return start(function, arguments)
 
     def wait_for_the_consumer(offset):
         """It asks for more threads only if it has to wait, and a busy machine may hold it up."""
         wait(offset)
         for _ in range(2000):
-            if len(slow_store.offsets) > 10 and len(asked) <= 3:
+            if len(slow_store.offsets) > 10 and len(asked) <= 2:
                 time.sleep(0.01)
 
     wait, keys = slow_store.wait, [*records][::-1]  # neighbours would come in one read
     slow_store.offsets.clear()
     monkeypatch.setattr(slow_store, "wait", wait_for_the_consumer)
-    monkeypatch.setattr(threading.Thread, "start", start_late)
-    reading = kf.prefetch(table, keys, threads=2)
-    assert_same(dict(itertools.islice(reading, 39)), {key: records[key] for key in keys[:39]})
-    all_read.set()
-    reading.close()
-    assert len(asked) > 3 and running_threads() <= before
-    assert sum(thread.ident is not None for thread in asked) == (2 if refused else len(asked))
+    monkeypatch.setattr(_thread, "start_new_thread", start_only_two)
+    assert_same(dict(kf.prefetch(table, keys, threads=2)), {key: records[key] for key in keys})
+    assert len(asked) > 2 and running_threads() <= before
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -48,7 +48,7 @@ def test_pools_that_grow_share_a_table(url, records, slow_store, read, monkeypat
 @formats
 @pytest.mark.parametrize("bound", [64 << 20, 1 << 20])
 def test_threads_fill_and_read_one_disk_cache(url, records, slow_store, bound, monkeypatch):
-    def cached(path):
+    def cached(path, whole=False):
         return CachedObject(far(path), cache_for("cache", bound), "", path, version)
 
     def version(asking):

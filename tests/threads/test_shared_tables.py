@@ -222,7 +222,7 @@ def test_forks_among_lookups(records):
             if not os.fork():
                 signal.alarm(60)
                 os._exit(not is_right())
-            print(os.wait()[1], len(sys._current_frames()))
+            print(os.wait()[1], threading.active_count())
         ended.set()
     """
     in_several_archives(records)

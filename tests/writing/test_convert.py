@@ -62,7 +62,7 @@ def test_messages_spell_keywords(records):
         kf.convert("in.scp", "out.ark")
     with pytest.raises(FileExistsError, match="also an input"):
         kf.convert("in.scp", "in.ark", force=True)
-    with pytest.warns(UserWarning, match="dim= has no effect"):
+    with pytest.raises(ValueError, match="the ark format does not take dim="):
         kf.convert("in.scp", "out.ark", force=True, dim=3, kind="matrix")
 
 
@@ -117,5 +117,28 @@ def test_transcripts_are_parted_at_ascii_spaces_only():
     kf.save_ark("one.ark", {"a": np.ones((2, 3), np.float32)})
     Path("words").write_bytes("a 今\u3000日 10\xa0km\n".encode())
     kf.convert("one.ark", "one.tfrecord", scp="one.scp", transcripts="words")
-    kf.convert("one.scp", "back.ark", transcripts="back.txt", dim=3)
+    kf.convert("one.scp", "back.ark", write_transcripts="back.txt", dim=3)
     assert kf.open("back.txt", kind="token-vector")["a"] == ["今\u3000日", "10\xa0km"]
+
+
+def test_a_table_of_labels_is_an_input_or_an_output_and_never_either():
+    kf.save_ark("a.ark", {"k": np.ones((2, 3), np.float32)})
+    kf.save_ark("ali.ark", labels := {"k": np.int32([4, 5])})
+    kf.convert("a.ark", "a.pfile", scp="a.scp", labels="ali.ark")
+    for source in ("a.scp", "a.ark"):
+        with pytest.raises(ValueError, match="write_labels= writes those"):
+            kf.convert(source, "b.ark", labels="ali.ark", force=True)
+    with pytest.raises(ValueError, match="the sources have no labels"):
+        kf.convert("a.ark", "b.ark", write_labels="ali.ark", force=True)
+    assert not Path("b.ark").exists()
+    kf.convert("a.scp", "b.ark", write_labels="again.ark")
+    assert_same([kf.open("ali.ark"), kf.open("again.ark")], [labels] * 2)
+
+
+def test_a_target_that_a_piped_list_names_is_refused_before_anything_is_written():
+    kf.save_ark("a.ark", {"k": np.ones(3)}, "a.scp")
+    before = Path("a.ark").read_bytes()
+    for source in ("scp:cat a.scp |", "cat a.scp |"):
+        with pytest.raises(FileExistsError, match="also an input"):
+            kf.convert(source, "a.ark", force=True, text=True)
+    assert Path("a.ark").read_bytes() == before

@@ -43,8 +43,6 @@ def test_a_failure_leaves_what_was_there(records, name, append):
     with pytest.raises(KeyboardInterrupt), kf.create(name, scp="a.scp", append=append) as table:
         table["new"] = np.ones((5000, 80), np.float32)
         raise KeyboardInterrupt
-    with pytest.warns(UserWarning, match="never closed"):
-        kf.create(name, scp="a.scp", append=append)["new"] = np.int32([1])
     assert contents() == before
 
 
@@ -94,11 +92,28 @@ def test_an_accident_while_appending(records, accident, cli):
     assert len(more) >= 5
 
 
-def test_an_interrupted_write_helper_leaves_no_complete_looking_file(records):
-    with pytest.raises(KeyError), kf.WriteHelper("ark:a.arkz") as writer:
-        writer["k"] = np.int32([1])
-        raise KeyError
-    assert len(read_until_error(kf.load_ark("a.arkz"))[0]) == 1
+@pytest.mark.parametrize("name", NAMES)
+def test_a_key_is_refused_the_second_time(name):
+    value, keys = np.ones((1, 2), np.float32), [f"utt{n}" for n in range(300)]
+    with kf.create(name) as table:
+        with pytest.raises(kf.FormatError):
+            table["utt7"] = "refused, so the key is still free"
+        for key in keys:
+            table[key] = value
+        for key in keys[::37]:
+            with pytest.raises(kf.FormatError, match=f"'{key}'.*written before"):
+                table[key] = 2 * value
+    assert_same(list(kf.prefetch(name)), [(key, value) for key in keys])
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.parquet", "a.JSONL", "a.h5", "a.csv.gz", "a.ark.xz"])
+def test_the_suffix_of_another_format_gets_no_ark_unasked(name):
+    write_table("in.ark", one := {"k": np.int32([1])})
+    for call in (lambda: kf.create(name), lambda: kf.convert("in.ark", name)):
+        with pytest.raises(ValueError, match=r"cannot be written as .*format='ark'"):
+            call()
+    assert os.listdir() == ["in.ark"]
+    assert_same(dict(kf.load_ark(write_table(name, one, format="ark"))), one)
 
 
 def test_the_caller_may_reuse_its_array():

@@ -1,11 +1,12 @@
 """Writing and appending to files that are not what the call takes them for."""
 
+import gzip
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_same, matrices, need, write_table
+from helpers import ark_bytes, assert_same, matrices, need, write_table
 
 import kaldiio_fast as kf
 
@@ -29,13 +30,56 @@ def test_a_table_is_saved_over_itself(rng, source):
 
 
 @pytest.mark.parametrize("append", APPENDERS)
-def test_an_scp_that_outlived_its_archive_is_warned_of(append, recwarn):
-    kf.save_ark("f.ark", {"old": ONE["new"]}, scp="f.scp")
-    append("other.ark", "f.scp")
-    assert not recwarn
+@pytest.mark.parametrize("spelling", ["f.ark", "./f.ark"])
+def test_an_scp_that_outlived_its_archive_is_not_appended_to(append, spelling):
+    many = {f"other{n}": ONE["new"] for n in range(50)}
+    kf.save_ark("first.ark", many, scp="f.scp")
+    kf.save_ark("f.ark", {"old": ONE["new"]}, scp="f.scp", append=True)
+    kf.save_ark("last.ark", {key + "b": ONE["new"] for key in many}, scp="f.scp", append=True)
     os.remove("f.ark")
-    with pytest.warns(UserWarning, match=r"f\.scp points into an earlier f\.ark"):
+    before = contents()
+    with pytest.raises(kf.FormatError, match=r"f\.scp.*points into an earlier .*f\.ark"):
+        append(spelling, "f.scp")
+    assert contents() == before
+    os.mkdir("sub")
+    append("sub/f.ark", "f.scp")  # only its name is the same
+    assert_same(kf.open("f.scp")["new"], ONE["new"])
+
+
+def wave_of_unknown_length():
+    data = bytearray(ark_bytes({"w": (8000, np.arange(5000, dtype=np.int16))}))
+    data[6:10] = data[42:46] = b"\xff" * 4
+    return bytes(data)
+
+
+@pytest.mark.parametrize("append", APPENDERS)
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (lambda: ark_bytes({"a": np.ones((9, 9)), "b": np.ones((9, 9))})[:-41], "'b'.*cut short"),
+        (lambda: ark_bytes({"a": np.ones((9, 9))}, text=True)[:-9], "'a'"),
+        (lambda: ark_bytes({"a": np.ones((9, 9))}) + b"ke", "cut short"),
+        (lambda: ark_bytes({"a": np.ones((9, 9))}, endian=">"), "other byte order"),
+        (lambda: ark_bytes({"a": np.ones(9)}, endian=">") + b"t 1 2\n", "other byte order"),
+        (wave_of_unknown_length, "does not state its length"),
+    ],
+)
+def test_an_archive_that_cannot_go_on_is_not_appended_to(append, pack, data, message):
+    Path("f.ark").write_bytes(pack(data()))
+    before = contents()
+    with pytest.raises(kf.FormatError, match=message):
         append("f.ark", "f.scp")
+    assert contents() == before
+
+
+@pytest.mark.parametrize("count", [0, 1, 5000])
+def test_a_wave_of_known_length_can_be_followed(count):
+    kf.save_ark("f.ark", waves := {"w": (8000, np.ones(count, np.int16)), "v": ONE["new"]})
+    kf.save_ark("g.ark", {"v": waves["v"], "w": waves["w"]})
+    for name in ("f.ark", "g.ark"):
+        write_table(name, ONE, append=True)
+        assert_same(kf.open(name)["new"], ONE["new"])
 
 
 @pytest.mark.parametrize("append", APPENDERS)

@@ -12,7 +12,8 @@ from helpers import ark_bytes, assert_same, linux_only, need, parse, run_python
 
 import kaldiio_fast as kf
 from kaldiio_fast import _core
-from kaldiio_fast.storage import locks, marking
+from kaldiio_fast.compat import saving
+from kaldiio_fast.storage import locks, marks
 
 RNG = np.random.default_rng(0)
 SAMPLES = RNG.integers(-(2**15), 2**15, (5000, 2)).astype(np.int16)
@@ -51,8 +52,10 @@ def test_the_short_ways_write_what_one_call_does(case):
         assert contents() == wanted  # before they are closed
 
 
-def append(ark="a.ark", scp="a.scp"):
-    return _core.append_record(ark, scp, b"new", _core.encode_array(VECTOR, False))
+def append():
+    """Return whether the pair that `save_ark` last left takes a record without a writer."""
+    pair = saving._committed["a.ark", "a.scp", "<"]
+    return pair.append(b"new", _core.encode_array(VECTOR, False))
 
 
 def add_to(path, data):
@@ -67,25 +70,26 @@ SPOILERS = {
     "an unfinished scp": lambda: add_to("a.scp", _core.unfinished_mark(True, 10, 10)),
     "a block archive": lambda: (kf.save_ark("b.arkz", {"k": VECTOR}), os.rename("b.arkz", "a.ark")),
     "a gzipped ark": lambda: (kf.save_ark("b.gz", {"k": VECTOR}), os.rename("b.gz", "a.ark")),
+    "a cut record": lambda: os.truncate("a.ark", os.path.getsize("a.ark") - 1),
     "an empty scp": lambda: os.truncate("a.scp", 0),
-    "another writer": lambda: locks.Claim("a.scp"),
+    "another writer": lambda: locks.FileLock("a.scp"),
 }
 
 
 @linux_only
 @pytest.mark.parametrize("case", SPOILERS)
-def test_the_short_append_declines_what_is_not_ordinary(case):
+def test_the_short_append_declines_a_pair_that_anyone_else_has_touched(case):
     kf.save_ark("a.ark", {"k": VECTOR}, "a.scp")
-    assert append() and not append(scp="a.ark")
+    assert append() and append()
     held, before = SPOILERS[case](), contents()
     assert not append()
     assert contents() == before
-    if isinstance(held, locks.Claim):
+    if isinstance(held, locks.FileLock):
         held.release()
 
 
 def test_both_ways_share_one_mark():
-    assert marking.mark_in(_core.unfinished_mark(True, 3, 2**40)) == (True, 3, 2**40)
+    assert marks.mark_in(_core.unfinished_mark(True, 3, 2**40)) == (True, 3, 2**40)
 
 
 @linux_only
@@ -138,14 +142,8 @@ def test_npy_records_are_as_numpy_has_them(array):
     assert ark_bytes({"k": array}, write_function="numpy").endswith(file.getvalue())
 
 
-@pytest.mark.parametrize("ark", ["a.ark", "a.arkz", "a.ark.gz"])
-def test_a_value_that_takes_the_long_way_is_encoded_once(ark):
-    class Counting:
-        def __reduce__(self):
-            calls.append(None)
-            return int, (len(calls),)
-
-    calls = []
+def test_the_short_append_keeps_to_the_byte_order():
     for key in "ab":
-        kf.save_ark(ark, {key: Counting()}, append=True, write_function="pickle")
-    assert dict(kf.load_ark(ark, allow_pickle=True)) == {"a": 1, "b": 2}
+        kf.save_ark("a.ark", {key: VECTOR}, append=True)
+    with pytest.raises(kf.FormatError, match="other byte order"):
+        kf.save_ark("a.ark", {"c": VECTOR}, append=True, endian=">")

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import gc
 import itertools
 import os
 import struct
@@ -13,10 +14,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_same, linux_only, run_python, write_table
+from helpers import ark_bytes, assert_same, linux_only, run_python, write_table
 
 import kaldiio_fast as kf
-from kaldiio_fast.storage import locks, marking
+from kaldiio_fast import _core
+from kaldiio_fast.storage import local_outputs, locks
 
 STORAGE = tuple(f"{Path(kf.__file__).parent}/{name}" for name in ("storage/", "writing/"))
 
@@ -43,12 +45,16 @@ both_calls = pytest.mark.parametrize("write", [create, kf.save_ark])
 
 @pytest.fixture
 def small_buffer(monkeypatch):
-    monkeypatch.setattr(marking, "_BUFFER", 10_000)
+    monkeypatch.setattr(local_outputs, "_APPEND_BUFFER_SIZE", 10_000)
     monkeypatch.setattr(os, "fsync", lambda fd: None)  # no power fails here, and it is slow
 
 
 def contents():
     return {path.name: path.read_bytes() for path in Path().iterdir()}
+
+
+def without_partials():
+    return {name: data for name, data in contents().items() if not name.startswith(".partial-")}
 
 
 def restore(files):
@@ -119,8 +125,12 @@ def test_a_kill_at_any_step(small_buffer, cli, write, ark, append):
     assert which_pair(ark, OLD, new) == 1 and len(states) > 3
     for _, files in states[:-1]:
         restore(files)
+        if append and ark == "a.ark.gz":  # its whole new member may be there before the new lines
+            assert list(reading("a.scp") or OLD) in (list(OLD), list(new))
+            assert list(reading(ark) or OLD) in (list(OLD), list(new))
+            continue
         which_pair(ark, OLD, new)
-        if append and ark != "a.ark.gz":
+        if append:
             cli("repair", ark, "mended")
             mended = dict(kf.load_ark("mended"))
             assert_same(mended, dict(list(new.items())[: max(len(mended), len(OLD))]))
@@ -141,15 +151,18 @@ def test_ctrl_c_at_any_step(small_buffer, write, append):
     create("a.ark", OLD, scp="a.scp")
     before, (records, new) = contents(), (MORE, OLD | MORE) if append else (NEW, NEW)
     _, steps = states_during(lambda: write("a.ark", records, scp="a.scp", append=append))
-    after = contents()
+    after, torn = contents(), 0
     for step in range(steps):
         restore(before)
         with contextlib.suppress(KeyboardInterrupt), at_step(step, interrupt):
             write("a.ark", records, scp="a.scp", append=append)
-        if contents() not in (before, after):
-            assert write is kf.save_ark and not append, step
-            assert which_pair("a.ark", OLD, new) is None
-        locks.Claim("a.ark", patience=0).release()
+        if without_partials() not in (before, after):  # it landed between the two files
+            assert reading("a.ark") is not None, step
+            assert append or which_pair("a.ark", OLD, new) is None, step
+            torn += 1
+        gc.collect(0)
+        locks.FileLock("a.ark", patience=0).release()
+    assert torn < steps / 20
 
 
 @both_calls
@@ -177,7 +190,7 @@ def test_a_rival_at_any_step(small_buffer, monkeypatch, write, rival, start):
         with at_step(step, lambda: attempt(rival, theirs)):
             attempt(write, MORE, append=append)
         assert done and which_pair("a.ark", theirs, MORE, OLD | MORE, theirs | MORE) is not None
-        assert sorted(os.listdir()) == ["a.ark", "a.scp"]
+        assert sorted(without_partials()) == ["a.ark", "a.scp"]
 
 
 @linux_only
@@ -191,7 +204,7 @@ def test_a_reader_during_an_append_sees_the_earlier_records(ark):
         assert_same([dict(kf.open(ark)), dict(kf.load_ark(ark)), kf.open("a.scp")], [OLD] * 3)
 
 
-def test_a_reader_during_a_rewrite_is_refused():
+def test_a_reader_during_a_rewrite_gets_the_old_pair():
     class Lazy(dict):
         def __getitem__(self, key):
             seen.append(which_pair("a.ark", OLD))
@@ -200,35 +213,116 @@ def test_a_reader_during_a_rewrite_is_refused():
     seen = []
     create("a.ark", OLD, scp="a.scp")
     kf.save_ark("a.ark", Lazy(a=0, b=0), scp="a.scp")
-    assert seen == [0, None]
+    assert seen == [0, 0]
 
 
-def test_what_a_killed_writer_left(kaldi):
+def test_what_a_killed_appender_left(kaldi):
     create("a.ark", OLD, scp="a.scp")
-    for append in (True, False):
-        states, _ = states_during(lambda a=append: kf.save_ark("a.ark", MORE, "a.scp", append=a))
-        restore([files for _, files in states if b"unfinished" in files["a.ark"]][-1])
-        for source in ("ark:a.ark", "scp:a.scp"):
-            with pytest.raises(AssertionError):
-                kaldi("copy-vector", source, "ark:/dev/null")
-        if append:
-            with pytest.warns(UserWarning, match="taken back; its bytes are in .*partial"):
-                kf.save_ark("a.ark", {}, "a.scp", append=True)
-            assert which_pair("a.ark", OLD) == 0
-            assert Path(*Path().glob(".partial-*.ark")).read_bytes().count(b"\0BFV") == len(MORE)
+    states, _ = states_during(lambda: kf.save_ark("a.ark", MORE, "a.scp", append=True))
+    restore([files for _, files in states if b"unfinished" in files["a.ark"]][-1])
+    for source in ("ark:a.ark", "scp:a.scp"):
+        with pytest.raises(AssertionError):
+            kaldi("copy-vector", source, "ark:/dev/null")
+    with pytest.warns(UserWarning, match="taken back; its bytes are in .*partial"):
+        kf.save_ark("a.ark", {}, "a.scp", append=True)
+    assert which_pair("a.ark", OLD) == 0
+    assert Path(*Path().glob(".partial-*.ark")).read_bytes().count(b"\0BFV") == len(MORE)
+
+
+def test_what_a_killed_save_ark_of_an_earlier_release_left(cli):
+    data = ark_bytes(OLD)
+    Path("a.ark").write_bytes(data + _core.unfinished_mark(False, 0, len(data)))
     with pytest.raises(kf.FormatError, match="never finished"):
-        kf.save_ark("a.ark", OLD, append=True)
+        kf.save_ark("a.ark", MORE, append=True)
+    cli("repair", "a.ark", "b.ark")
+    assert_same(kf.open("b.ark"), OLD)
 
 
-def test_a_refused_value_takes_save_ark_back():
-    for append in (False, True):
-        with pytest.raises(kf.FormatError):
-            kf.save_ark("a.ark", OLD | {"bad": "value"}, "a.scp", append=append)
-        assert not os.listdir()
+def test_a_refused_value_takes_an_append_back():
+    with pytest.raises(kf.FormatError):
+        kf.save_ark("a.ark", OLD | {"bad": "value"}, "a.scp", append=True)
+    assert not os.listdir()
     kf.save_ark("a.ark", OLD, "a.scp")
     with open("a.scp", "a") as scp, pytest.raises(kf.FormatError):
         kf.save_ark("a.ark", {"big": np.ones(10**5), "bad": "value"}, scp, append=True)
     assert which_pair("a.ark", OLD) == 0
+
+
+@pytest.mark.parametrize("write", [kf.save_ark, helper])
+@pytest.mark.parametrize("ark", ["a.ark", "a.arkz", "a.ark.gz", "a.ark.bz2"])
+def test_an_exception_leaves_the_old_pair_and_the_new_records_beside_it(cli, write, ark):
+    create(ark, OLD, scp="a.scp")
+    before = contents()
+    with pytest.raises(kf.FormatError) as caught:
+        write(ark, NEW | {"bad": "value"}, scp="a.scp")
+    assert without_partials() == before
+    [partial] = Path().glob(".partial-*")
+    assert sys.version_info < (3, 11) or partial.name in caught.value.__notes__[0]
+    cli("repair", partial, "mended.ark")
+    assert_same(kf.open("mended.ark"), NEW)
+
+
+def test_a_table_is_read_and_written_under_one_name():
+    create("a.ark", NEW, scp="a.scp")
+    with kf.WriteHelper("ark,scp:a.ark,a.scp") as writer:
+        for key, value in kf.ReadHelper("scp:a.scp"):
+            writer[key] = -value
+    assert which_pair("a.ark", {key: -value for key, value in NEW.items()}) == 0
+
+
+UNCLOSED = """
+    import os, signal, sys, numpy as np, kaldiio_fast as kf
+    def write():
+        writer = getattr(kf, sys.argv[1])(f"ark,scp:{sys.argv[2]},a.scp")
+        for n in range(40):
+            writer[f"n{n}"] = np.random.default_rng(n).random(9000, np.float32)
+        if sys.argv[3] == "exception":
+            raise KeyError
+        if sys.argv[3] == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return writer if sys.argv[3] == "exit" else None
+    try:
+        raise OSError("which is over before the writer is")
+    except OSError:
+        kept = write()
+"""
+
+
+@pytest.mark.parametrize("start", ["create", "WriteHelper"])
+@pytest.mark.parametrize("ark", ["a.ark", "a.arkz"])
+@pytest.mark.parametrize("ending", ["dropped", "exit", "exception", "kill"])
+def test_a_writer_that_is_never_closed(cli, start, ark, ending):
+    create(ark, OLD, scp="a.scp")
+    done, new = (
+        run_python(UNCLOSED, start, ark, ending, check=False),
+        table_of(range(40), "n", 9000),
+    )
+    if ending in ("dropped", "exit"):
+        assert (done.returncode, done.stderr, which_pair(ark, new)) == (0, b"", 0)
+        return
+    assert which_pair(ark, OLD) == 0
+    [partial] = Path().glob(f".partial-*{ark}")
+    cli("repair", partial, "mended.ark")
+    mended = dict(kf.load_ark("mended.ark"))
+    assert_same(mended, dict(list(new.items())[: 40 if ending == "exception" else len(mended)]))
+    assert len(mended) > 10 and (ending == "kill" or partial.name.encode() in done.stderr)
+
+
+def test_kaldis_f_option_writes_straight_through():
+    create("a.ark", OLD, scp="a.scp")
+    inode, written = os.stat("a.ark").st_ino, {}
+    with pytest.raises(KeyError), kf.WriteHelper("ark,scp,f:a.ark,a.scp") as writer:
+        for key, value in NEW.items():
+            assert which_pair("a.ark", written) == 0
+            writer[key] = written[key] = value
+        raise KeyError
+    assert which_pair("a.ark", NEW) == 0 and os.stat("a.ark").st_ino == inode
+
+
+def test_a_command_gets_its_lines_once_the_archive_is_there():
+    reader = f"{sys.executable} -m kaldiio_fast convert scp:- copy.ark"
+    kf.save_ark("a.ark", many := table_of(range(3000)), f"| {reader}")
+    assert_same(kf.open("copy.ark"), many)
 
 
 def test_jobs_take_turns_at_appending_with_save_ark():
@@ -245,20 +339,20 @@ def test_jobs_take_turns_at_appending_with_save_ark():
         assert_same({key: table[key] for key in wanted}, wanted)
 
 
-def test_an_appender_of_the_first_release_is_heeded():
-    create("a.ark", OLD)
-    with open("a.ark") as file, pytest.raises(OSError, match="appending"):
-        fcntl.flock(file, fcntl.LOCK_EX)
-        kf.create("a.ark", append=True)
+def test_the_lock_is_the_same_on_a_python_that_has_no_name_for_it(monkeypatch):
+    monkeypatch.delattr(fcntl, "F_OFD_SETLK", raising=False)
+    monkeypatch.setattr(local_outputs, "PATIENCE", 0)
+    kf.save_ark("a.ark", {"k0": OLD["k0"]})
+    with kf.create("a.ark", append=True), pytest.raises(OSError, match="another writer"):
+        kf.save_ark("a.ark", {"k1": OLD["k1"]}, append=True)
 
 
 @both_calls
-def test_a_file_system_without_locks_or_links(monkeypatch, write):
+def test_a_file_system_without_links(monkeypatch, write):
     def unsupported(*_):
         raise OSError(errno.ENOSYS, "not here")
 
-    for module, name in ((fcntl, "fcntl"), (fcntl, "flock"), (os, "link")):
-        monkeypatch.setattr(module, name, unsupported)
+    monkeypatch.setattr(os, "link", unsupported)
     for records, append in ((NEW, False), (OLD, False), (MORE, True)):
         write("a.ark", records, scp="a.scp", append=append)
     assert which_pair("a.ark", OLD | MORE) == 0 and len(os.listdir()) == 2
@@ -352,11 +446,11 @@ def test_a_full_disk_names_the_file_and_leaves_no_mixed_pair():
             else:
                 raise AssertionError
             resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
-            try:
-                assert write is helper or list(dict(kf.open("a.scp"))) == ["old"]
-            except kf.FormatError:
-                assert write is kf.save_ark and not append
-        assert not [name for name in os.listdir() if "partial" in name]
+            assert list(dict(kf.open("a.scp"))) == ["old"]
+            for name in os.listdir():
+                if name.startswith(".partial-"):
+                    assert write is not create and not append and not name.endswith(".scp")
+                    os.remove(name)
     """
     run_python(code)
 
@@ -374,8 +468,8 @@ def test_a_failed_sync_names_the_file(monkeypatch, append):
     assert contents() == before
 
 
-def test_a_format_that_an_append_cannot_follow_is_warned_of():
+def test_a_format_that_an_append_cannot_follow_is_refused():
     create("a.ark", OLD)
-    with pytest.warns(UserWarning, match="format= has no effect"):
+    with pytest.raises(ValueError, match="is in the ark format, and not arkz"):
         create("a.ark", MORE, append=True, format="arkz")
-    assert_same(kf.open("a.ark"), OLD | MORE)
+    assert_same(kf.open("a.ark"), OLD)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_same
+from helpers import assert_same, write_table
 from sharding import gate, leftovers, make_corpus, wait_for
 
 import kaldiio_fast as kf
@@ -27,6 +27,10 @@ def records():
 
 def convert(source="in.scp", target=TARGET, **keywords):
     return kf.convert(source, target, **{"scp": LIST, "shards": 3} | keywords)
+
+
+def zeros_for(records):
+    return {key: np.zeros(len(value), np.int32) for key, value in records.items()}
 
 
 def sizes(pattern):
@@ -94,7 +98,7 @@ def test_segments():
     for skipped in (0, 3):
         assert convert("wav.scp", segments="segments", executor=Pickling())[3] == skipped
     Path("segments").write_text("".join(cuts).replace("u0 r0 0.0", "u0 r0 0.001"))
-    assert convert("wav.scp", segments="segments").skipped_shards == 2
+    assert convert("wav.scp", segments="segments", force=True).skipped_shards == 2
     assert_same(dict(kf.open(LIST)), dict(kf.open("wav.scp", segments="segments")))
 
 
@@ -102,10 +106,12 @@ def test_labels_go_in_and_come_out(records):
     labels = {key: np.arange(len(value), dtype=np.int32) for key, value in records.items()}
     kf.save_ark("ali.ark", dict(sorted(labels.items())))
     convert(target="out/f.JOB.pfile", labels="ali.ark", executor=Pickling())
-    convert(LIST, "out/g.JOB.ark", scp=None, labels="ark,scp:out/a.JOB.ark,out/a.JOB.scp")
+    convert(LIST, "out/g.JOB.ark", scp=None, write_labels="ark,scp:out/a.JOB.ark,out/a.JOB.scp")
     assert_same(dict(kf.open("out/a.*.scp")), labels)
     os.remove("out/a.2.ark")
-    again = convert(LIST, "out/g.JOB.ark", scp=None, labels="ark,scp:out/a.JOB.ark,out/a.JOB.scp")
+    again = convert(
+        LIST, "out/g.JOB.ark", scp=None, write_labels="ark,scp:out/a.JOB.ark,out/a.JOB.scp"
+    )
     assert again.skipped_shards == 2
 
 
@@ -125,12 +131,59 @@ def test_a_restart_redoes_only_what_changed(records):
     assert convert().skipped_shards == 1
     assert os.path.samestat(first, Path("out/f.1.arkz").stat())
     assert_same(dict(kf.open(LIST)), records)
-    assert convert(codec="rice").skipped_shards == 0
+    assert convert(codec="rice", force=True).skipped_shards == 0
     changed = make_corpus(seed=1)  # the same keys at the same offsets
-    assert convert(codec="rice").skipped_shards == 0
+    assert convert(codec="rice", force=True).skipped_shards == 0
     assert_same(dict(kf.open(LIST)), changed)
-    with pytest.warns(UserWarning, match="f.3.arkz is not one of these 2 shards"):
-        assert convert(codec="rice", shards=2).skipped_shards == 0
+
+
+@pytest.mark.parametrize(
+    "change", [{"max_error": 0.5}, {"keys": ["utt0", "utt7"]}, {"shards": 2}, {"shards": 4}, {}]
+)
+def test_other_work_needs_force_and_changes_nothing_without(records, change):
+    convert()
+    if not change:
+        make_corpus(seed=1)
+    before = {path: path.read_bytes() for path in Path("out").iterdir()}
+    with pytest.raises(FileExistsError, match="force=True"):
+        convert(**change)
+    assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
+
+
+def test_no_surplus_shard_is_left_and_no_strangers_file_is_removed(records):
+    convert(shards=5)
+    convert(shards=2, force=True)
+    assert_same(dict(kf.open("out/f.*.arkz")), records)
+    assert not list(Path("out").glob("*[345].arkz*"))
+    Path("out/f.3.arkz").write_text("mine")
+    with pytest.raises(FileExistsError, match=r"f\.3\.arkz is not one of these 2 shards"):
+        convert(shards=2, force=True)
+
+
+def test_a_restart_names_each_record_that_p_left_out(records):
+    lines = Path("in.scp").read_text().splitlines(keepends=True)
+    lost = [lines[n].split()[0] for n in (3, 4, 50)]
+    for n, key in zip((3, 4, 50), lost, strict=True):
+        lines[n] = f"{key} gone.mat\n"
+    Path("in.scp").write_text("".join(lines))
+    for skipped in (0, 3):
+        with pytest.warns(UserWarning, match="skipping") as caught:
+            assert convert("scp,p:in.scp", executor=Pickling())[::3] == (57, skipped)
+        assert [key for key in lost for one in caught if f"'{key}'" in str(one.message)] == lost
+
+
+def test_a_second_run_into_the_same_shards_is_refused(records):
+    gate(records, 0)
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(convert)
+        try:
+            wait_for("gate.reached")
+            with pytest.raises(OSError, match="another conversion is writing"):
+                convert(force=True)
+        finally:
+            Path("gate.open").touch()
+        assert first.result().records == 60
+    assert_same(dict(kf.open(LIST)), records)
 
 
 def test_a_restart_sees_a_change_in_a_file_that_a_command_names(records):
@@ -139,7 +192,7 @@ def test_a_restart_sees_a_change_in_a_file_that_a_command_names(records):
     Path("in.scp").write_text(Path("in.scp").read_text().replace("sh gate.sh", "cat one.mat"))
     convert()
     kf.save_mat("one.mat", records["utt0"] + 1)
-    assert convert().skipped_shards == 2
+    assert convert(force=True).skipped_shards == 2
     assert_same(kf.open(LIST)["utt0"], records["utt0"] + 1)
 
 
@@ -179,10 +232,10 @@ def test_a_failure_names_the_record_cancels_the_rest_and_leaves_no_stale_list(re
     lines[25] = f"{key} gone.mat\n"
     Path("in.scp").write_text("".join(lines))
     with ThreadPoolExecutor(1) as executor, pytest.raises(FileNotFoundError, match=key):
-        convert(shards=8, level=1, executor=executor)
+        convert(shards=8, level=1, executor=executor, force=True)
     assert not Path(LIST).exists() and not leftovers()
     kf.save_mat("gone.mat", records[key])
-    assert convert(shards=8, level=1).skipped_shards < 7
+    assert convert(shards=8, level=1, force=True).skipped_shards < 7
     assert_same(dict(kf.open(LIST)), records)
 
 
@@ -202,7 +255,7 @@ def test_each_task_may_run_twice_at_once(records):
 
     for level in (1, 2, 3):
         with Twice(2) as executor:
-            convert(shards=12, level=level, executor=executor)
+            convert(shards=12, level=level, executor=executor, force=True)
         assert_same(dict(kf.open(LIST)), records)
         assert not leftovers()
 
@@ -215,8 +268,8 @@ def test_each_task_may_run_twice_at_once(records):
         ("out/f.JOB.scp --shards 2", "must not have JOB"),
         ("out/f.JOB.htk --shards 2", "holds one record"),
         ("out/f.JOB.ark --shards 2 --shard 1/2", "every shard"),
-        ("out/f.JOB.ark --shards 2 --level 3", "does not take level"),
-        ("out/f.JOB.ark --shards 2 --labels ali.ark", "not ali.ark"),
+        ("out/f.JOB.ark --shards 2 --level 3", "does not take --level"),
+        ("out/f.JOB.ark --shards 2 --write-labels ali.ark", "not ali.ark"),
         ("out/f.JOB.ark --dask tcp://127.0.0.1:1", "needs --shards"),
     ],
 )
@@ -240,8 +293,9 @@ def test_one_progress_bar(records, capsys):
 
 
 def test_the_command_uses_processes_and_gives_their_warnings_once(cli, records):
-    _, said = cli("convert", "in.scp", TARGET, "--scp", LIST, "--shards", 3, "--dim", 8)
-    assert said.count("--dim has no effect") == 1 and "60 records" in said and "3 shards" in said
+    kf.convert("in.scp", "in.pfile", scp="p.scp", labels=write_table("ali.ark", zeros_for(records)))
+    _, said = cli("convert", "p.scp", TARGET, "--scp", LIST, "--shards", 3)
+    assert said.count("labels behind") == 1 and "60 records" in said and "3 shards" in said
     assert_same(dict(kf.open(LIST)), records)
 
 
@@ -295,10 +349,9 @@ def test_p_skips_a_record_whose_damage_shows_only_in_its_values(how, listing):
 
 
 def test_a_pfiles_keys_and_labels_in_any_form(records):
-    labels = {key: np.zeros(len(value), np.int32) for key, value in records.items()}
-    kf.save_ark("ali.ark", labels)
+    kf.save_ark("ali.ark", zeros_for(records))
     with pytest.raises(ValueError, match="comes through a pipe"):
         convert(target="out/f.JOB.pfile", labels="ark:cat ali.ark |")
     kf.convert("in.scp", "a.pfile", scp="a.scp", labels="ali.ark")
-    convert("a.pfile", key_list=iter(records), labels="out/ali.JOB.ark")
+    convert("a.pfile", key_list=iter(records), write_labels="out/ali.JOB.ark")
     assert_same(dict(kf.open(LIST)), records)

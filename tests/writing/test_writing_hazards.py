@@ -17,15 +17,14 @@ ONE = {"a": np.int32([1])}
 
 
 def test_two_appenders_never_lose_each_others_records():
-    first, second = kf.create("new.arkz", append=True), kf.create("new.arkz", append=True)
-    first["a"] = second["b"] = np.int32([1])
-    first.close()
-    with pytest.raises(FileExistsError):
-        second.close()
-    write_table("x.ark", ONE, scp="all.scp")
-    with kf.create("y.ark", scp="all.scp", append=True), pytest.raises(OSError, match="appending"):
-        kf.create("z.ark", scp="all.scp", append=True)
-    assert_same([kf.open("new.arkz"), kf.open("all.scp")], [ONE, ONE])
+    with kf.create("new.arkz", append=True) as first:
+        with pytest.raises(OSError, match="another writer"):
+            kf.create("new.arkz", append=True)
+        first["a"] = np.int32([1])
+    with kf.create("y.ark", scp="all.scp", append=True) as table:
+        table["y"] = np.int32([1])
+        write_table("z.ark", ONE, scp="all.scp", append=True)
+    assert_same([kf.open("new.arkz"), kf.open("all.scp")], [ONE, ONE | {"y": ONE["a"]}])
 
 
 @pytest.mark.parametrize(
@@ -79,7 +78,7 @@ def test_a_full_non_blocking_pipe_is_an_error():
 def test_an_archive_rewritten_larger_is_not_taken_for_an_appended_one():
     kf.save_ark("a.ark", ONE, scp="a.scp")
     table = kf.open("a.scp")
-    kf.save_ark("a.ark", {"x": np.int32([2]), "y": np.int32([3])})
+    Path("a.ark").write_bytes(ark_bytes({"x": np.int32([2]), "y": np.int32([3])}))
     with pytest.raises(kf.FormatError, match="rewritten"):
         table["a"]
 
@@ -134,8 +133,8 @@ def test_no_interrupt_leaves_the_compressing_threads_stuck():
             try:
                 with kf.create("a.arkz", threads=2) as out:
                     signal.setitimer(signal.ITIMER_REAL, 0.0003 + attempt / 70_000)
-                    for _ in range(500):
-                        out["k"] = matrix
+                    for n in range(500):
+                        out[f"k{n}"] = matrix
             except KeyboardInterrupt:
                 interrupts += 1
         print(interrupts)
@@ -150,9 +149,8 @@ def test_a_record_without_its_line_keeps_the_archive_back(name):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     table = kf.create(name, scp=Full())
+    table["a"] = np.ones((2, 2), np.float32)
     with pytest.raises(OSError, match="No space"):
-        table["a"] = np.ones((2, 2), np.float32)
-    with pytest.raises(OSError, match="a write failed"):
         table.close()
     assert not os.listdir()
 

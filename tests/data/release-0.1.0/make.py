@@ -4,13 +4,10 @@ import importlib
 import inspect
 import json
 import os
-import pickle
 import re
 import shutil
 import sys
 from pathlib import Path
-
-import numpy as np
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent.parent))
@@ -194,36 +191,6 @@ def flags():
     return facts
 
 
-def pickled_objects():
-    edited = kf.load_scp("mixed.scp")
-    edited["plain"]  # a table that has been read from knows more of its files
-    edited["rows"], edited["new"] = "whole.mat", "whole.mat[0:1]"
-    del edited["both"]
-    streams = {"feats": "feats.scp", "tokens": "tokens.ark"}
-    batches = kf.BatchLoader(
-        streams, max_frames=50, crop=12, **TOKENS, shuffle=True, seed=7, rank=1, world_size=2
-    )
-    streams = {"feats": "feats.ark", "labels": "labels.ark"}
-    frames = kf.FrameLoader(streams, **BUFFERED, **IGNORING, shuffle=True, seed=7)
-    for loader in (batches, frames):
-        loader.load_state_dict({**loader.state_dict(), "epoch": 3, "batches": 2})
-    return {
-        "scp": kf.open("mixed.scp"),
-        "ark": kf.open("few.ark"),
-        "arkz": kf.open("few.arkz"),
-        "tfrecord": kf.open("few.tfrecord"),
-        "pfile-labels": kf.open("few.pfile", labels=True),
-        "pipe": kf.open("ark:cat few.ark |"),
-        "dtype": kf.open("few.ark", kind="matrix", dtype=np.float64),
-        "kind": kf.open("words.txt", kind="token-vector"),
-        "load_scp": kf.load_scp("mixed.scp"),
-        "load_scp-edited": edited,
-        "load_scp-segments": kf.load_scp("wav.scp", segments="segments"),
-        "BatchLoader": batches,
-        "FrameLoader": frames,
-    }
-
-
 def save(name, facts):
     """One line for each entry, and for each of its runs."""
     lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(fact)}" for key, fact in facts.items())
@@ -239,16 +206,6 @@ def main():
     save("orders.json", orders())
     save("signatures.json", signatures())
     save("flags.json", flags())
-    (HERE / "pickles").mkdir()
-    loaders = {}
-    for name, value in pickled_objects().items():
-        # Protocol 3 has no frames, so a test can swap the folder's name in the bytes.
-        (HERE / "pickles" / f"{name}.pickle").write_bytes(pickle.dumps(value, 3))
-        if name.endswith("Loader"):
-            passes = {"state": value.state_dict(), "rest": probes.summary(list(value))}
-            value.set_epoch(4)
-            loaders[name] = {**passes, "next": probes.summary(list(value))}
-    save("pickled-loaders.json", loaders)
     for listing in Path().glob("few.*.scp"):
         listing.unlink()
     os.chdir(HERE)
