@@ -18,7 +18,7 @@ from .harness import Bench, markdown, run_suite
 SUITES = ("drop_in", "sequential", "random_access", "block_archive", "loaders", "pfile")
 SUITES += ("converting", "lhotse_storage", "espnet_dataset", "array_sizes")
 SUITES += ("smaller_codec", "labels", "recipes", "threads", "waiting", "many_keys")
-SUITES += ("object_storage",)
+SUITES += ("object_storage", "wide")
 _TINY = {"megabytes": 4, "keys": 2000, "repeats": 1}
 
 
@@ -36,6 +36,7 @@ def main() -> None:
     add("--megabytes", type=int, default=400, help="how far to repeat the speech (default: 400)")
     add("--keys", type=int, default=10**6, help="how many for many_keys (default: 1000000)")
     add("--repeats", type=int, default=5, help="rounds, of which the best counts (default: 5)")
+    add("--only", metavar="REGEX", default="", help="run just these rows of the wide suite")
     add("--check", action="store_true", help="run at a tiny size, for the output and not the time")
     add("--folder", help="where to put the scratch files (default: the temporary folder)")
     arguments = parser.parse_args()
@@ -66,7 +67,7 @@ def main() -> None:
             bench = Bench(
                 Path(folder), arguments.repeats, arguments.megabytes, arguments.peer, arguments.plot
             )
-            bench.audio, bench.keys = arguments.audio, arguments.keys
+            bench.audio, bench.keys, bench.only = arguments.audio, arguments.keys, arguments.only
             bench.turn, bench.complete = arguments.turn, arguments.check
             run_suite(name, bench, features)
         if arguments.check and not bench.rows:

@@ -83,6 +83,7 @@ class Bench:
     plot: Path | None = None
     audio: str | None = None
     keys: int = 1_000_000
+    only: str = ""  # a pattern that picks rows of the wide suite
     turn: float = 0.4  # a scheduler may keep threads on one core until they have run a while
     complete: bool = False  # a missing peer is an error
     rows: list[tuple[str, ...]] = field(default_factory=list)
