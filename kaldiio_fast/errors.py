@@ -80,6 +80,10 @@ class NoSuchChannel(SegmentsError):
     """A segment names a channel that its recording lacks. Other segments may still be cut."""
 
 
+class MixedScales(FormatError):
+    """A list's recordings differ in scale. Each is sound, so Kaldi's "p" option skips none."""
+
+
 class CommandError(_Located, OSError):
     """A shell command failed, or was not allowed. `returncode` is its exit status."""
 

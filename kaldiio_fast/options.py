@@ -75,6 +75,8 @@ class ReadOptions(NamedTuple):
     shape_feature: str | None = None
     # The rest are for the library's own calls.
     wide_text: bool = False  # parse text as float64, and leave binary records as they are
+    one_scale: bool = False  # refuse a list whose recordings differ in scale
+    reads_cut_wav: bool = False  # give what there is of a WAV file that ends early, with a warning
     copying: bool = False  # give whole records undecoded, as `Stored`
     bundled: bool = False  # give each value with its labels or transcript, as a `Bundle`
     described: bool = False  # give each value with what its file says of it, as `Described`
@@ -103,6 +105,7 @@ class WriteOptions(NamedTuple):
     write_function: str | None = None
     write_kwargs: Mapping[str, Any] | None = None
     kind: str | None = None
+    audio: np.dtype[Any] | None = None
     format: str | None = None
     max_error: float | None = None
     level: int | None = None
@@ -117,6 +120,7 @@ class WriteOptions(NamedTuple):
     shape_feature: str | None = None
     # The rest are for the library's own calls.
     any_array: bool = False  # an array that Kaldi has no object for becomes an NPY record
+    float_audio: bool = False  # without `audio`, float samples become float WAV
     inherited_error: float = 0  # how far the floats were rounded before they got here
     as_flags: bool = False
 
@@ -239,6 +243,7 @@ def read_options(
         None if audio is None else audio_type(audio),
         None if rate is None else _sample_rate(rate),
         None if root is None else os.fsdecode(root),
+        one_scale=audio is None,
         **(_checked_format_options(format_options) if format_options else {}),
     )
     reads_labels = options.companion or options.format == "comma-labels"
@@ -247,8 +252,21 @@ def read_options(
     return options
 
 
-def write_options(text: bool = False, **chosen: Any) -> WriteOptions:
+def kaldiio_options(
+    kind: str | None, endian: str, dtype: DTypeLike | None, allow_pickle: bool
+) -> ReadOptions:
+    """Check the choices of one of kaldiio's calls, which read audio as tolerantly as it does."""
+    _check_kind_and_endian(kind, endian)
+    floats = None if dtype is None else _float_type(dtype)
+    return ReadOptions(kind, endian, floats, allow_pickle, reads_cut_wav=True)
+
+
+def write_options(
+    text: bool = False, audio: DTypeLike | None = None, **chosen: Any
+) -> WriteOptions:
     """Check a user's choices for writing, and gather them."""
+    if audio is not None:
+        chosen["audio"] = audio_type(audio)
     options = WriteOptions(text=bool(text), **chosen)
     _check_kind_and_endian(options.kind, options.endian)
     method, function = options.compression_method, options.write_function

@@ -30,7 +30,7 @@ PARSERS = {
     "kaldiio_fast/formats": "ar* bl* comma* detect* htk* np* pfile.* pfile_h* proto* scpx* tf*",
     "kaldiio_fast/storage": "cache_folder* compression* specifiers*",
     "kaldiio_fast/table": "compiled* lengths* segments* word*",
-    "kaldiio_fast/values": "npy* sound_files*",
+    "kaldiio_fast/values": "npy* sound_*",
 }
 DIRECTIVES = "boundscheck=False,wraparound=False,cdivision=True,auto_pickle=False"  # as in setup.py
 

@@ -102,7 +102,8 @@ def sources_named(
     chosen = {name: given[name] for name in known if given.get(name) is not None}
     with as_usage_errors():
         options = read_options(format=arguments.source_format, **chosen)
-    sources = Sources(names, options._replace(bundled=bundled, copying=copying, as_flags=True))
+    options = options._replace(bundled=bundled, copying=copying, one_scale=False, as_flags=True)
+    sources = Sources(names, options)
     if checked:
         sources.check_root()
     return sources

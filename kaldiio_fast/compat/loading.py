@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from .._core import TableReader
 from ..formats.base import Record
 from ..importing import load
-from ..options import read_options
+from ..options import kaldiio_options
 from ..storage.names import DEFAULT_STORAGE, Target, parse_rspecifier
 from ..table.locations import locations_for
 from ..table.opening import cut_into_segments
@@ -54,7 +54,7 @@ def load_ark(
     allow_pickle: bool = False,
 ) -> ClosableIterator[Record]:
     """Yield each (key, value) of an archive. A stream is left just after the last one yielded."""
-    decoder = Decoder(read_options(kind, endian, dtype, allow_pickle))
+    decoder = Decoder(kaldiio_options(kind, endian, dtype, allow_pickle))
     return ClosableIterator(source_of(fname, decoder, is_list=False).records())
 
 
@@ -100,7 +100,7 @@ def load_scp(
 
     With `segments` it is read-only, and maps utterances to (rate, samples).
     """
-    decoder = Decoder(read_options(kind, endian, dtype, allow_pickle))
+    decoder = Decoder(kaldiio_options(kind, endian, dtype, allow_pickle))
     if max_cache_fd and segments is not None:
         raise ValueError("max_cache_fd cannot be combined with segments")
     with _closing(fname):
@@ -120,7 +120,7 @@ def load_scp_sequential(
     allow_pickle: bool = False,
 ) -> ClosableIterator[Record]:
     """Yield (key, value) for each line of an scp, or for each of `segments`."""
-    decoder = Decoder(read_options(kind, endian, dtype, allow_pickle))
+    decoder = Decoder(kaldiio_options(kind, endian, dtype, allow_pickle))
     scp = source_of(fname, decoder, True, False, separator)
 
     def records() -> Generator[Record, None, None]:
@@ -194,7 +194,7 @@ class ReadHelper:
         ark, scp, switches = parse_rspecifier(wspecifier)
         if segments is not None and scp is None:
             raise ValueError("segments need an scp of recordings, not an ark")
-        decoder = Decoder(read_options(kind, "<", dtype, allow_pickle))
+        decoder = Decoder(kaldiio_options(kind, "<", dtype, allow_pickle))
         source = source_of(ark or scp or "", decoder, scp is not None, "p" in switches)
         self._reading = _Reading(source, segments, "bg" in switches)
         self._records = ClosableIterator(self._reading.records(), self._reading.close)

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from .._core import buffered_word, is_audio, stream_name
 from ..errors import FormatError
-from ..options import read_options
+from ..options import kaldiio_options
 from ..table.locations import Locations, locations_for
 from ..values.encoder import encode_length
 from ..writing.one_record import write_object
@@ -81,7 +81,7 @@ def read_kaldi(
     if audio_loader != "soundfile":
         raise ValueError(f"the only audio_loader is 'soundfile', not {audio_loader!r}")
     if load_kwargs:
-        options = read_options(kind, endian, dtype, allow_pickle)
+        options = kaldiio_options(kind, endian, dtype, allow_pickle)
         return Locations(options._replace(load_kwargs=load_kwargs)).read_here(fd)
     return locations_for(kind, endian, dtype, allow_pickle).read_here(fd)
 

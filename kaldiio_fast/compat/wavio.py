@@ -8,26 +8,30 @@ from numpy.typing import NDArray
 
 from .._core import StreamReader
 from ..formats.base import WHOLE_FILE
-from ..options import WriteOptions
+from ..options import ReadOptions, WriteOptions
 from ..storage.names import DEFAULT_STORAGE, Target
-from ..values.decoder import plain_decoder
+from ..values.decoder import Decoder
 from ..values.encoder import Encoder
-from ..values.wav import encode_wav
+from ..values.wav import encode_wav, split_audio
 from ..writing.one_record import write_object
+
+_DECODER = Decoder(ReadOptions("wave", reads_cut_wav=True))
 
 
 class _WavEncoder(Encoder):
     """Encodes a WAV file as any program reads it, even an empty one."""
 
     def encode(self, value: Any) -> tuple[list[Any], str | None]:
-        return encode_wav(value), None
+        rate, samples = split_audio(value)
+        self.check_sample_type(samples)
+        return encode_wav(rate, samples), None
 
 
 def read_wav(fd: Target, return_size: bool = False) -> Any:
     """Return (rate, samples), or with `return_size` that pair and the bytes it took."""
     with DEFAULT_STORAGE.parse(fd).open() as stream:
         start = stream.tell()
-        audio = StreamReader(stream, plain_decoder("wave")).read(WHOLE_FILE)
+        audio = StreamReader(stream, _DECODER).read(WHOLE_FILE)
         return (audio, stream.tell() - start) if return_size else audio
 
 

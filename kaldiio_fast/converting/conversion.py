@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._core import Listing, ListLines, Stored, StoredRun, TableReader, index_part, is_audio
+from .._core import Listing, ListLines, Stored, StoredRun, TableReader, index_part
 from ..errors import FormatError, UsageError, as_usage_errors, count_text
 from ..formats.base import Described, Record
 from ..formats.detect import ARK, ARKZ
@@ -23,7 +23,6 @@ from ..table.opening import Sources
 from ..table.prefetch import ReadAhead
 from ..table.source import Skipping
 from ..threads import ClosableIterator, do_nothing, thread_count
-from ..values.wav import encode_float_wav
 from ..writing.one_record import FilePerKeyWriter
 from ..writing.writer import TableWriter, check_table, format_for_writing
 from .checks import Targets, compare
@@ -308,24 +307,9 @@ class Conversion:
         ):
             for key, value in records:
                 on_record()
-                yield key, self._storable_audio(key, value) if is_audio(value) else value
+                yield key, value
                 if shown:
                     advance(_count_in(value))
-
-    def _storable_audio(self, key: str, audio: Any) -> Any:
-        """Return float audio as a finished record, since writers take integer samples only."""
-        job = self._job
-        if audio[1].dtype.kind != "f" or not (job.reading.audio is not None or job.segments):
-            return audio
-        try:
-            if job.reading.audio is None:
-                raise FormatError(
-                    f"its recording decodes to floats; choose {job.spell('audio', 'int16')}, "
-                    f"which is exact for 16-bit sources, or {job.spell('audio', 'float32')}"
-                )
-            return Stored(encode_float_wav(audio), "wave")
-        except FormatError as error:
-            raise FormatError(error.reason, str(job.segments or self._name), key) from None
 
     def _copy(self, records: Iterable[Record], writer: TableWriter | FilePerKeyWriter) -> Tally:
         count = size = 0

@@ -127,7 +127,8 @@ def _job_for(chosen: Mapping[str, Any], as_flags: bool) -> Job:
             **picked(*(name for name in OTHER_OPTIONS if FORMAT_OPTIONS[name].reading)),
         )
         writing = write_options(
-            **picked("text", "kind", "format", "compression_method", "max_error", "level", "codec"),
+            **picked("text", "kind", "audio", "format"),
+            **picked("compression_method", "max_error", "level", "codec"),
             **picked(*(name for name in OTHER_OPTIONS if FORMAT_OPTIONS[name].writing)),
         )
     # Whole records are copied as they are stored, along with all that their files say.

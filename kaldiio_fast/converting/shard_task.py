@@ -163,7 +163,7 @@ class ShardTask:
         job = self._job._replace(threads=self._job.threads or share)
         conversion, listing = Conversion(self.name, self._targets, job), Listing()
         reader = self.records.open()
-        notes = reader.archives.decoder.notes = []
+        notes: list[str] = []
 
         def note_skipped(error: Exception) -> None:
             notes.append(skipped_text(error))

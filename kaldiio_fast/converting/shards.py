@@ -111,6 +111,8 @@ class ShardedConversion:
         _refuse_pipes(reader)
         tasks, job = [], self._job._replace(keys=None, segments=None, progress=False)
         job = job._replace(reading=reader.archives.decoder.options)  # with its paths resolved
+        if scale := reader.archives.decoder.scale:
+            scale.settle()  # for all shards, each of which sees only its part of the list
         bounds = itertools.pairwise(shard_bounds(reader, len(self._numbers)))
         for number, (first, end) in zip(self._numbers, bounds, strict=True):
             records = TablePart(reader, np.arange(first, end))

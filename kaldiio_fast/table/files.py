@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -25,11 +27,13 @@ from ..formats.detect import open_reader
 from ..storage.compression import stored_source
 from ..storage.names import FileName, Storage, as_file_name
 from ..threads import Lock, map_in_threads
-from ..values.decoder import Decoder
+from ..values.decoder import Decoder, plain_decoder
+from ..values.scale import Example
 from .locations import open_location, read_once, read_with
 
 _MOST_LOOKED_AT = 64  # far archives, side by side, on opening; the rest wait for their records
 _SECOND = 10**9  # an object's time is no finer
+_MOST_TRIED_FOR_SCALE = 16  # files at a list's start, which may be unreadable
 _MOST_IDLE = 256  # archives that have readers waiting
 _MOST_IDLE_COMPRESSED = 16  # these hold megabytes
 
@@ -65,6 +69,17 @@ def _sound_entries(reader: RecordReader) -> Iterator[tuple[str, int]]:
     """Yield an archive's entries up to any damage, since an scp may point into such a file."""
     with contextlib.suppress(FormatError):
         yield from reader.entries()
+
+
+def _first_recording(index: KeyIndex, storage: Storage, root: str | None) -> Example | None:
+    """Return the type and name of the first audio file that a list names. No command is run."""
+    for path in itertools.islice(index.whole_files(), _MOST_TRIED_FOR_SCALE):
+        with contextlib.suppress(FormatError, OSError):
+            if (name := storage.listed(path, root)).is_file():
+                info = read_once(name.open(), WHOLE_FILE, Part(), plain_decoder(), info=True)
+                if info.rate:
+                    return info.dtype, without_secrets(path)
+    return None
 
 
 class TableFiles(Archives):
@@ -111,7 +126,7 @@ class TableFiles(Archives):
     def unopened_copy(self) -> TableFiles:
         """Return what a pickle of this would give: files of its own, with a decoder of its own."""
         _, (decoder, *others), state = self.__reduce__()
-        files = TableFiles(Decoder(decoder.options), *others)
+        files = TableFiles(Decoder(decoder.options, decoder.scale), *others)
         files.__setstate__(state)
         return files
 
@@ -207,6 +222,10 @@ class TableFiles(Archives):
             self.expect_waits()
         return self._sources[path]
 
+    def note_list(self, index: KeyIndex) -> None:
+        if (scale := self.decoder.scale) and scale.find_first is None:
+            scale.find_first = functools.partial(_first_recording, index, self.storage, self.root)
+
     def is_far(self, path: str) -> bool:
         return path not in self.held and self.name_of(path).store.is_far
 
@@ -216,7 +235,7 @@ class TableFiles(Archives):
             return self
         with self._lock.held:
             if self._uncast is None:
-                decoder = Decoder(options._replace(dtype=None, wide_text=True))
+                decoder = Decoder(options._replace(dtype=None, wide_text=True), self.decoder.scale)
                 files = TableFiles(decoder, self.storage, self.root)
                 files.held, files._identities = self.held, self._identities
                 files._sources, files._limit = self._sources, self._limit

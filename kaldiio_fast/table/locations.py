@@ -15,7 +15,7 @@ from .._core import ByteStream, LocationReader, Part, source_over
 from ..errors import FormatError, located
 from ..formats.base import WHOLE_FILE, RecordReader
 from ..formats.detect import open_reader
-from ..options import ReadOptions, read_options
+from ..options import ReadOptions, kaldiio_options
 from ..storage.names import DEFAULT_STORAGE, Storage, Target, as_file_name
 from ..threads import Lock
 from ..values.decoder import Decoder
@@ -115,5 +115,5 @@ def locations_for(
     """Return a reader for these options. It is kept, since programs ask for each record."""
     chosen = kind, endian, dtype, allow_pickle
     if chosen not in _kept:
-        _kept[chosen] = Locations(read_options(*chosen))
+        _kept[chosen] = Locations(kaldiio_options(*chosen))
     return _kept[chosen]

@@ -26,7 +26,7 @@ from .._core import (
     object_at_start,
     split_location,
 )
-from ..errors import CommandError, FormatError, located
+from ..errors import CommandError, FormatError, MixedScales, located
 from ..formats import detect
 from ..formats.base import Record, RecordReader, bare_name, bytes_at
 from ..importing import load
@@ -70,7 +70,7 @@ def all_records(
             yield from records
             break
         except UNREADABLE as error:
-            if skipping is None:
+            if skipping is None or isinstance(error, MixedScales):
                 raise
             skipping(error)
     if then:
@@ -335,6 +335,8 @@ class Source:
             try:
                 if reader.describe(position).rate and reader.probe(position) is False:
                     reader.read(position)  # the header of compressed audio vouches for nothing
+            except MixedScales:
+                raise
             except UNREADABLE as error:
                 warn_skipped(error)
                 unreadable.add(position)

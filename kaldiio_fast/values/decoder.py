@@ -6,7 +6,6 @@ import functools
 import io
 import os
 import time
-import warnings
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -15,13 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core import ByteStream, Options, RecordInfo, Stored, StreamReader, is_audio
-from ..errors import FormatError, place_name
+from ..errors import FormatError
 from ..importing import load
 from ..options import RANKS, ReadOptions
 from ..threads import Lock, cached_property
+from .scale import ListScale
 
 if TYPE_CHECKING:
-    from .sound_files import Data, SoundFile
+    from .sound_checks import Data
+    from .sound_files import SoundFile
 
 _MOST_RECENT = 4
 _MOST_RECENT_BYTES = 256 << 20  # in those before the latest
@@ -38,10 +39,9 @@ def require_pickle_allowed(allow_pickle: bool) -> None:
 class Decoder(Options):
     """Carries out one set of `ReadOptions`. The core calls it for NPY, PKL and compressed audio."""
 
-    notes: list[str] | None = None  # which takes its warnings, for a caller in another process
-
-    def __init__(self, options: ReadOptions) -> None:
+    def __init__(self, options: ReadOptions, scale: ListScale | None = None) -> None:
         self.options = options
+        self.scale = (scale or ListScale()) if options.one_scale else None
         super().__init__(
             options.kind,
             options.endian == ">",
@@ -52,18 +52,16 @@ class Decoder(Options):
             bool(options.format_options()),  # the readers in Python act on these, or refuse them
             options.audio,
             options.rate or 0,
+            options.one_scale,
+            options.reads_cut_wav,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Decoder, (self.options,)
+        return Decoder, (self.options, self.scale)
 
     @cached_property
     def recent(self) -> RecentRecordings:
         return RecentRecordings()
-
-    @cached_property
-    def _noted(self) -> set[str]:
-        return set()
 
     def as_asked(self, array: NDArray[Any]) -> NDArray[Any]:
         """Apply `kind` and `dtype` to an array that a format has decoded in Python."""
@@ -75,23 +73,10 @@ class Decoder(Options):
             )
         return self.cast(array)
 
-    def note_parsed_text(self, array: NDArray[Any], bracketed: bool, name: str, key: str) -> None:
-        """Say once what a copy took the numbers of a text for, since text does not tell."""
-        if array.dtype.kind == "i" and bracketed and self.kind is None:
-            note = "whole numbers in brackets as integers; --kind vector takes them as floats"
-        elif array.dtype.kind == "f" and self.dtype is None:
-            note = "text as float32, about 7 digits; --dtype float64 keeps more"
-        else:
-            return
-        if note not in self._noted:
-            self._noted.add(note)
-            self.warn(f"{place_name(name, key, None, None)}: taking {note}")
-
-    def warn(self, message: str) -> None:
-        if self.notes is None:
-            warnings.warn(message, stacklevel=1)
-        else:
-            self.notes.append(message)
+    def check_scale(self, dtype: np.dtype[Any], name: str, key: str | None) -> None:
+        """Raise if a recording whose samples have this type is not on the scale of its list."""
+        assert self.scale is not None
+        self.scale.check(dtype, name, key, self.options.as_flags)
 
     def decode_extended(self, tag: str, data: NDArray[np.uint8], flac_samples: int) -> Any:
         """Return the value of a record that Kaldi does not know.
@@ -160,14 +145,14 @@ class HeldRecording:
     def __init__(self) -> None:
         self._reading = Lock()
         self._audio: Any = None
-        self.size = self.length = self.last_used = 0
+        self.size = self.last_used = 0
 
     def get(self, read: Callable[[], Any]) -> Any:
         with self._reading.held:
             if self._audio is None:
                 if not is_audio(value := read()):
                     return value
-                self._audio, self.size, self.length = value, value[1].nbytes, len(value[1])
+                self._audio, self.size = value, value[1].nbytes
         return self._audio
 
 

@@ -1,4 +1,4 @@
-"""Values to the bytes of Kaldi objects. A value is refused before any byte of it is given out."""
+"""Turns values into the bytes of Kaldi objects, or refuses them before giving out any byte."""
 
 from __future__ import annotations
 
@@ -10,11 +10,18 @@ from numpy.typing import NDArray
 from .. import _core
 from ..errors import FormatError
 from ..importing import load
-from ..options import RANKS, WriteOptions
+from ..options import AUDIO_TYPES, RANKS, WriteOptions, spelled
 from .arrays import as_floats, as_int32, untensored
 from .decoder import decoded, described
-from .npy import encode_npy
-from .wav import encode_sound_file, encode_wave_record, is_plain_wav
+from .npy import check_readable, encode_npy
+from .wav import (
+    Audio,
+    encode_sound_file,
+    encode_wave_record,
+    is_plain_wav,
+    narrowest_floats,
+    split_audio,
+)
 
 _PLAIN_KINDS = set(_core.PUBLIC_KINDS) - {*RANKS, "wave"}
 _KALDIS_ARRAYS = {("f4", 1), ("f4", 2), ("f8", 1), ("f8", 2), ("i4", 1)}
@@ -53,7 +60,7 @@ class Encoder(_core.ArrayEncoder):
         kind, function = self.kind, self.options.write_function
         if isinstance(value, _core.Stored):
             if value.kind == "wave" and _needs_plain_header(value):
-                return encode_wave_record(decoded(value)), None
+                return encode_wave_record(*decoded(value)), None
             if not self._changes(value):
                 if value.kind == "NPY":
                     self.npy_records += 1
@@ -68,8 +75,38 @@ class Encoder(_core.ArrayEncoder):
         if kind in _PLAIN_KINDS:
             return [_core.encode_plain(value, kind, self.text, self.swap)], kind
         if kind == "wave" or (kind is None and isinstance(value, (tuple, list))):
-            return encode_wave_record(value), None
+            return self._wave(*self._audio(value)), None
         return self._array(value, kind), None
+
+    def _audio(self, value: Any) -> Audio:
+        """Return a caller's audio, on the scale that `audio` asks for."""
+        rate, samples = split_audio(value)
+        if self.options.audio is not None and samples.dtype != self.options.audio:
+            self.check_sample_type(samples)
+            known = np.float64 if _core.is_float(samples.dtype) else samples.dtype.newbyteorder("=")
+            scale = _core.AudioScale(self.options.audio, 0)
+            samples = scale((rate, samples.astype(known, copy=False)), None)[1]
+        return rate, samples
+
+    def _wave(self, rate: int, samples: NDArray[Any]) -> list[Any]:
+        self.check_sample_type(samples)
+        if _core.is_float(samples.dtype):
+            samples = narrowest_floats(samples)
+        return encode_wave_record(rate, samples)
+
+    def check_sample_type(self, samples: NDArray[Any]) -> None:
+        """Refuse samples that have no known scale, and floats unless these options take them."""
+        options, dtype = self.options, samples.dtype
+        if dtype.newbyteorder("=") in (np.int16, np.uint8):
+            return
+        if not _core.is_float(dtype) or dtype.itemsize > 8:
+            raise FormatError(f"WAV samples are int16, uint8 or floats, not {dtype}")
+        if options.audio is None and not options.float_audio:
+            whole, floats = (spelled("audio", t, as_flag=options.as_flags) for t in AUDIO_TYPES)
+            raise FormatError(
+                f"Kaldi cannot read {dtype} samples; `convert` and `create` store them with "
+                f"{whole}, which is exact for 16-bit sources, or with {floats}"
+            )
 
     def _changes(self, stored: _core.Stored) -> bool:
         """Whether a stored record must be written anew."""
@@ -91,7 +128,7 @@ class Encoder(_core.ArrayEncoder):
             tag, (first, *rest) = b"NPY", encode_npy(untensored(value), **settings)
         else:
             settings.setdefault("format", "FLAC" if function == "soundfile_flac" else "WAV")
-            tag, (first, *rest) = b"AUDIO", encode_sound_file(value, settings)
+            tag, (first, *rest) = b"AUDIO", encode_sound_file(*self._audio(value), settings)
         head = tag + encode_length(len(first) + sum(map(len, rest)))
         return [head + first, *rest] if rest else [head, first]
 
@@ -106,6 +143,7 @@ class Encoder(_core.ArrayEncoder):
         if self.options.any_array and kind is None and self._makes_npy(value):
             if not (parts := _core.encode_any_array(value)):
                 raise FormatError(f"an array of {value.dtype} holds no numbers that can be stored")
+            check_readable(value)
             self.npy_records += 1
             return parts
         if kind is not None:

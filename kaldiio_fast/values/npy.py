@@ -17,6 +17,7 @@ from ..importing import load
 
 SIGNATURE = b"\x93NUMPY"
 MAX_HEADER = 10_000  # NumPy's own limit
+_MAX_AXES = 32  # the most that NumPy 1 can hold
 
 
 class NpyHeader(NamedTuple):
@@ -34,7 +35,7 @@ def checked_header(header: NpyHeader) -> NpyHeader:
         raise FormatError("the array holds Python objects, which only a pickle could restore")
     if header.dtype.shape or not header.dtype.itemsize:
         raise FormatError(f"the array's header claims the type {header.dtype}")
-    sound = len(header.shape) <= 32 and all(type(n) is int and n >= 0 for n in header.shape)
+    sound = len(header.shape) <= _MAX_AXES and all(type(n) is int and n >= 0 for n in header.shape)
     if not sound or math.prod(filter(None, header.shape)) * header.dtype.itemsize >= 2**60:
         raise FormatError(f"the array's header claims the shape {header.shape}")
     return header
@@ -101,17 +102,29 @@ def read_array(stream: ByteStream, header: NpyHeader) -> NDArray[Any]:
     return array_from(data, header)
 
 
+def check_readable(array: NDArray[Any]) -> None:
+    """Refuse to store an array whose shape would be refused on reading."""
+    if array.ndim > _MAX_AXES:
+        raise FormatError(f"an array may have up to {_MAX_AXES} axes, and this has {array.ndim}")
+    if not array.size:
+        checked_header(NpyHeader(array.shape, False, array.dtype))
+
+
 def encode_npy(value: Any, **settings: Any) -> list[Any]:
     """Return the file's bytes in parts."""
     data = io.BytesIO()
-    if isinstance(value, np.ndarray) and value.dtype.isbuiltin == 2 and not is_numeric(value.dtype):
-        raise FormatError(f".npy has no name for {value.dtype}; store a view of it as integers")
+    if isinstance(value, np.ndarray):
+        check_readable(value)
+        if value.dtype.isbuiltin == 2 and not is_numeric(value.dtype):
+            raise FormatError(f".npy has no name for {value.dtype}; store a view of it as integers")
     numbers = type(value) is np.ndarray and value.dtype.kind in "fiu" and value.size
     if numbers and value.flags.c_contiguous and not settings:  # so that they are not copied
         np.lib.format.write_array_header_1_0(data, np.lib.format.header_data_from_array_1_0(value))
         return [data.getvalue(), value.reshape(-1).view(np.uint8).data]
     try:
         np.save(data, value, **{**settings, "allow_pickle": False})
+        if not (isinstance(value, np.ndarray) and is_numeric(value.dtype)):
+            read_npy_header(ByteStream(data.getvalue()))  # NumPy writes more than can be read
     except ValueError as error:
         raise FormatError(f"the value cannot be stored as .npy: {error}") from None
     return [data.getvalue()]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import io
-import math
 import re
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,32 +15,47 @@ from ..errors import FormatError
 from ..importing import import_extra
 from ..threads import cached_property
 from .decoder import HeldRecording
+from .sound_checks import (
+    LONGEST_HEADER,
+    LONGEST_OGG_PAGE,
+    Data,
+    check_container,
+    check_flac,
+    check_ogg,
+    measure_mp3,
+    tag_size,
+    wav_samples_span,
+    written_to_a_pipe,
+)
 from .wav import Audio, decode_plain_wav
 
 _FLAC_TOTAL = slice(18, 26)  # its low 36 bits count the samples
 _BLOCK_FRAMES = 1 << 20
 _AS_INT16 = ("PCM_16", "ULAW", "ALAW")
-_LEAST_PLACEHOLDER = 0x7E000000  # programs that write to a pipe claim this size, or more
-_AU_HEADER = 24
-_LONGEST_HEADER = 4096
-_LONGEST_OGG_PAGE = 65307
+_MOST_BYTES_A_SAMPLE = 3  # in MPEG audio of any bit rate
 _LONGEST_VORBIS_BLOCK = 8192
 # After a seek, MP3 and Opus give slightly other samples than they do from the start.
 _SEEKS_EXACTLY = re.compile(r"PCM_|FLOAT|DOUBLE|[UA]LAW|(IMA|MS)_ADPCM|ALAC|VORBIS")
 
 
-class Data(Protocol):
-    """Bytes, or a record whose bytes are fetched as they are asked for."""
+@functools.cache
+def _unbroken_reader(soundfile: Any) -> Any:
+    """Return a `SoundFile` class that seeks only when it is told to.
 
-    def __len__(self) -> int: ...
-    def __getitem__(self, span: slice, /) -> bytes: ...
+    soundfile's own seeks after every read, and MP3 and Opus then give other samples.
+    """
+    return type("SoundFile", (soundfile.SoundFile,), {"seekable": lambda _: False})
 
 
 class _File(io.RawIOBase):
-    """An error cannot pass through libsndfile, so it is kept in `error`."""
+    """Shows libsndfile the data from `start` on, with `head` in place of its first bytes.
 
-    def __init__(self, data: Data, start: int, head: bytes) -> None:
+    Zeros fill it up to `size`. An error cannot pass through libsndfile, so it is kept in `error`.
+    """
+
+    def __init__(self, data: Data, start: int, head: bytes = b"", size: int = 0) -> None:
         self._data, self._start, self._head, self._at = data, start, head, 0
+        self._size = max(size, len(data) - start)
         self.error: BaseException | None = None
 
     def take_error(self) -> BaseException:
@@ -52,7 +67,7 @@ class _File(io.RawIOBase):
         return self._at
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max((0, self._at, len(self._data) - self._start)[whence] + offset, 0)
+        self._at = max((0, self._at, self._size)[whence] + offset, 0)
         return self._at
 
     def readinto(self, out: Any) -> int:
@@ -60,6 +75,7 @@ class _File(io.RawIOBase):
             found = self._head[self._at : self._at + len(out)]
             at = self._start + self._at
             found += self._data[at + len(found) : at + len(out)]
+            found = found.ljust(min(len(out), self._size - self._at), b"\0")
         except BaseException as error:
             self.error, found = self.error or error, b""
         out[: len(found)] = found
@@ -68,8 +84,9 @@ class _File(io.RawIOBase):
 
 
 class SoundFile:
-    """`sort` names a whole file that is neither WAV nor plain FLAC. `settings` go to soundfile.
+    """An open recording, which gives all of its samples or a run of them.
 
+    `sort` names a whole file that is neither WAV nor plain FLAC. `settings` go to soundfile.
     `flac_samples` counts those of a FLAC stream. With `to_be_scaled`, any type that holds the
     samples exactly will do. `held` keeps a recording that cannot be read by parts.
     """
@@ -84,22 +101,32 @@ class SoundFile:
         held: Callable[[], HeldRecording] | None = None,
     ) -> None:
         self._data, self._name, self._held = data, sort or "audio other than WAV", held
-        if sort:
-            _check_header(data, sort)
+        if data[:4] not in (b"fLaC", b"RIFF"):
+            check_container(data, self._name)
         self._soundfile = import_extra("soundfile", f"Reading {self._name}")
-        head, start = b"", _tag_size(data[:10])
+        head, start = b"", tag_size(data[:10])
         if flac_samples:  # an encoder that wrote to a pipe could not go back to fill this in
             facts = int.from_bytes(data[_FLAC_TOTAL], "big") >> 36 << 36 | flac_samples
             head = data[: _FLAC_TOTAL.start] + facts.to_bytes(8, "big")
+        if data[start : start + 4] == b"OggS":
+            check_ogg(data)
+        elif isinstance(data, bytes) and data.startswith(b"fLaC", start):
+            check_flac(data, start)
         self._file = _File(data, start, head)
-        sound = self._sound = self._call(self._soundfile.SoundFile, self._file)
+        self._open()
+        self._length = self._sound.frames
+        if self._sound.subtype.startswith("MPEG"):
+            span = wav_samples_span(data) if self._sound.format != "MP3" else (start, len(data))
+            self._measure_mp3(*span)
+        sound = self._sound
         self.rate, self._moved = int(sound.samplerate), False
-        self._seeks = sound.seekable() and _SEEKS_EXACTLY.match(sound.subtype)
+        can_seek = self._soundfile.SoundFile.seekable(sound)
+        self._seeks = can_seek and _SEEKS_EXACTLY.match(sound.subtype)
         like_wav = sort and sound.format != "FLAC"
         as_int16 = sound.subtype in _AS_INT16 and (like_wav or to_be_scaled)
         self._settings = {"dtype": "int16", **settings} if as_int16 else settings
-        if sort and not sound.frames and len(data) > _LONGEST_HEADER:
-            raise _written_to_a_pipe(sort)
+        if sort and not sound.frames and len(data) > LONGEST_HEADER:
+            raise written_to_a_pipe(sort)
 
     def __enter__(self) -> SoundFile:
         return self
@@ -117,16 +144,32 @@ class SoundFile:
             if self._file.error:
                 raise self._file.take_error()
 
+    def _open(self) -> None:
+        self._file.seek(0)
+        self._sound: Any = self._call(_unbroken_reader(self._soundfile), self._file)
+
+    def _measure_mp3(self, start: int, end: int) -> None:
+        """Find the true length of MPEG audio, and let libsndfile decode that far.
+
+        Without a Xing header it guesses the length from the file's size, and stops there.
+        """
+        if (length := measure_mp3(self._data, start, end)) is None:
+            return
+        self._length = length
+        if self._sound.frames < length:
+            self._sound.close()
+            self._file = _File(self._data, start, size=_MOST_BYTES_A_SAMPLE * length)
+            self._open()
+
     def _rewind(self) -> None:
-        """A seek to the start would leave the decoder in another state."""
+        """Open the file anew, since a seek to the start leaves the decoder in another state."""
         if self._moved:
             self._sound.close()
-            self._file.seek(0)
-            self._sound = self._call(self._soundfile.SoundFile, self._file)
+            self._open()
         self._moved = True
 
     def _take(self, count: int) -> NDArray[Any]:
-        """Memory follows the samples that come, since the header's length is only a claim."""
+        """Decode up to `count` samples, in blocks, since a header's length is only a claim."""
         most, blocks = _BLOCK_FRAMES // self._sound.channels, []
         while True:
             blocks.append(self._call(self._sound.read, min(count, most), **self._settings))
@@ -137,26 +180,16 @@ class SoundFile:
 
     def read_all(self) -> NDArray[Any]:
         self._rewind()
-        samples, claimed = self._take(2**62), self._sound.frames
-        if len(samples) < claimed and self._sound.format != "MP3":  # where it is an estimate
-            raise FormatError(f"cut short: {len(samples)} of {claimed} samples are there")
+        if len(samples := self._take(self._length)) < self._length:
+            raise FormatError(f"cut short: {len(samples)} of {self._length} samples are there")
         return samples
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        count, channels = self._sound.frames, self._sound.channels
-        if self._held and not self._seeks and (known := self._held().length):
-            count = known
-        elif count >= 2**62 or (self._sound.format == "MP3" and not self._has_last_sample(count)):
+        count, channels = self._length, self._sound.channels
+        if count >= 2**62:  # which stands for an unknown length
             count = len(self._whole())
         return (count,) if channels == 1 else (count, channels)
-
-    def _has_last_sample(self, count: int) -> bool:
-        self._rewind()
-        try:
-            return self._sound.seek(count - 1) == count - 1 and len(self._sound.read(2)) == 1
-        except self._soundfile.SoundFileError:
-            return False
 
     def _whole(self) -> NDArray[Any]:
         if self._held is None:
@@ -165,7 +198,7 @@ class SoundFile:
         return samples
 
     def read(self, rows: slice) -> NDArray[Any]:
-        """`rows` is a run within `shape`."""
+        """Return a run of samples, which must lie within `shape`."""
         if not rows.stop:
             return np.empty((0, *self.shape[1:]), self._settings.get("dtype", "float64"))
         if self._held and not self._seeks:
@@ -180,10 +213,10 @@ class SoundFile:
         return samples[rows.start - first :].copy() if first < rows.start else samples
 
     def _last_safe_seek(self) -> int:
-        """Within the last page of Vorbis, libsndfile lands on other samples than it was told to."""
+        """Return how far a seek is exact. Within the last page of Vorbis, libsndfile's is not."""
         if self._sound.subtype != "VORBIS":
             return self.shape[0]
-        tail = self._data[-2 * _LONGEST_OGG_PAGE :]
+        tail = self._data[-2 * LONGEST_OGG_PAGE :]
         pages = [page.start() for page in re.finditer(b"OggS\0", tail)][-2:]
         ends = [int.from_bytes(tail[at + 6 : at + 14], "little", signed=True) for at in pages]
         if len(ends) < 2 or not 0 <= ends[0] <= ends[1]:
@@ -198,56 +231,3 @@ def decode_sound(
         return audio
     with SoundFile(data, sort, flac_samples, settings, to_be_scaled) as sound:
         return sound.rate, sound.read_all()
-
-
-def _written_to_a_pipe(sort: str) -> FormatError:
-    """A writer that cannot go back leaves a length of zero, or writes its header again."""
-    return FormatError(f"the {sort} was written to a pipe, so its header gives no length")
-
-
-def _check_header(data: Data, sort: str) -> None:
-    head = data[: 16 * _LONGEST_HEADER]
-    if head.startswith(b"NIST") and b"embedded-shorten" in head[:1024]:
-        raise FormatError(
-            f"this is {sort} compressed by Shorten; read it through 'sph2pipe -f wav FILE |'"
-        )
-    if head.startswith(b".snd") and int.from_bytes(head[4:8], "big") < _AU_HEADER:
-        # After a seek, libsndfile would give the header's bytes as samples.
-        raise FormatError(f"the {sort} is damaged: its samples start inside its header")
-    if len(data) < (claimed := _claimed_size(data, head)) < _LEAST_PLACEHOLDER:
-        raise FormatError(f"cut short: the {sort} has {len(data)} of its {claimed} bytes")
-    if head.startswith((b"riff", b"caff")) and head[:8] in head[8 : 2 * _LONGEST_HEADER]:
-        raise _written_to_a_pipe(sort)
-
-
-def _claimed_size(data: Data, head: bytes) -> int:
-    """libsndfile gives what there is of a cut file, without a word."""
-    if head.startswith(b"NIST"):
-        fields = dict(re.findall(rb"(\w+) -\w+ (\d{1,18})\n", head[:1024]))
-        sizes = (fields.get(n, 0) for n in (b"sample_count", b"channel_count", b"sample_n_bytes"))
-        return 1024 + math.prod(map(int, sizes))
-    if head.startswith(b"OggS"):
-        tail = data[-_LONGEST_OGG_PAGE:]
-        table = tail.rfind(b"OggS\0") + 27  # the last page's sizes follow their count
-        count = sum(tail[table - 1 : table])
-        return len(data) - len(tail) + table + count + sum(tail[table : table + count])
-    if head.startswith(b".snd"):
-        return int.from_bytes(head[4:8], "big") + int.from_bytes(head[8:12], "big")
-    if head.startswith(b"caff"):  # its size counts four more bytes before the samples
-        head = head if b"data\0\0\0" in head[:-12] else data[:]
-        at = head.find(b"data\0\0\0") + 12
-        return at + int.from_bytes(head[at - 8 : at], "big") if at > 12 else 0
-    sizes_after_tag = {
-        b"FORM": int.from_bytes(head[4:8], "big") + 7,  # a last pad byte may be missing
-        b"RF64": int.from_bytes(head[20:28], "little") + 7,
-        b"riff": int.from_bytes(head[16:24], "little") - 7,
-    }
-    return sizes_after_tag.get(head[:4], 0)
-
-
-def _tag_size(head: bytes) -> int:
-    """An ID3 tag gives its size in four bytes of seven bits, and may have a footer."""
-    if len(head) < 10 or not head.startswith(b"ID3"):
-        return 0
-    size = sum(byte << shift for byte, shift in zip(head[6:10], (21, 14, 7, 0), strict=True))
-    return size + (20 if head[5] & 0x10 else 10)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import numbers
 import struct
-import warnings
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,14 @@ from numpy.typing import NDArray
 
 from ..errors import FormatError
 from ..importing import import_extra
+from .arrays import untensored
 
 Audio = tuple[int, NDArray[Any]]
 
 _PCM, _IEEE_FLOAT = 1, 3
 _SOX_PLACEHOLDER = 0x7FFFF000
+_USUAL_CHANNELS = 8  # a recording with more must have at least as many samples as channels
+_UNCLIPPED = ("FLOAT", "DOUBLE", "VORBIS", "OPUS", "MPEG")  # libsndfile's subtypes
 _WAV_HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
 
 
@@ -31,36 +33,35 @@ def decode_plain_wav(data: bytes) -> Audio | None:
     return rate, samples.reshape(-1, 2) if channels == 2 else samples
 
 
-def split_audio(value: Any) -> tuple[int, NDArray[Any]]:
+def split_audio(value: Any) -> Audio:
+    """Return the rate and the samples of a caller's pair, which may have them in either order."""
     if isinstance(value, (tuple, list)) and len(value) == 2:
-        rate, samples = reversed(value) if isinstance(value[0], np.ndarray) else value
+        rate, samples = value if isinstance(value[0], (int, numbers.Real)) else reversed(value)
+        samples = untensored(samples)
         if isinstance(rate, (int, numbers.Real)) and isinstance(samples, np.ndarray):
             if not 0 < float(rate) < 2**31 or not float(rate).is_integer():
                 raise FormatError(f"the sample rate {rate} cannot be stored")
             if samples.ndim not in (1, 2):
                 raise FormatError("samples have the shape (n,) or (n, channels)")
+            if samples.size and samples.shape[-1] > max(len(samples), _USUAL_CHANNELS):
+                raise FormatError(
+                    f"samples have the shape (n, channels), so {samples.shape} seems to have its "
+                    "channels first; store samples.T"
+                )
             return int(float(rate)), samples
     raise FormatError("audio is a pair (rate, samples); other lists and tuples need kind=")
 
 
-def encode_wav(value: Any) -> list[Any]:
-    rate, samples = split_audio(value)
-    if samples.dtype.newbyteorder("=") not in (np.int16, np.uint8):
-        raise FormatError(
-            f"WAV samples are int16 or uint8, not {samples.dtype}; "
-            'write_function="soundfile" takes others'
-        )
-    return _wav_parts(rate, samples, _PCM)
+def narrowest_floats(samples: NDArray[Any]) -> NDArray[Any]:
+    """Return float samples as float32, unless only float64 holds them exactly."""
+    with np.errstate(over="ignore", under="ignore"):
+        narrow = samples.astype(np.float32, copy=False)
+    return narrow if samples.itemsize <= 4 or (narrow == samples).all() else samples
 
 
-def encode_float_wav(value: Any) -> bytes:
-    rate, samples = split_audio(value)
-    if not samples.size:  # a length of 0 would stand for an unknown one
-        return b"".join(encode_wave_record((rate, samples.astype(np.int16))))
-    return b"".join(_wav_parts(rate, samples, _IEEE_FLOAT))
-
-
-def _wav_parts(rate: int, samples: NDArray[Any], coding: int) -> list[Any]:
+def encode_wav(rate: int, samples: NDArray[Any]) -> list[Any]:
+    """Return the header and the body of a WAV file of int16, uint8, float32 or float64 samples."""
+    coding = _IEEE_FLOAT if samples.dtype.kind == "f" else _PCM
     channels = samples.shape[1] if samples.ndim == 2 else 1
     frame = channels * samples.itemsize
     if not 0 < frame < 2**16 or max(samples.nbytes + 36, rate * frame) >= 0xFFFF0000:
@@ -80,9 +81,9 @@ def _wav_header(rate: int, channels: int, width: int, size: int, coding: int = _
     )
 
 
-def encode_wave_record(value: Any) -> list[Any]:
+def encode_wave_record(rate: int, samples: NDArray[Any]) -> list[Any]:
     """Like `encode_wav`, but avoids the lengths that make Kaldi read on to the archive's end."""
-    header, body = encode_wav(value)
+    header, body = encode_wav(rate, samples)
     if len(body) == _SOX_PLACEHOLDER:
         raise FormatError("Kaldi takes this wave's exact length to mean that the length is unknown")
     if body:
@@ -104,22 +105,24 @@ def is_plain_wav(data: bytes | memoryview) -> bool:
     return data[: _WAV_HEADER.size] == _wav_header(rate, channels, 2, size)
 
 
-def encode_sound_file(value: Any, settings: dict[str, Any]) -> list[Any]:
+def encode_sound_file(rate: int, samples: NDArray[Any], settings: dict[str, Any]) -> list[Any]:
+    """Return a file that soundfile has written, or refuse samples that it would clip."""
     soundfile = import_extra("soundfile", 'write_function="soundfile"')
-    rate, samples = split_audio(value)
     mono_pcm = samples.dtype == np.int16 and samples.ndim == 1 and 0 < samples.size < 2**29
     if mono_pcm and settings == {"format": "WAV"}:  # libsndfile writes the same bytes
-        return encode_wav(value)
+        return encode_wav(rate, samples)
     data = io.BytesIO()
     try:
         soundfile.write(data, samples, rate, **settings)
     except (soundfile.SoundFileError, ValueError) as error:
         raise FormatError(f"the audio cannot be encoded: {error}") from None
     if not data.getvalue():  # an empty FLAC has no bytes at all, which nothing can read
-        return encode_sound_file(value, {"format": "WAV"})
+        return encode_sound_file(rate, samples, {"format": "WAV"})
     if samples.dtype.kind == "f" and not (np.abs(samples) <= 1).all():
         subtype = settings.get("subtype") or soundfile.default_subtype(settings["format"])
-        if subtype.upper().startswith("PCM"):
-            advice = 'scale them, or give write_kwargs={"subtype": "FLOAT"}'
-            warnings.warn(f"float samples outside -1 to 1 are clipped; {advice}", stacklevel=1)
+        if not subtype.upper().startswith(_UNCLIPPED):
+            raise FormatError(
+                f"{subtype} holds float samples from -1 to 1 only; scale or clip them, or write "
+                'WAV with write_kwargs={"subtype": "FLOAT"}'
+            )
     return [data.getvalue()]

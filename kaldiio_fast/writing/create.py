@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from ..formats.base import names_list
 from ..options import FORMAT_OPTIONS, write_options
 from ..storage.names import Storage, Target, is_specifier, parse_specifier
@@ -34,6 +36,7 @@ def create(
     append: bool = False,
     format: str | None = None,
     kind: str | None = None,
+    audio: DTypeLike | None = None,
     text: bool = False,
     compression_method: int | None = None,
     write_function: str | None = None,
@@ -45,6 +48,7 @@ def create(
     The file and its `scp`, which is compiled if named NAME.scpx, appear only once complete.
     `max_error` lets a block archive round floats by at most that much, and `level` is LZ4HC's,
     from 1 to 12. Its `codec` is "lz4hc", or "rice" for smaller audio and features.
+    `audio`, "int16" or "float32", stores all audio as WAV of that type.
     `storage_options` are those of `open`.
     """
     if named_as_ark := is_specifier(path):
@@ -63,6 +67,8 @@ def create(
     options = write_options(
         text=text,
         kind=kind,
+        audio=audio,
+        float_audio=True,
         compression_method=compression_method,
         write_function=write_function,
         format=format,

@@ -32,6 +32,8 @@ cdef class TableReader:
         self.stages, self.pipeline = stages, archives.options.pipeline
         if stages:
             self.pipeline = self.pipeline.around(stages)
+        if archives.options.one_scale:
+            archives.note_list(index)
         for file in index.listed_files():
             archives.expect(file)
         self.by_number = [archives.archive_at(path) for path in index.archives()]

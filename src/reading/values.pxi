@@ -7,7 +7,8 @@ cdef class Options:
 
     With `copying`, records come as `Stored`. `wide_text` parses text as float64 and leaves binary
     records as they are. `python_only` says that no native format has what is asked for. `audio` is
-    a dtype or None, and `rate` is 0 for any.
+    a dtype or None, and `rate` is 0 for any. With `one_scale`, `check_scale` judges each recording
+    that is a file or a command of its own. `reads_cut_wav` lets such a WAV file end early.
     """
 
     cdef Settings settings
@@ -15,25 +16,36 @@ cdef class Options:
     cdef AudioScale scale  # or None
     cdef int rate
     cdef int format
+    cdef bint one_scale
+    cdef i64 passed_type  # of the samples that `check_scale` let pass last, or -1
     cdef readonly bint python_only
     cdef readonly object kind
     cdef readonly object dtype
 
     def __init__(self, kind, bint big_endian, dtype, str format, bint copying, bint wide_text,
-                 bint python_only, audio, int rate):
+                 bint python_only, audio, int rate, bint one_scale, bint reads_cut_wav):
         self.kind, self.dtype, self.python_only = kind, dtype, python_only
         self.format = format_number(format)
-        self.rate = rate
+        self.rate, self.one_scale, self.passed_type = rate, one_scale, -1
         self.scale = AudioScale(audio, rate) if audio is not None or rate else None
         stages = self.scale, None if dtype is None else FloatCast(dtype)
         self.pipeline = Pipeline(tuple(filter(None, stages)))
         self.settings = Settings(kind_from_name(kind), big_endian,
                                  wide_text or dtype == np.float64 or dtype == np.float16,
-                                 dtype is not None, copying, dtype is not None, audio is not None)
+                                 dtype is not None, copying, dtype is not None, audio is not None,
+                                 reads_cut_wav)
 
     def cast(self, value):
         """Apply `dtype` to a value that Python has decoded."""
         return call_stages(self.pipeline.stages, value, None)
+
+
+cdef inline int keep_to_scale(Options options, const Header* h, int type, name, key) except -1:
+    """Raise if a recording whose samples have this type is not on the scale of its list."""
+    if h.alone and options.one_scale and type != load_relaxed(&options.passed_type):
+        options.check_scale(dtype_of(type), name, key)
+        store_relaxed(&options.passed_type, type)
+    return 0
 
 
 @cython.final
@@ -113,14 +125,18 @@ cdef object decode_in_python(cnp.ndarray array, const Header* h, Options options
         words = [word.decode("utf-8", "surrogateescape") for word in array.tobytes().split()]
         return words[0] if h.kind == TOKEN else words
     try:
-        if h.foreign_name != NULL:
-            sound = options.decode_extended(h.foreign_name.decode(), array, 0)
-            if h.kind != STORED or sound[1].dtype == np.int16:  # which a copy writes as WAV
-                return sound
-            return Stored(b"AUDIO\x08" + struct.pack("<Q", h.rows) + array.tobytes(), "AUDIO")
-        if h.kind == STORED:
+        if h.kind == STORED and h.foreign_name == NULL:
+            if h.stored_kind in (WAVE, SOUND_FILE):
+                keep_to_scale(options, h, h.sample_type or cnp.NPY_FLOAT64, name, key)
             return as_stored(array, h)
-        return options.decode_extended(KIND_NAMES[<int>h.kind], array, h.samples)
+        tag = KIND_NAMES[<int>h.kind] if h.foreign_name == NULL else h.foreign_name.decode()
+        value = options.decode_extended(tag, array, h.samples)
+        if h.kind in (NPY, PICKLE):
+            return value
+        keep_to_scale(options, h, type_of(value[1].dtype), name, key)
+        if h.kind != STORED or value[1].dtype == np.int16:  # which a copy writes as WAV
+            return value
+        return Stored(b"AUDIO\x08" + struct.pack("<Q", h.rows) + array.tobytes(), "AUDIO")
     except FormatError as error:
         raise located(error, name, key, h.address)
 
@@ -158,14 +174,14 @@ cdef inline object finish_value(cnp.ndarray array, const Header* h, const Reques
         warnings.warn(f"{place_name(name, key, None, None)}: the WAV file is cut short; "
                       "reading the samples that are there", stacklevel=2)
     if h.kind == WAVE:
+        keep_to_scale(options, h, h.sample_type, name, key)
         warn_if_bad_segment(&request.range, h.rate, h.rows, key)
         value = h.rate, array
     elif not is_array(h):
         value = finish_in_python(array, h, request, options, pipeline, name, key)
-    elif h.text and options.settings.copying:
-        options.note_parsed_text(array, h.bracketed, name, key)
-        if h.kind == VECTOR and h.rows == 0 and options.settings.kind == ANY_KIND:
-            value = array.view(EmptyText)
+    elif (h.text and options.settings.copying and h.kind == VECTOR and h.rows == 0
+          and options.settings.kind == ANY_KIND):
+        value = array.view(EmptyText)
     return value
 
 
@@ -314,6 +330,8 @@ cdef object take_from_sound(ArchiveReader* a, const Header* h, const Request* re
     try:
         with options.open_sound(data, sort, h.samples, recording) as sound:
             found = cut_sound(sound.rate, sound.shape, sound.read, request, name, key, info)
+        if not info:
+            keep_to_scale(options, h, type_of(found.dtype), name, key)
         rate, samples = staged_audio(pipeline.stages, sound.rate, found[1] if info else found, key)
     except FormatError as error:
         raise located(error, name, key, h.address)

@@ -218,6 +218,8 @@ cdef int describe_flac(Reader* r, Header* h) noexcept nogil:
     if h.samples < 0:
         return -1
     h.end = tell(c)
+    if r.standalone and r.settings.copying and starts_with(c, "fLaC", 4) > 0:
+        return fail(&r.failure, MALFORMED, -1, "this FLAC file holds several streams")
     set_bytes(h, SOUND_FILE, h.start, h.end - h.start)
     return 0
 

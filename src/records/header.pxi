@@ -176,12 +176,13 @@ cdef struct Header:
     i64 samples  # in a FLAC stream, whose own header may not say
     bint swap
     bint text
-    bint bracketed
     int layout  # in a block
     i64 head_size  # in a block; or before the samples of a WAV file whose sizes are wrong
     bint wrong_sizes  # a WAV file whose header does not give its true length
     const char* foreign_name  # of a sound file that no archive could hold as it is
-    bint cut  # a WAV file of its own that ends early
+    bint cut  # a WAV file of its own that ends early, which `reads_cut_wav` has let pass
+    bint alone  # the record has its file or command to itself
+    int sample_type  # of a WAV file, even when it is STORED
 
 
 # The caller's options that parsers need.
@@ -193,6 +194,7 @@ cdef struct Settings:
     bint copying  # give records as they are stored
     bint decode_floats  # even when copying
     bint decode_audio  # even when copying
+    bint reads_cut_wav  # give the samples that a file of its own has, as kaldiio does
 
 
 # Where a table's lines end, as far as that is known. text.pxi finds it out.

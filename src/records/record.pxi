@@ -98,6 +98,7 @@ cdef int describe_object(Reader* r, Header* h) noexcept nogil:
     """Describe the object at `r.cursor`, which may afterwards be anywhere within it."""
     memset(h, 0, sizeof(Header))
     h.address = h.start = r.cursor.keep = tell(r.cursor)
+    h.alone = r.standalone
     if describe_by_tag(r, h) < 0:
         explain_failure(r, h.start)
     elif check_kind(r, h) == 0:

@@ -199,7 +199,6 @@ cdef int describe_bracketed(Reader* r, Header* h) noexcept nogil:
     cdef kf_number type = real_type(r)
     cdef i64 count, rows = 0, cols = 0
     cdef bint is_matrix = r.settings.kind == MATRIX
-    h.bracketed = True
     if open_line(c, &line) < 0:
         return -1
     cdef int byte = describe_bracketed_ints(r, h, line)

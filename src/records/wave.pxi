@@ -44,7 +44,7 @@ cdef int describe_wave_format(Reader* r, Header* h, i64 size) noexcept nogil:
         return fail(&r.failure, MALFORMED, -1, "the WAV header says %d bytes a frame, but %d "
                     "channels of %d bytes", frame, channels, width)
     set_array(h, WAVE, encoding, type, 1 if channels == 1 else 2, 0, channels)
-    h.stored_width = width
+    h.stored_width, h.sample_type = width, type
     return 0
 
 
@@ -140,7 +140,7 @@ cdef i64 measure_samples(Reader* r, Header* h, i64 riff_size, i64 size) noexcept
         seek(c, body)
     if streamed:
         present = streamed_size(r)
-    elif not r.standalone:
+    elif not (r.standalone and r.settings.reads_cut_wav):
         return fail_cut(c, size, present)
     h.cut, h.wrong_sizes = not streamed, True
     h.end = body + present

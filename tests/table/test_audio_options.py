@@ -1,6 +1,7 @@
 """`audio=`, `rate=` and parts of compressed audio, with libsndfile as the judge."""
 
 import io
+import itertools
 import pickle
 from pathlib import Path
 
@@ -99,7 +100,7 @@ def test_another_rate_is_an_error_that_names_the_key(rng, format, location):
         kf.open("a.arkz", rate=RATE)["utt"]
 
 
-def test_options_that_cannot_act_are_refused_or_warned_of():
+def test_options_that_cannot_act_are_refused():
     kf.save_ark("a.ark", {"a": np.float32([2])})
     for options in ({"audio": "float64"}, {"audio": "pcm"}, {"rate": 0}, {"rate": "16k"}):
         with pytest.raises(ValueError, match="must be"):
@@ -108,8 +109,7 @@ def test_options_that_cannot_act_are_refused_or_warned_of():
         kf.open("a.ark", audio="int16", dtype="float32")
     with pytest.raises(TypeError, match="already has"):
         kf.prefetch(kf.open("a.ark"), audio="int16")
-    with pytest.warns(UserWarning, match="audio= and rate= have no effect"):
-        assert_same(kf.open("a.ark", audio="int16", rate=RATE)["a"], np.float32([2]))
+    assert_same(kf.open("a.ark", audio="int16", rate=RATE)["a"], np.float32([2]))
 
 
 @pytest.mark.parametrize(("format", "subtype"), CODECS)
@@ -122,12 +122,6 @@ def test_a_part_has_the_samples_that_the_whole_has(rng, format, subtype):
     for key, cut in kf.prefetch("wav.scp", segments="segments"):
         rows = slice(int(key), int(key) + 999)
         assert_same([cut, table.read("a", rows)], [(RATE, whole[rows])] * 2)
-
-
-def test_a_cut_mp3_has_the_length_that_it_decodes_to(rng):
-    data = encoded(rng.normal(0, 0.1, 90_000), "MP3")
-    table = kf.open(listed(a=data[: len(data) // 2]))
-    assert table.lengths().tolist() == [len(table["a"][1])]
 
 
 def bytes_read():
@@ -212,3 +206,89 @@ def test_kaldi_reads_converted_flac(kaldi, rng):
     assert main(["convert", listed(a=encoded(samples)), "a.ark", "--audio", "int16"]) == 0
     kaldi("wav-copy", "ark:a.ark", "ark:b.ark")
     assert_same(kf.open("b.ark")["a"], (RATE, samples))
+
+
+def one_of_each_scale(rng):
+    samples = noise(rng, 2000)
+    return {
+        "wav": encoded(samples, "WAV"),
+        "sphere": encoded(samples, "NIST"),
+        "flac": encoded(samples),
+        "deep": encoded(samples, "WAV", "PCM_24"),
+        "ogg": encoded(samples, "OGG"),
+        "bytes": encoded(samples, "WAV", "PCM_U8"),
+    }
+
+
+@pytest.mark.parametrize("line", ["{0} {0}\n", "{0} cat {0} |\n"])
+@pytest.mark.parametrize("pair", ["wav flac", "deep wav", "sphere ogg", "flac sphere", "wav bytes"])
+def test_a_list_of_two_scales_is_refused(rng, pair, line):
+    listed(**one_of_each_scale(rng))
+    Path("wav.scp").write_text("".join(map(line.format, pair.split())))
+    Path("cuts").write_text("".join(f"{key}1 {key} 0 0.1\n" for key in pair.split()))
+    for read in (
+        lambda: dict(kf.open("wav.scp")),
+        lambda: dict(kf.open("wav.scp", dtype="float32")),
+        lambda: dict(kf.open("wav.scp", segments="cuts")),
+        lambda: dict(kf.open("scp,p:wav.scp")),
+        lambda: kf.open("wav.scp").stack(),
+        lambda: kf.open("wav.scp").read_many([1, 0]),
+        lambda: dict(kf.prefetch("wav.scp")),
+        lambda: dict(kf.prefetch("scp,p:wav.scp")),
+        lambda: dict(kf.DataDir(".").audio),
+        lambda: kf.convert("wav.scp", "a.arkz"),
+    ):
+        with pytest.raises(kf.FormatError, match="audio='int16' or audio='float32'"):
+            read()
+    assert len(dict(kf.open("wav.scp", audio="int16"))) == 2
+    assert len({samples.dtype for _, samples in kf.load_scp("wav.scp").values()}) == 2
+
+
+def test_the_first_file_sets_the_scale_in_any_order_and_process(rng):
+    files = one_of_each_scale(rng)
+    listed(broken=b"RIFF", wav=files["wav"], flac=files["flac"])
+    assert main(["index", "scp,p:wav.scp", "-o", "wav.scpx"]) == 0
+    for name, copied in itertools.product(["wav.scp", "wav.scpx"], [False, True]):
+        table = pickle.loads(pickle.dumps(kf.open(name))) if copied else kf.open(name)
+        with pytest.raises(kf.FormatError, match=r"key 'flac'.*those of .*wav are int16"):
+            table["flac"]
+        assert table["wav"][1].dtype == np.int16
+    with pytest.raises(kf.FormatError, match="audio="):
+        kf.convert(listed(a=files["wav"], b=files["flac"]), "a.JOB.arkz", scp="a.scp", shards=2)
+
+
+def test_one_scale_in_several_formats_and_records_in_archives_keep_their_types(rng):
+    files = one_of_each_scale(rng)
+    for keys, dtype in ((["wav", "sphere"], np.int16), (["flac", "deep", "ogg"], np.float64)):
+        table = kf.open(listed(**{key: files[key] for key in keys}))
+        assert [samples.dtype for _, samples in table.values()] == [dtype] * len(keys)
+    archived("a.ark", wav=files["wav"], flac=files["flac"])
+    kf.convert("a.ark", "a.arkz", scp="a.scp")
+    for name in ("a.ark", "a.arkz", "a.scp"):
+        assert [samples.dtype for _, samples in kf.open(name).values()] == [np.int16, np.float64]
+
+
+@pytest.mark.parametrize("name", ["a.ark", "a.arkz"])
+def test_create_stores_float_audio_exactly(rng, name):
+    records = {
+        f"{dtype}_{len(shape)}_{shape[0]}": (RATE, rng.normal(size=shape).astype(dtype))
+        for dtype in ("float16", "float32", ">f4", "float64")
+        for shape in ((900,), (900, 2), (0,))
+    }
+    with kf.create(name) as out:
+        for key, value in records.items():
+            out[key] = value
+    assert_same(dict(kf.open(name)), {k: (RATE, v.astype(float)) for k, (_, v) in records.items()})
+
+
+@pytest.mark.parametrize("audio", ["int16", "float32"])
+def test_create_stores_the_bytes_that_convert_does(rng, audio):
+    kf.convert(listed(**one_of_each_scale(rng)), "converted.ark", audio=audio)
+    with kf.create("created.ark", audio=audio) as out:
+        for key, value in kf.load_scp("wav.scp").items():
+            out[key] = value
+        with pytest.raises(kf.FormatError, match="not int64"):
+            out["unscaled"] = RATE, np.arange(9, dtype=np.int64)
+    assert Path("created.ark").read_bytes() == Path("converted.ark").read_bytes()
+    with pytest.raises(ValueError, match="audio must be"):
+        kf.create("a.ark", audio="float64")

@@ -237,3 +237,21 @@ def test_a_header_that_lies_is_an_error(shape):
     with pytest.raises(kf.FormatError) as caught:
         parse(npy_record(text, bytes(8)))
     assert caught.value.key == "k"
+
+
+def test_a_tensor_keeps_the_sign_that_a_flag_holds():
+    conjugate = need("torch").tensor([[1 + 2j, 3 + 4j]]).conj()
+    table = kf.open(write_table("a.arkz", {"imag": conjugate.imag, "all": conjugate}))
+    assert table["imag"].tolist() == [[-2, -4]]
+    assert table["all"].tolist() == [[1 - 2j, 3 - 4j]]
+
+
+@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 has no such array")
+@pytest.mark.parametrize("name", [*STORES, "a.npz", "a.npy"])
+def test_an_array_that_could_not_be_read_back_is_refused(name):
+    options, most = STORES.get(name, {}), np.ones((1,) * 32, np.float32)
+    many_fields = np.zeros(1, [(f"field{n}", "f4") for n in range(900)])
+    for array in (most[None], most[None] > 0, many_fields, np.empty((0, 2**61), np.uint8)):
+        with pytest.raises(kf.FormatError):
+            write_table(name, {"a": array}, **options)
+    assert_same(kf.open(write_table(name, {"a": most}, **options))[0], most)

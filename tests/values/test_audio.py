@@ -69,7 +69,9 @@ def with_sizes(riff, data):
 @pytest.mark.parametrize("sizes", [(0, 40), (36, 0), (2**32 - 1,) * 2, (0x7FFFF024, 0x7FFFF000)])
 def test_streamed_headers(sizes):
     Path("a.wav").write_bytes(with_sizes(*sizes))
-    assert_same(kf.load_mat("cat a.wav |"), (8000, np.arange(20, dtype=np.int16)))
+    Path("wav.scp").write_text("file a.wav\npipe cat a.wav |\n")
+    for value in (kf.load_mat("cat a.wav |"), *kf.open("wav.scp").values()):
+        assert_same(value, (8000, np.arange(20, dtype=np.int16)))
 
 
 def test_a_streamed_header_cannot_swallow_the_next_wave():
@@ -90,10 +92,35 @@ def test_empty_and_8_bit_waves_in_an_archive():
     assert_same(dict(parse(ark_bytes(records))), records)
 
 
-def test_a_cut_wav_of_its_own_warns():
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda: kf.load_mat("a.wav"),
+        lambda: kf.load_mat("cat a.wav |"),
+        lambda: kf.wavio.read_wav("a.wav"),
+        lambda: kf.load_scp("wav.scp")["a"],
+        lambda: dict(kf.load_scp_sequential("wav.scp"))["a"],
+        lambda: dict(kf.ReadHelper("scp:wav.scp"))["a"],
+    ],
+)
+def test_kaldiios_names_give_what_there_is_of_a_cut_wav(read):
     Path("a.wav").write_bytes(WAV[:-3])
+    Path("wav.scp").write_text("a a.wav\n")
     with pytest.warns(UserWarning, match=r"a\.wav.*cut short"):
-        assert_same(kf.load_mat("a.wav"), (8000, np.arange(18, dtype=np.int16)))
+        assert_same(read(), (8000, np.arange(18, dtype=np.int16)))
+
+
+@pytest.mark.parametrize("shape", [(1, 9), (2, 400), (1, 32000), (6, 70000)])
+@pytest.mark.parametrize("function", [None, "soundfile"])
+def test_audio_with_its_channels_first_is_refused(shape, function):
+    with pytest.raises(kf.FormatError, match=r"samples\.T"):
+        ark_bytes({"a": (8000, np.ones(shape, np.int16))}, write_function=function)
+
+
+def test_few_samples_of_several_channels_are_stored():
+    shapes = [(1, 2), (0, 16), (3, 8), (64, 64)]
+    records = {f"k{n}": (8000, np.ones(shape, np.int16)) for n, shape in enumerate(shapes)}
+    assert_same(dict(parse(ark_bytes(records))), records)
 
 
 @pytest.mark.parametrize("function", ["soundfile", "SoundFile_FLAC"])

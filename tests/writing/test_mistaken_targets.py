@@ -82,10 +82,11 @@ def test_an_empty_clip_as_flac_reads_back(shape):
     assert found == [("empty", 16000, shape), ("next", 16000, (9,))]
 
 
-def test_clipping_is_warned_of(recwarn):
+def test_clipping_is_refused(recwarn):
     need("soundfile")
     loud = {"k": (16000, np.float32([1200, -300]))}
     kf.save_ark("a.ark", loud, write_function="soundfile", write_kwargs={"subtype": "FLOAT"})
     assert not recwarn and kf.open("a.ark")["k"][1].tolist() == [1200, -300]
-    with pytest.warns(UserWarning, match="clipped"):
-        kf.save_ark("a.ark", loud, write_function="soundfile")
+    for settings in ({}, {"subtype": "ULAW"}, {"format": "FLAC"}):
+        with pytest.raises(kf.FormatError, match="from -1 to 1 only"):
+            kf.save_ark("a.ark", loud, write_function="soundfile", write_kwargs=settings)
