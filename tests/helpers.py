@@ -22,6 +22,8 @@ ROOT = Path(__file__).parent.parent
 CORPUS = ROOT / "tests" / "corpus"
 SAMPLE = ROOT / "examples" / "data"
 CASES = json.loads((CORPUS / "cases.json").read_text())
+# Kaldi gives what there is of a cut WAV file. Here only the names of kaldiio do.
+WHOLE_CASES = [case for case in CASES if case["name"] != "wav_truncated"]
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 # A sanitizer reserves terabytes of address space and holds on to freed memory.

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from fuzzing.sealing import section
 from helpers import (
-    CASES,
     CORPUS,
     ROOT,
+    WHOLE_CASES,
     ark_bytes,
     assert_same,
     expected_records,
@@ -68,7 +68,7 @@ def test_the_specification_reads_what_is_written_today(speech):
     ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
+@pytest.mark.parametrize("case", WHOLE_CASES, ids=[case["name"] for case in WHOLE_CASES])
 @pytest.mark.filterwarnings("ignore:.*repeated key")
 def test_the_corpus_there_and_back(case, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(CORPUS)

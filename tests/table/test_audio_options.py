@@ -246,8 +246,9 @@ def test_a_list_of_two_scales_is_refused(rng, pair, line):
 
 def test_the_first_file_sets_the_scale_in_any_order_and_process(rng):
     files = one_of_each_scale(rng)
-    listed(broken=b"RIFF", wav=files["wav"], flac=files["flac"])
-    assert main(["index", "scp,p:wav.scp", "-o", "wav.scpx"]) == 0
+    listed(broken=files["flac"], wav=files["wav"], flac=files["flac"])
+    assert main(["index", "wav.scp", "-o", "wav.scpx"]) == 0
+    Path("broken").write_bytes(b"RIFF")
     for name, copied in itertools.product(["wav.scp", "wav.scpx"], [False, True]):
         table = pickle.loads(pickle.dumps(kf.open(name))) if copied else kf.open(name)
         with pytest.raises(kf.FormatError, match=r"key 'flac'.*those of .*wav are int16"):

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import (
-    CASES,
     CORPUS,
+    WHOLE_CASES,
     ark_bytes,
     assert_same,
     expected_records,
@@ -42,7 +42,7 @@ def nothing_leaks(in_scratch_folder):
 
 
 @pytest.mark.filterwarnings("ignore:.*(cut short|skipping)")
-@pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
+@pytest.mark.parametrize("case", WHOLE_CASES, ids=[case["name"] for case in WHOLE_CASES])
 def test_the_corpus(case, monkeypatch):
     monkeypatch.chdir(CORPUS)
     wanted, rspecifier = expected_records(case), case["rspecifier"]

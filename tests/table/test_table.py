@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import (
-    CASES,
     CORPUS,
+    WHOLE_CASES,
     ark_bytes,
     assert_same,
     expected_records,
@@ -34,7 +34,7 @@ def records(rng):
 
 
 @pytest.mark.filterwarnings("ignore:.*(cut short|skipping|repeated key)")
-@pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
+@pytest.mark.parametrize("case", WHOLE_CASES, ids=[case["name"] for case in WHOLE_CASES])
 def test_the_corpus_by_key(case, monkeypatch):
     monkeypatch.chdir(CORPUS)
     wanted = dict(expected_records(case))

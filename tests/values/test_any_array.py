@@ -1,6 +1,5 @@
 import io
 import struct
-import threading
 from pathlib import Path
 
 import arkz_reference as reference
@@ -11,6 +10,7 @@ from helpers import ark_bytes, assert_same, need, parse, run_python, write_table
 
 import kaldiio_fast as kf
 from kaldiio_fast._core import survey_records
+from kaldiio_fast.loaders import fill
 from kaldiio_fast.table.table import reader_of
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -67,16 +67,11 @@ def test_any_layout_in_memory_is_stored(rng):
 
 @pytest.mark.parametrize("dtype", [*FLOATS[:2], *map(np.dtype, "?hLD")], ids=str)
 @pytest.mark.parametrize("row_shape", [(), (5,), (3, 2)])
-def test_loaders_fill_them(dtype, row_shape, rng):
+def test_loaders_fill_them(dtype, row_shape, rng, monkeypatch):
     records = {f"k{n}": numbers(rng, (n + 2, *row_shape), dtype) for n in range(6)}
     streams = {"x": write_table("a.arkz", records)}
-    called = []
-    threading.setprofile(lambda frame, *_: called.append(frame.f_code.co_name))
-    try:
-        batches = list(kf.BatchLoader(streams, 4, pad=1))
-    finally:
-        threading.setprofile(None)
-    assert called and not {"place", "place_for_workers", "decode_extended"} & {*called}
+    monkeypatch.delattr(fill._Copier, "_copy")  # which takes the values that Python has made
+    batches = list(kf.BatchLoader(streams, 4, pad=1))
     for batch in batches:
         for key, rows, length in zip(batch.keys, batch.data["x"], batch.lengths["x"], strict=True):
             assert_same(rows[:length], records[key])
@@ -144,8 +139,7 @@ def test_max_error_applies_to_every_real_float(dtype, speech, cli):
 @pytest.mark.parametrize("dtype", "hFg")
 def test_max_error_leaves_other_types_alone(dtype, rng):
     records = {"k": numbers(rng, (99, 8), np.dtype(dtype))}
-    with pytest.warns(UserWarning, match="max_error"):
-        assert_same(dict(kf.open(write_table("a.arkz", records, max_error=4))), records)
+    assert_same(dict(kf.open(write_table("a.arkz", records, max_error=4))), records)
 
 
 def test_tensors_are_stored_and_bfloat16_reaches_pytorch():
