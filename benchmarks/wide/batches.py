@@ -71,7 +71,7 @@ def rows(bench: Bench, kinds: dict[str, Kind]) -> Iterator[Row]:
     for name in ("4 x 13 matrices", "utterances"):
         yield _batch_row(kinds[name], 32, transform=np.negative)
         yield _frame_row(kinds[name], 256)
-    if "TableDataset" in bench.only or not bench.only:  # PyTorch takes long to import
-        if torch := bench.optional("torch"):
-            for name in ("vectors", "utterances"):
-                yield _dataset_row(torch, kinds[name])
+    is_wanted = "TableDataset" in bench.only or not bench.only  # PyTorch takes long to import
+    if is_wanted and (torch := bench.optional("torch")):
+        for name in ("vectors", "utterances"):
+            yield _dataset_row(torch, kinds[name])

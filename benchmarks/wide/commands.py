@@ -17,9 +17,9 @@ from .rows import Kind, Row, Run, plain, program, row
 
 def _command(*words: str) -> Run:
     def run() -> str:
-        with contextlib.redirect_stdout(io.StringIO()) as out:
-            with contextlib.redirect_stderr(io.StringIO()):
-                check(main(words) == 0, words[0])
+        out = io.StringIO()
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(io.StringIO()):
+            check(main(words) == 0, words[0])
         return out.getvalue()
 
     return run

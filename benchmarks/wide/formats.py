@@ -133,7 +133,7 @@ def rows(bench: Bench, kinds: dict[str, Kind]) -> Iterator[Row]:
         yield from _npz_rows(kinds[name])
     for suffix in ("wav", "flac"):
         yield from _file_for_each_rows(kinds["waves"], suffix, "soundfile", read_sound)
-    if "TFRecord" in bench.only or not bench.only:  # TensorFlow takes long to import
-        if tf := bench.optional("tensorflow"):
-            for name in ("alignments", "vectors", "one column"):
-                yield from _tfrecord_rows(tf, kinds[name])
+    is_wanted = "TFRecord" in bench.only or not bench.only  # TensorFlow takes long to import
+    if is_wanted and (tf := bench.optional("tensorflow")):
+        for name in ("alignments", "vectors", "one column"):
+            yield from _tfrecord_rows(tf, kinds[name])

@@ -15,7 +15,7 @@ from .rows import Kind, Row, Run, plain, program, row
 
 
 def native_value(kind: Kind) -> Callable[[Any], Any] | None:
-    """Return what gives kaldi_native_io's value a life of its own, as ours have, if it lacks one."""
+    """Return what copies kaldi_native_io's value, where its next read would overwrite it."""
     if kind.native == "Wave":
         return lambda wave: (int(wave.sample_freq), wave.data.numpy()[0].copy())
     return np.array if kind.native.startswith(("FloatM", "FloatV", "DoubleM")) else None
