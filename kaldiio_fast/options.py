@@ -78,6 +78,7 @@ class ReadOptions(NamedTuple):
     one_scale: bool = False  # refuse a list whose recordings differ in scale
     reads_cut_wav: bool = False  # give what there is of a WAV file that ends early, with a warning
     copying: bool = False  # give whole records undecoded, as `Stored`
+    decodes_matrices: bool = False  # even then, since the copy compresses them
     bundled: bool = False  # give each value with its labels or transcript, as a `Bundle`
     described: bool = False  # give each value with what its file says of it, as `Described`
     target_format: str | None = (

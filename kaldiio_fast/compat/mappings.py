@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 import os
 import warnings
 from collections import Counter
@@ -40,7 +41,9 @@ class EditedIndex(MutableMapping[str, str]):
         return key in self.table and self.replaced.get(key, "") is not None  # type: ignore[call-overload]
 
     def __contains__(self, key: object) -> bool:
-        return key in self.added or self._indexed(key)
+        if key in self.added:
+            return True
+        return self._indexed(key) if self._deleted else key in self.table
 
     def __getitem__(self, key: str) -> str:
         if not self._indexed(key):
@@ -66,8 +69,8 @@ class EditedIndex(MutableMapping[str, str]):
                 del self.added[key]
 
     def __iter__(self) -> Iterator[str]:
-        yield from filter(self._indexed, self.table) if self._deleted else self.table
-        yield from self.added
+        indexed = filter(self._indexed, self.table) if self._deleted else self.table
+        return itertools.chain(indexed, self.added)
 
     def __len__(self) -> int:
         return len(self.table) - self._deleted + len(self.added)

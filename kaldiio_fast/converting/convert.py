@@ -133,6 +133,7 @@ def _job_for(chosen: Mapping[str, Any], as_flags: bool) -> Job:
         )
     # Whole records are copied as they are stored, along with all that their files say.
     is_whole = chosen["segments"] is None
+    reading = reading._replace(decodes_matrices=writing.compression_method is not None)
     if keys is not None:
         keys = storage.parse(keys) if isinstance(keys, (str, os.PathLike)) else tuple(keys)
     return Job(

@@ -54,6 +54,7 @@ class Decoder(Options):
             options.rate or 0,
             options.one_scale,
             options.reads_cut_wav,
+            options.decodes_matrices,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

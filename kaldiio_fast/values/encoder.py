@@ -53,7 +53,7 @@ class Encoder(_core.ArrayEncoder):
         """Encode the next records by these options."""
         self.options, self.text, self.kind = options, options.text, options.kind
         self.swap, self.compression_method = options.endian == ">", options.compression_method
-        self.copies_arrays = not options.needs_kaldis_bytes
+        self.takes_arrays = options.write_function is None
         self.is_plain_kind = options.kind in _PLAIN_KINDS and options.write_function is None
 
     def encode_other(self, value: Any) -> tuple[list[Any], str | None]:
@@ -194,10 +194,7 @@ class Encoder(_core.ArrayEncoder):
             raise FormatError(f"only matrices can be compressed, not {value.dtype} {value.shape}")
         with np.errstate(over="ignore"):
             matrix = np.require(value, np.float32, ["C", "A"])
-        try:
-            return _core.compress_matrix(matrix, method, self.swap)
-        except ValueError as error:
-            raise FormatError(str(error)) from None
+        return _core.compress_matrix(matrix, method, self.swap)
 
 
 def _needs_plain_header(wave: _core.Stored) -> bool:
@@ -207,7 +204,7 @@ def _needs_plain_header(wave: _core.Stored) -> bool:
 
 def _text_array(array: NDArray[Any]) -> bytes:
     if array.dtype.kind in "iub" and array.ndim == 1:
-        return b"".join(b"%d " % number for number in as_int32(array).tolist()) + b"\n"
+        return _core.format_integers(np.require(as_int32(array), requirements=["C", "A"]))
     if not array.size:
         return b" [ ]\n"
     start = b"\n  " if array.ndim == 2 else b" "

@@ -43,6 +43,22 @@ cdef inline int append_or_raise(Buffer* buffer, const void* data, size_t size) e
     return 0
 
 
+cdef int append_decimal(Buffer* buffer, i64 number, uint8_t after) except -1:
+    """Add a whole number as text, and one more character."""
+    cdef uint8_t digits[24]
+    cdef int first = 23
+    cdef uint64_t rest = -<uint64_t>number if number < 0 else <uint64_t>number
+    digits[first] = after
+    while rest or first == 23:
+        first -= 1
+        digits[first] = c'0' + rest % 10
+        rest //= 10
+    if number < 0:
+        first -= 1
+        digits[first] = c'-'
+    return append_or_raise(buffer, &digits[first], 24 - first)
+
+
 cdef inline void release(Buffer* buffer) noexcept nogil:
     """Free the buffer's memory, and leave it empty."""
     free(buffer.data)
@@ -61,7 +77,7 @@ cdef inline str text_of(const void* data, size_t size):
 
 
 cdef inline bytes encoded(str text):
-    return text.encode("utf-8", "surrogateescape")
+    return PyUnicode_AsEncodedString(text, "utf-8", "surrogateescape")
 
 
 cdef inline Line line_of(bytes text):

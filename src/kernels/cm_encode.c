@@ -67,13 +67,32 @@ KF_INLINE uint16_t level_at(const uint16_t *levels, size_t rows, size_t rank)
     return found;
 }
 
+enum { FEW_ROWS = 24 }; /* up to which sorting is quicker than `level_at` */
+
+/* An insertion sort with no branch on the data. */
+KF_INLINE void sort_few(const uint16_t *levels, size_t rows, uint16_t *sorted)
+{
+    for (size_t r = 0; r < rows; r++) {
+        uint16_t level = levels[r];
+        for (size_t i = 0; i < r; i++) {
+            const uint16_t there = sorted[i];
+            sorted[i] = there < level ? there : level;
+            level = there < level ? level : there;
+        }
+        sorted[r] = level;
+    }
+}
+
 /* Quantising keeps order, so the quartiles can be picked among the 16-bit levels. */
 KF_INLINE void pick_anchors(const uint16_t *levels, size_t rows, uint16_t anchors[4])
 {
     int picked[4] = {0, 0, 0, 0};
-    if (rows < 5) {
-        for (size_t i = 0; i < rows; i++)
-            picked[i] = level_at(levels, rows, i);
+    if (rows <= FEW_ROWS) {
+        uint16_t sorted[FEW_ROWS] = {0};
+        sort_few(levels, rows, sorted);
+        const size_t ranks[4] = {0, rows / 4, 3 * (rows / 4), rows - 1};
+        for (size_t i = 0; i < 4; i++)
+            picked[i] = sorted[rows < 5 ? i : ranks[i]];
     } else {
         uint16_t low = UINT16_MAX, high = 0;
         for (size_t r = 0; r < rows; r++) {

@@ -138,6 +138,7 @@ cdef inline bint is_copied(const Reader* r, const Header* h) noexcept nogil:
     return not ((h.text and is_array(h) and h.kind != SPARSE_MATRIX)
                 or (h.kind == INT_VECTOR and h.encoding == WORDS and r.standalone)
                 or (r.settings.decode_audio and h.kind in (WAVE, SOUND_FILE))
+                or (r.settings.decode_matrices and h.kind == MATRIX)
                 or (r.settings.decode_floats and (h.kind <= VECTOR or (
                     h.kind == NPY and is_float_type(h.type)))))
 

@@ -5,10 +5,12 @@ cdef class Options:
 
     A subclass decodes the records that need other libraries.
 
-    With `copying`, records come as `Stored`. `wide_text` parses text as float64 and leaves binary
-    records as they are. `python_only` says that no native format has what is asked for. `audio` is
-    a dtype or None, and `rate` is 0 for any. With `one_scale`, `check_scale` judges each recording
-    that is a file or a command of its own. `reads_cut_wav` lets such a WAV file end early.
+    With `copying`, records come as `Stored`, but for matrices under `decodes_matrices`. `wide_text`
+    parses text as float64 and leaves binary records as they are. `python_only` says that no native
+    format has what is asked for.
+
+    `audio` is a dtype or None, and `rate` is 0 for any. With `one_scale`, `check_scale` judges each
+    recording that is a file or a command of its own. `reads_cut_wav` lets such a WAV end early.
     """
 
     cdef Settings settings
@@ -23,7 +25,8 @@ cdef class Options:
     cdef readonly object dtype
 
     def __init__(self, kind, bint big_endian, dtype, str format, bint copying, bint wide_text,
-                 bint python_only, audio, int rate, bint one_scale, bint reads_cut_wav):
+                 bint python_only, audio, int rate, bint one_scale, bint reads_cut_wav,
+                 bint decodes_matrices):
         self.kind, self.dtype, self.python_only = kind, dtype, python_only
         self.format = format_number(format)
         self.rate, self.one_scale, self.passed_type = rate, one_scale, -1
@@ -33,7 +36,7 @@ cdef class Options:
         self.settings = Settings(kind_from_name(kind), big_endian,
                                  wide_text or dtype == np.float64 or dtype == np.float16,
                                  dtype is not None, copying, dtype is not None, audio is not None,
-                                 reads_cut_wav)
+                                 decodes_matrices, reads_cut_wav)
 
     def cast(self, value):
         """Apply `dtype` to a value that Python has decoded."""
@@ -117,12 +120,27 @@ cdef object as_stored(cnp.ndarray array, const Header* h):
     return Stored(data, KIND_NAMES[<int>h.stored_kind])
 
 
+cdef list words_in(const uint8_t* at, size_t size):
+    """Return the words of a line, which white space parts."""
+    cdef const uint8_t* end = at + size
+    cdef const uint8_t* start
+    cdef list words = []
+    while at < end:
+        start = at
+        while at < end and not kf_is_space(at[0]):
+            at += 1
+        if at > start:
+            words.append(text_of(start, at - start))
+        at += 1
+    return words
+
+
 cdef object decode_in_python(cnp.ndarray array, const Header* h, Options options, name, key):
     """Decode the bytes or flat doubles of a record that is no plain array."""
     if h.kind < TOKEN:
         return unflatten(h.kind, <const double*>cnp.PyArray_DATA(array))
     if h.kind <= TOKEN_VECTOR:
-        words = [word.decode("utf-8", "surrogateescape") for word in array.tobytes().split()]
+        words = words_in(<const uint8_t*>cnp.PyArray_DATA(array), cnp.PyArray_NBYTES(array))
         return words[0] if h.kind == TOKEN else words
     try:
         if h.kind == STORED and h.foreign_name == NULL:

@@ -18,7 +18,7 @@ cdef kf_scale scale_for(const float* values, size_t count, int method) except *:
     with nogil:
         kf_extremes(values, count, &smallest, &largest)
     if not (isfinite(smallest) and isfinite(largest)):
-        raise ValueError("a matrix with NaN or infinite values cannot be compressed")
+        raise FormatError("a matrix with NaN or infinite values cannot be compressed")
     if method == TWO_BYTE_SIGNED:
         return kf_scale(-32768, 65535)
     if method >= ONE_BYTE_UNSIGNED:
@@ -27,18 +27,26 @@ cdef kf_scale scale_for(const float* values, size_t count, int method) except *:
         largest = <float>(smallest + (1.0 + fabs(smallest)))
     cdef float span = largest - smallest
     if not isfinite(span):
-        raise ValueError("the matrix cannot be compressed: its range overflows float32")
+        raise FormatError("the matrix cannot be compressed: its range overflows float32")
     return kf_scale(smallest, span)
 
 
-def compress_matrix(const float[:, ::1] matrix not None, int method, bint swap):
-    """Return the binary object that Kaldi's compression `method` makes."""
+cdef inline bint is_flat(cnp.ndarray array, int type, int rank) noexcept:
+    """Return whether an array has this type and rank, and lies as C would have it."""
+    return (cnp.PyArray_TYPE(array) == type and array.ndim == rank
+            and cnp.PyArray_ISCARRAY_RO(array))
+
+
+cpdef bytes compress_matrix(cnp.ndarray matrix, int method, bint swap):
+    """Return the binary object that Kaldi's compression `method` makes of a flat float32 matrix."""
+    if matrix is None or not is_flat(matrix, cnp.NPY_FLOAT32, 2):
+        raise TypeError("a contiguous float32 matrix is needed")
     cdef size_t rows = matrix.shape[0], cols = matrix.shape[1]
     if rows == 0 or cols == 0:
         return b"\0BCM " + bytes(16)
     if method == AUTOMATIC:
         method = SPEECH_FEATURE if rows > 8 else TWO_BYTE_AUTO
-    cdef const float* values = &matrix[0, 0]
+    cdef const float* values = <const float*>matrix.data
     cdef kf_scale scale = scale_for(values, rows * cols, method)
     cdef int width = 2 if method == TWO_BYTE_AUTO or method == TWO_BYTE_SIGNED else 1
     cdef bint by_column = method == SPEECH_FEATURE
@@ -65,7 +73,7 @@ def compress_matrix(const float[:, ::1] matrix not None, int method, bint swap):
     return record
 
 
-def encode_array(cnp.ndarray array not None, bint swap, kind=None):
+cpdef list encode_array(cnp.ndarray array, bint swap, kind=None):
     """Return an array as a binary object, in one or two parts.
 
     Return None if Kaldi has no object of this type and rank, or if that is not of `kind`.
@@ -102,6 +110,21 @@ def encode_array(cnp.ndarray array not None, bint swap, kind=None):
     return [record]
 
 
+cpdef bytes format_integers(cnp.ndarray vector):
+    """Return a flat int32 vector as a line of text."""
+    if vector is None or not is_flat(vector, cnp.NPY_INT32, 1):
+        raise TypeError("a contiguous int32 vector is needed")
+    cdef Buffer text = Buffer(NULL, 0, 0)
+    cdef Py_ssize_t i
+    try:
+        for i in range(vector.shape[0]):
+            append_decimal(&text, (<const int32_t*>vector.data)[i], c' ')
+        append_or_raise(&text, b"\n", 1)
+        return bytes_of(&text)
+    finally:
+        release(&text)
+
+
 def format_floats(const float[:, ::1] matrix not None, bytes row_start not None):
     """Return each row as `row_start` and its values, each followed by a space."""
     cdef Buffer text = Buffer(NULL, 0, 0)
@@ -124,6 +147,8 @@ def format_floats(const float[:, ::1] matrix not None, bytes row_start not None)
 cdef double number_in(value) except? -1:
     """Return a value as a real number, or raise FormatError."""
     try:
+        if type(value) is int or type(value) is float:
+            return value
         if not (isinstance(value, np.complexfloating) or getattr(value, "ndim", 0)):
             return value
     except (TypeError, ValueError, OverflowError):
@@ -133,6 +158,8 @@ cdef double number_in(value) except? -1:
 
 cdef list items_in(value, str what):
     """Return a value's items as a list, or raise a FormatError that expects `what`."""
+    if type(value) is list:
+        return value
     if isinstance(value, (str, bytes)) or not np.iterable(value):
         raise FormatError(f"expected {what}, not {type(value).__name__}")
     return list(value)
@@ -152,9 +179,11 @@ cdef class CellWriter:
     cdef int put(self, bytes data) except -1:
         return append_or_raise(&self.out, <const char*>data, len(data))
 
-    cdef int put_cell(self, const void* number, uint8_t width) except -1:
-        append_or_raise(&self.out, &width, 1)
-        append_or_raise(&self.out, number, width)
+    cdef inline int put_cell(self, const void* number, uint8_t width) except -1:
+        cdef uint8_t cell[9]
+        cell[0] = width
+        memcpy(&cell[1], number, width)
+        append_or_raise(&self.out, cell, 1 + width)
         if self.swap:
             kf_swap_words(self.out.data + self.out.size - width, 1, width)
         return 0
@@ -163,7 +192,7 @@ cdef class CellWriter:
         if not -INT32_MAX - 1 <= number <= INT32_MAX or number != <int32_t>number:
             raise FormatError("a value is not an integer that fits int32")
         cdef int32_t whole = <int32_t>number
-        return self.put(b"%d " % whole) if self.text else self.put_cell(&whole, 4)
+        return append_decimal(&self.out, whole, c' ') if self.text else self.put_cell(&whole, 4)
 
     cdef int put_float(self, double number) except -1:
         cdef char word[32]
@@ -177,14 +206,47 @@ cdef class CellWriter:
     cdef int put_double(self, double number) except -1:
         return self.put(b"%r " % number) if self.text else self.put_cell(&number, 8)
 
+    cdef int put_token(self, token, bytes after) except -1:
+        cdef bytes word = encoded(str(token)) if isinstance(token, str) else b""
+        cdef bint is_sound = len(word) > 0
+        cdef uint8_t byte
+        for byte in word:
+            if byte == 0 or kf_is_space(byte):
+                is_sound = False
+        if not is_sound:
+            raise FormatError(f"a token is a string without whitespace, not {token!r}")
+        self.put(word)
+        return self.put(after)
+
+    cdef int put_sparse_row(self, const double[:] row, bint is_double) except -1:
+        cdef Py_ssize_t column, count = 0
+        for column in range(row.shape[0]):
+            count += row[column] != 0
+        self.put(b"dim=" if self.text else b"SV ")
+        self.put_int(row.shape[0])
+        if self.text:
+            self.put(b"[ ")
+        else:
+            self.put_int(count)
+        for column in range(row.shape[0]):
+            if row[column] == 0:
+                continue
+            self.put_int(column)
+            if is_double:
+                self.put_double(row[column])
+            else:
+                self.put_float(row[column])
+        return self.put(b"] " if self.text else b"")
+
     cdef int put_groups(self, value, bint weighted) except -1:
         """Write a posterior if `weighted`, and otherwise a vector of integer vectors."""
         what = "for each frame a list of (id, weight) pairs" if weighted else "lists of integers"
-        cdef list pair, items, groups = items_in(value, what)
+        cdef list items, groups = items_in(value, what)
+        cdef tuple pair
         if not self.text:
             self.put_int(len(groups))
         for group in groups:
-            items = group if type(group) is list else items_in(group, what)
+            items = items_in(group, what)
             if not self.text:
                 self.put_int(len(items))
             elif weighted:
@@ -193,7 +255,7 @@ cdef class CellWriter:
                 if not weighted:
                     self.put_int(number_in(item))
                     continue
-                pair = list(item) if type(item) is tuple else items_in(item, what)
+                pair = item if type(item) is tuple else tuple(items_in(item, what))
                 if len(pair) != 2:
                     raise FormatError(f"expected {what}")
                 self.put_int(number_in(pair[0]))
@@ -216,7 +278,7 @@ cpdef bytes encode_key(key):
     if not isinstance(key, str):
         raise FormatError(f"a key is a string, not {key!r}")
     try:
-        data = str.encode(key, "utf-8", "surrogateescape")
+        data = PyUnicode_AsEncodedString(key, "utf-8", "surrogateescape")
     except UnicodeEncodeError:
         raise FormatError("the key is not valid Unicode") from None
     if len(data) > MAX_KEY:
@@ -226,23 +288,19 @@ cpdef bytes encode_key(key):
     return data
 
 
-cdef bytes token_bytes(token):
-    word = encoded(str(token)) if isinstance(token, str) else b""
-    if word.split() != [word] or b"\0" in word:
-        raise FormatError(f"a token is a string without whitespace, not {token!r}")
-    return word
-
-
-def encode_plain(value, str kind_name not None, bint text, bint swap):
+cpdef bytes encode_plain(value, str kind_name, bint text, bint swap):
     """Return a scalar, a posterior, a nested vector or tokens as an object of this kind."""
     cdef Kind kind = kind_from_name(kind_name)
-    if kind == TOKEN:
-        return token_bytes(value) + b"\n"
-    if kind == TOKEN_VECTOR:
-        return b"".join([token_bytes(word) + b" " for word in items_in(value, "a list of tokens")]
-                        + [b"\n"])
     cdef CellWriter writer = CellWriter.__new__(CellWriter)
     writer.text, writer.swap = text, swap
+    if kind == TOKEN:
+        writer.put_token(value, b"\n")
+        return bytes_of(&writer.out)
+    if kind == TOKEN_VECTOR:
+        for word in items_in(value, "a list of tokens"):
+            writer.put_token(word, b" ")
+        writer.put(b"\n")
+        return bytes_of(&writer.out)
     writer.put(b"" if text else b"\0B")
     if kind == INT:
         writer.put_int(number_in(value))
@@ -259,19 +317,13 @@ def encode_plain(value, str kind_name not None, bint text, bint swap):
 def encode_sparse(cnp.ndarray matrix not None, bint text, bint swap):
     """Return a float32 or float64 matrix as a sparse one of the same precision."""
     cdef CellWriter writer = CellWriter.__new__(CellWriter)
-    cdef Py_ssize_t rows = matrix.shape[0], cols = matrix.shape[1]
+    cdef const double[:, :] values = np.require(matrix, np.float64, "A")
+    cdef Py_ssize_t row
     writer.text, writer.swap = text, swap
     writer.put(b"rows=" if text else b"\0BSM ")
-    writer.put_int(rows)
-    for row in matrix:
-        columns = np.flatnonzero(row)
-        writer.put(b"dim=" if text else b"SV ")
-        writer.put_int(cols)
-        writer.put(b"[ ") if text else writer.put_int(len(columns))
-        for column, weight in zip(columns.tolist(), row[columns].tolist()):
-            writer.put_int(column)
-            writer.put_float(weight) if matrix.itemsize == 4 else writer.put_double(weight)
-        writer.put(b"] " if text else b"")
+    writer.put_int(values.shape[0])
+    for row in range(values.shape[0]):
+        writer.put_sparse_row(values[row], cnp.PyArray_ITEMSIZE(matrix) == 8)
     writer.put(b"\n" if text else b"")
     return bytes_of(&writer.out)
 

@@ -29,6 +29,7 @@ KIND_NAMES = (
     "NPY", "PKL", "AUDIO",
 )
 PUBLIC_KINDS = tuple([name for name in KIND_NAMES[1:TOKEN_VECTOR + 1] if name[0] != "_"])
+cdef dict KINDS_BY_NAME = {name: kind for kind, name in enumerate(KIND_NAMES[:TOKEN_VECTOR + 1])}
 
 cdef const char* kind_labels[17]
 kind_labels[:] = [
@@ -39,9 +40,9 @@ kind_labels[:] = [
 
 
 cdef Kind kind_from_name(name) except *:
-    if name not in KIND_NAMES[:TOKEN_VECTOR + 1]:
+    if not (name is None or isinstance(name, str)) or name not in KINDS_BY_NAME:
         raise ValueError(f"unknown kind {name!r}; the kinds are {', '.join(PUBLIC_KINDS)}")
-    return <Kind><int>KIND_NAMES.index(name)
+    return <Kind><int>KINDS_BY_NAME[name]
 
 
 # The number types that native code handles. A `type` is always NumPy's number for one.
@@ -194,6 +195,7 @@ cdef struct Settings:
     bint copying  # give records as they are stored
     bint decode_floats  # even when copying
     bint decode_audio  # even when copying
+    bint decode_matrices  # even when copying
     bint reads_cut_wav  # give the samples that a file of its own has, as kaldiio does
 
 

@@ -43,15 +43,13 @@ cdef class Listing:
         cdef const uint8_t* key = self.keys.data
         cdef const uint8_t* end = key + self.keys.size
         cdef const uint8_t* next_key
-        cdef char number[24]
         cdef size_t i
         try:
             for i in range(self.addresses.size // sizeof(i64)):
                 next_key = <const uint8_t*>memchr(key, c' ', end - key) + 1
                 append_or_raise(&lines, key, next_key - key)
                 append_or_raise(&lines, <const char*>path, len(path))
-                append_or_raise(&lines, number,
-                                snprintf(number, sizeof(number), "%lld\n", addresses[i]))
+                append_decimal(&lines, addresses[i], c'\n')
                 key = next_key
             self.keys.size = self.addresses.size = 0
             return bytes_of(&lines)

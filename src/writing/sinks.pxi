@@ -7,21 +7,33 @@ cdef class ArrayEncoder:
     cdef public object compression_method
     cdef public bint text
     cdef public bint swap
-    cdef public bint copies_arrays  # no option changes an array that Kaldi has an object for
+    cdef public bint takes_arrays  # they become Kaldi's objects, and no write function's
     cdef public bint is_plain_kind  # the values are scalars, lists or tokens
     cdef public int last_rank  # of the latest array, which tells what an `EmptyText` is
     cdef public bint guessed_vector  # an `EmptyText` came before any array
 
     cpdef tuple encode(self, value):
         """Return a value's bytes in parts, and the kind that is needed to read them, if any."""
-        if self.copies_arrays and type(value) is np.ndarray and not self.guessed_vector:
-            self.last_rank = (<cnp.ndarray>value).ndim
-            parts = encode_array(value, self.swap, self.kind)
+        if self.takes_arrays and type(value) is np.ndarray and not self.guessed_vector:
+            parts = self.encode_ordinary(value)
             if parts is not None:
+                self.last_rank = (<cnp.ndarray>value).ndim
                 return parts, None
         if self.is_plain_kind and type(value) is not Stored:
             return [encode_plain(value, self.kind, self.text, self.swap)], self.kind
         return self.encode_other(value)
+
+    cdef list encode_ordinary(self, cnp.ndarray array):
+        """Return the parts of an array that needs no conversion, or else None."""
+        if self.text:
+            if self.kind in (None, "int-vector") and is_flat(array, cnp.NPY_INT32, 1):
+                return [format_integers(array)]
+        elif self.compression_method is None:
+            return encode_array(array, self.swap, self.kind)
+        elif self.kind in (None, "matrix") and is_flat(array, cnp.NPY_FLOAT32, 2):
+            if max(array.shape[0], array.shape[1]) <= INT32_MAX:
+                return [compress_matrix(array, self.compression_method, self.swap)]
+        return None
 
 
 cdef class RecordSink:
