@@ -1,4 +1,4 @@
-"""Shell commands as sources and targets: started on request, checked, and never left behind."""
+"""Runs shell commands as sources and targets, checks them, and leaves none behind."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 
 from .._core import PipeSource
 from ..errors import CommandError
+from ..importing import load
 from ..threads import current_token
 from .store import commands_allowed
 
@@ -19,21 +20,30 @@ _GRACE_SECONDS = 0.3
 
 
 class Command:
-    """A running command, with a pipe from its output or to its input."""
+    """A running command, with a pipe from its output or to its input.
 
-    def __init__(self, text: str, *, reading: bool, folder: str | None = None) -> None:
+    One that is read shares this program's standard input, unless it is `listed` in an scp. There
+    it would swallow the rest of a piped list, as ffmpeg does.
+    """
+
+    def __init__(
+        self, text: str, *, reading: bool, folder: str | None = None, listed: bool = False
+    ) -> None:
         self.text = text
         if not commands_allowed():
             raise CommandError(
                 f"not running {text!r}, since KALDIIO_FAST_ALLOW_COMMANDS forbids it"
             )
+        if "|" in text:
+            text = load(".storage.pipelines").with_checked_pipelines(text)
+        input_of_reader = subprocess.DEVNULL if listed else None
         # A reader gets a process group, so that stopping early reaches its whole pipeline.
         self._process = subprocess.Popen(
             text,
             shell=True,
             bufsize=0,
             cwd=folder,
-            stdin=None if reading else subprocess.PIPE,
+            stdin=input_of_reader if reading else subprocess.PIPE,
             stdout=subprocess.PIPE if reading else None,
             start_new_session=reading,
         )
@@ -79,9 +89,9 @@ class CommandSource(PipeSource):
 
     _command: Command | None = None
 
-    def __init__(self, text: str, folder: str | None) -> None:
+    def __init__(self, text: str, folder: str | None, listed: bool) -> None:
         self._token = current_token()
-        self._command = Command(text, reading=True, folder=folder)
+        self._command = Command(text, reading=True, folder=folder, listed=listed)
         self._token.on_cancel(self._command.interrupt)
         super().__init__(self._command.pipe)
 
@@ -174,7 +184,7 @@ _inputs: weakref.WeakSet[CommandPipe] = weakref.WeakSet()
 
 
 def _let_go_of_inputs() -> None:
-    """A forked child would keep a command from seeing the end of its input."""
+    """Close the commands' inputs in a forked child, which would keep them from ending."""
     for pipe in _inputs:
         if not pipe.closed:
             with open(os.devnull, "wb") as nowhere:

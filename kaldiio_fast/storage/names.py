@@ -84,7 +84,7 @@ class Storage:
         """Tell what an scp's line names, where it has no offset. It starts from `folder`."""
         path = as_file_name(path)
         if path.endswith("|"):
-            return CommandName(path[:-1].strip(), self, folder)
+            return CommandName(path[:-1].strip(), self, folder, listed=True)
         return StandardStream(self) if path == "-" else self.file(path, folder)
 
 
@@ -196,14 +196,16 @@ class FileName(Name):
 class CommandName(Name):
     """A shell command, whose output is read or whose input is written. It runs in `folder`."""
 
-    def __init__(self, text: str, storage: Storage, folder: str | None = None) -> None:
-        self.text, self.storage, self.folder = text, storage, folder
+    def __init__(
+        self, text: str, storage: Storage, folder: str | None = None, listed: bool = False
+    ) -> None:
+        self.text, self.storage, self.folder, self.listed = text, storage, folder, listed
 
     def __str__(self) -> str:
         return f"{self.text} |"
 
     def _open(self, take_over: bool, whole: bool) -> ByteStream:
-        source = load(".storage.commands").CommandSource(self.text, self.folder)
+        source = load(".storage.commands").CommandSource(self.text, self.folder, self.listed)
         return ByteStream(source, str(self))
 
 
