@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import io
+import os
 import signal
 import sys
 import warnings
@@ -12,7 +13,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import UsageError
-from .common import Parser, mend_standard_streams, point_at_nothing, reason_of, say
+from .common import Parser, reason_of, say
 
 # Each is a module with `add_arguments` and `run`, which may return an exit status.
 _COMMANDS = (
@@ -25,7 +26,7 @@ or a failure, 2 for wrong usage; diff has the statuses of diff(1)."""
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
-    """Only the command that is named is imported, which keeps starting quick."""
+    """Parse the command line. Only the command that it names is imported, to start quickly."""
     parser = Parser(
         prog="kaldiio-fast",
         description="Convert, inspect and mend Kaldi tables and block archives.",
@@ -50,24 +51,47 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(words)
 
 
+def _prepare_standard_streams() -> None:
+    """Reopen closed standard streams, so that no file gets their numbers, and make them UTF-8.
+
+    Using a reopened standard input or output fails, and a reopened standard error takes anything.
+    """
+    if sys.stdin is None:
+        sys.stdin = os.fdopen(os.open(os.devnull, os.O_WRONLY))
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+    # Unbuffered text, as with PYTHONUNBUFFERED, drops whatever one write does not take.
+    if sys.stdout is sys.__stdout__ and isinstance(getattr(sys.stdout, "buffer", None), io.FileIO):
+        sys.stdout = os.fdopen(1, "w", buffering=1, closefd=False)
+    for stream in sys.stdout, sys.stderr:  # keys leave as the bytes that they are, in any locale
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
+
+
+def _discard_output() -> None:
+    """Make whatever is still written to standard output vanish, as Python flushes it on exit."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno(), inheritable=False)
+
+
 def _flush() -> None:
     try:
         sys.stdout.flush()
     except OSError:
-        point_at_nothing(sys.stdout.fileno())  # or Python would try again as it exits
+        _discard_output()
         raise
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command that the arguments name, and return its exit status."""
     words = sys.argv[1:] if argv is None else argv
     if words and words[0] == "run":  # its arguments and signals are another program's
         from . import run
 
         return run.main(words[1:])
-    mend_standard_streams()
-    for stream in sys.stdout, sys.stderr:  # keys leave as the bytes that they are, in any locale
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
+    _prepare_standard_streams()
     arguments = _parse(words)
     # Unwinding removes the unfinished files, which dying outright would leave.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -82,7 +106,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         say("interrupted")
         return 128 + signal.SIGINT
     except BrokenPipeError:  # the reader stopped early, and has said so if that matters
-        point_at_nothing(sys.stdout.fileno())
+        _discard_output()
         return 128 + signal.SIGPIPE
     except (ValueError, OSError, RuntimeError, TypeError, ImportError, MemoryError) as error:
         say(f"error: {reason_of(error)}")

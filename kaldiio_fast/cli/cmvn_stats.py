@@ -4,13 +4,14 @@ examples:
   kaldiio-fast cmvn-stats feats.scp -o global.stats                  one matrix for all
   kaldiio-fast cmvn-stats feats.scp -o cmvn.scp --spk2utt spk2utt    one for each speaker
   kaldiio-fast cmvn-stats feats.scp -o ark:utterances.ark            one for each utterance
+
+An utterance or a speaker without frames is an error, unless the source has Kaldi's p option.
 """
 
 from __future__ import annotations
 
 import argparse
 import itertools
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -26,7 +27,7 @@ from ..options import ReadOptions, WriteOptions
 from ..storage.names import Name
 from ..storage.outputs import Writing, whole_file
 from ..table.opening import Sources
-from ..table.source import Source
+from ..table.source import Source, warn_skipped
 from ..table.words import words_in
 from ..values.encoder import Encoder
 from ..values.npy import encode_npy
@@ -37,11 +38,11 @@ from .common import summary
 _FRAMES_AT_ONCE = 256  # which stay in the processor's cache
 
 
-class CmvnSums:
-    """`name` is the source's, for messages."""
+class _Sums:
+    """Adds up frames and their squares. `source` is the features' name, for messages."""
 
-    def __init__(self, name: str) -> None:
-        self.frames, self._name = 0, name
+    def __init__(self, source: str) -> None:
+        self.frames, self._name = 0, source
         self._sums: NDArray[np.float64] = np.zeros((2, 0))
 
     def add(self, key: str, value: Any) -> None:
@@ -50,15 +51,16 @@ class CmvnSums:
         self._check(key, value)
         if not self.frames:
             self._sums = np.zeros((2, value.shape[1]))
-        was_finite = np.isfinite(self._sums).all()
         with np.errstate(all="ignore"):
             for first in range(0, len(value), _FRAMES_AT_ONCE):
                 self._add_frames(value[first : first + _FRAMES_AT_ONCE].astype("f4", copy=False))
-        if was_finite and not np.isfinite(self._sums).all():
-            warnings.warn(f"{key!r} puts a NaN or an infinity in the statistics", stacklevel=1)
+        # Global statistics are stored as float32.
+        if not (np.abs(self._sums) <= np.finfo(np.float32).max).all():
+            reason = "it puts a NaN or an infinity in the statistics; mend it, or leave it out"
+            raise FormatError(reason, self._name, key)
 
     def _add_frames(self, frames: NDArray[np.float32]) -> None:
-        """Kaldi squares in float32, and adds each frame in turn to the totals, in float64."""
+        """Add as Kaldi does, which squares in float32 and adds each frame in turn in float64."""
         terms = np.empty((len(frames) + 1, *self._sums.shape))
         terms[0], terms[1:, 0], terms[1:, 1] = self._sums, frames, frames * frames
         self._sums = terms.sum(axis=0)  # NumPy adds in pairs only along the last axis
@@ -77,7 +79,7 @@ class CmvnSums:
         return np.column_stack([self._sums, [self.frames, 0]])
 
 
-_Statistics = Iterator[tuple[str, CmvnSums]]
+_Statistics = Iterator[tuple[str, _Sums]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -86,55 +88,63 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, metavar="OUT", help="a path or a wspecifier")
     add("--spk2utt", metavar="FILE", help="each line is a speaker and the speaker's utterances")
     add("--text", action="store_true", help="write Kaldi's text form, as a .txt suffix does")
-    add("--force", action="store_true", help="overwrite existing outputs")
+    common.add_force_argument(parser)
     common.add_reading_arguments(parser)
+
+
+def _leave_out(features: Sources, error: FormatError) -> None:
+    """Raise an error about missing features, or only warn of it if they have Kaldi's "p"."""
+    if features.permissive:
+        return warn_skipped(error)
+    advice = "the p option, as in scp,p:feats.scp, leaves it out"
+    raise FormatError(f"{error.reason}; {advice}", error.path, error.key, line=error.line)
 
 
 def _by_utterance(features: Sources) -> _Statistics:
     for key, value in common.with_progress(common.records_in(features)):
-        (sums := CmvnSums(str(features))).add(key, value)
+        sums = _Sums(str(features))
+        sums.add(key, value)
         yield key, sums
 
 
 class _BySpeaker:
-    """As in Kaldi, an utterance that has no features is left out with a warning."""
+    """Yields the sums of each speaker of a spk2utt file, in its order."""
 
     def __init__(self, features: Sources, spk2utt: Source) -> None:
         self._features, stream = features, spk2utt.start()
         self._name, self._listed = stream.name, words_in(stream)
         counts = np.diff(self._listed.bounds)
         self._speakers = np.repeat(np.arange(len(counts)), counts)  # of each listed utterance
-        self.reader = features.indexed() if common.can_index(features) else None
 
     def __iter__(self) -> _Statistics:
-        found = self._from_pipe() if self.reader is None else self._from_index()
+        found = self._from_index() if common.can_index(self._features) else self._from_pipe()
         speaker, sums = next(found, (-1, None))
         for number, name in enumerate(self._listed.keys):
             if number == speaker and sums:
                 yield name, sums
                 speaker, sums = next(found, (-1, None))
             else:
-                yield name, CmvnSums(str(self._features))
+                yield name, _Sums(str(self._features))
 
-    def _from_index(self) -> Iterator[tuple[int, CmvnSums]]:
-        assert self.reader
-        positions = self.reader.index.find_keys_of(self._listed.vocabulary)[self._listed.words]
+    def _from_index(self) -> Iterator[tuple[int, _Sums]]:
+        """Read the utterances of one speaker after another. Yield each one's number and sums."""
+        reader = self._features.indexed()
+        positions = reader.index.find_keys_of(self._listed.vocabulary)[self._listed.words]
         self._check_found(present := positions >= 0)
-        records = common.with_progress(
-            common.records_at(self.reader, positions[present]), present.sum()
-        )
+        records = common.with_progress(common.records_at(reader, positions[present]), present.sum())
         spoken = zip(map(int, self._speakers[present]), records, strict=True)
         for speaker, own in itertools.groupby(spoken, lambda pair: pair[0]):
-            sums = CmvnSums(str(self._features))
+            sums = _Sums(str(self._features))
             for _, record in own:
                 sums.add(*record)
             yield speaker, sums
 
-    def _from_pipe(self) -> Iterator[tuple[int, CmvnSums]]:
+    def _from_pipe(self) -> Iterator[tuple[int, _Sums]]:
+        """Yield what `_from_index` does, but add the utterances up as they come."""
         utterances, words, name = self._listed.vocabulary, self._listed.words, str(self._features)
         order = np.argsort(words, kind="stable")  # an utterance may be listed more than once
         bounds = np.searchsorted(words[order], np.arange(len(utterances) + 1))
-        met, totals = np.zeros(len(utterances), bool), dict[int, CmvnSums]()
+        met, totals = np.zeros(len(utterances), bool), dict[int, _Sums]()
         for key, value in common.with_progress(common.records_in(self._features)):
             if (number := utterances.find(key)) < 0:
                 continue
@@ -142,7 +152,7 @@ class _BySpeaker:
                 raise FormatError("the key comes twice, and would be counted twice", name, key)
             met[number] = True
             for speaker in self._speakers[order[bounds[number] : bounds[number + 1]]].tolist():
-                totals.setdefault(speaker, CmvnSums(name)).add(key, value)
+                totals.setdefault(speaker, _Sums(name)).add(key, value)
         self._check_found(met[words])
         yield from sorted(totals.items())
 
@@ -153,12 +163,9 @@ class _BySpeaker:
         if len(absent := np.flatnonzero(~present)):
             key = self._listed.vocabulary.key_at(self._listed.words[absent[0]])
             line = int(self._listed.lines[self._speakers[absent[0]]])
-            reason = f"leaving out this utterance{_and_more(len(absent))}, for lack of features"
-            warnings.warn(str(FormatError(reason, self._name, key, line=line)), stacklevel=1)
-
-
-def _and_more(count: int) -> str:
-    return f" and {count - 1:,} more" if count > 1 else ""
+            more = f" and {len(absent) - 1:,} more" if len(absent) > 1 else ""
+            reason = f"there are no features for this utterance{more}"
+            _leave_out(self._features, FormatError(reason, self._name, key, line=line))
 
 
 def _require_frames(frames: int, features: Sources) -> None:
@@ -167,10 +174,10 @@ def _require_frames(frames: int, features: Sources) -> None:
 
 
 def _write_table(
-    statistics: Iterable[tuple[str, CmvnSums]], features: Sources, ark: Name, targets: Targets
+    statistics: Iterable[tuple[str, _Sums]], features: Sources, ark: Name, targets: Targets
 ) -> tuple[int, int]:
     """Write a record for each key, and return the numbers of records and of frames."""
-    count, frames, empty = 0, 0, []
+    count = frames = 0
     options = WriteOptions(targets.text, as_flags=True)
     with as_usage_errors():
         format = format_for_writing(ark, options, targets.named_as_ark)
@@ -181,19 +188,17 @@ def _write_table(
                 writer.write(key, sums.matrix())
                 count, frames = count + 1, frames + sums.frames
             else:
-                empty.append(key)
+                _leave_out(features, FormatError("it has no frames", str(features), key))
         _require_frames(frames, features)
         writer.commit()
     finally:
         writer.abort()
-    if empty:
-        message = f"no statistics for {empty[0]!r}{_and_more(len(empty))}, for lack of frames"
-        warnings.warn(message, stacklevel=1)
     return count, frames
 
 
 def _write_global(features: Sources, target: str, file: Name, text: bool) -> int:
-    sums, chosen = CmvnSums(str(features)), format_for_writing(file, WriteOptions(as_flags=True))
+    """Write one matrix for all the features, and return the number of frames."""
+    sums, chosen = _Sums(str(features)), format_for_writing(file, WriteOptions(as_flags=True))
     if names_list(target) or not (chosen is ARK or chosen.name == "npy"):
         raise UsageError(
             f"global statistics are one matrix, but {target} names a table; "
@@ -206,9 +211,10 @@ def _write_global(features: Sources, target: str, file: Name, text: bool) -> int
             sums.add(*record)
         _require_frames(sums.frames, features)
         matrix = sums.matrix().astype(np.float32)  # as Kaldi's is
-        output.write(
-            Encoder(WriteOptions(text)).encode(matrix)[0] if chosen is ARK else encode_npy(matrix)
-        )
+        if chosen is ARK:
+            output.write(Encoder(WriteOptions(text)).encode(matrix)[0])
+        else:
+            output.write(encode_npy(matrix))
     return sums.frames
 
 
@@ -225,9 +231,8 @@ def run(arguments: argparse.Namespace) -> None:
             raise UsageError("--spk2utt takes one text file")
         if common.reads_stdin(lists) and common.reads_stdin(features):
             raise UsageError("standard input cannot give both --spk2utt and the features")
-        check_targets(
-            targets.files(), itertools.chain(features.files(), lists.names()), arguments.force
-        )
+        inputs = itertools.chain(features.files(), lists.names())
+        check_targets(targets.files(), inputs, arguments.force)
         if listed or targets.named_as_ark:
             statistics = _BySpeaker(features, lists[0]) if listed else _by_utterance(features)
             count, frames = _write_table(statistics, features, targets.ark, targets)

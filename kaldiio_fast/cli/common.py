@@ -1,13 +1,12 @@
-"""What the subcommands share: options for reading, messages, and care for existing files."""
+"""What the subcommands share: the flags for reading, ways to read sources, and messages."""
 
 from __future__ import annotations
 
 import argparse
 import fractions
-import io
 import os
 import sys
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -20,11 +19,14 @@ from ..importing import load
 from ..options import FORMAT_OPTIONS, read_options
 from ..table.opening import Sources
 from ..table.prefetch import MAX_BYTES, ReadAhead
+from ..table.source import Source
 from ..table.survey import Numbers
 from ..threads import ClosableIterator
 
 T = TypeVar("T")
+_KEYS_AT_ONCE = 1 << 14
 ANY_SOURCE = "an scp, archive, glob or rspecifier"
+FLOAT_TYPES = "float16", "float32", "float64"
 # The flags of particular formats: the type, its placeholder, and the help.
 FORMAT_FLAGS: dict[str, tuple[Callable[[str], Any], str, str]] = {
     "htk_period": (int, "N", "HTK: the frame period in units of 100 ns; default 100000"),
@@ -40,6 +42,8 @@ FORMAT_FLAGS: dict[str, tuple[Callable[[str], Any], str, str]] = {
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser that takes no abbreviations, and reports a mistake in one line."""
+
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings, allow_abbrev=False)  # a new flag must break no script
 
@@ -48,6 +52,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def say(message: str) -> None:
+    """Print a message on one line of standard error."""
     print("kaldiio-fast:", " ".join(without_secrets(message).splitlines()), file=sys.stderr)
 
 
@@ -72,7 +77,7 @@ def number_in(text: str) -> float | None:
 
 
 def key_argument(text: str) -> str:
-    """A key's bytes are UTF-8, whatever the locale took them for."""
+    """Decode a key from the command line as UTF-8, whatever the locale took it for."""
     return os.fsencode(text).decode("utf-8", "surrogateescape")
 
 
@@ -88,29 +93,39 @@ def add_reading_arguments(parser: argparse.ArgumentParser, *, writing: bool = Fa
             add("--" + name.replace("_", "-"), type=parse, metavar=placeholder, help=text)
 
 
-def sources_named(
-    arguments: argparse.Namespace,
-    names: list[str],
-    *,
-    bundled: bool = False,
-    copying: bool = False,
-    checked: bool = True,
-) -> Sources:
-    """Return these sources, to be read as the flags say. Unless `checked`, --root may be idle."""
+def add_force_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="overwrite existing outputs")
+
+
+def unchecked_sources(arguments: argparse.Namespace, names: list[str], **options: bool) -> Sources:
+    """Return these sources, to be read as the flags and the further `ReadOptions` say."""
     given = vars(arguments)
-    known = "kind", "allow_pickle", "root", "dtype", "audio", *FORMAT_FLAGS
-    chosen = {name: given[name] for name in known if given.get(name) is not None}
+    flags = "kind", "allow_pickle", "root", "dtype", "audio", *FORMAT_FLAGS
+    chosen = {name: given[name] for name in flags if given.get(name) is not None}
     with as_usage_errors():
-        options = read_options(format=arguments.source_format, **chosen)
-    sources = Sources(names, options._replace(bundled=bundled, copying=copying, as_flags=True))
-    if checked:
-        sources.check_root()
+        reading = read_options(format=arguments.source_format, **chosen)
+    return Sources(names, reading._replace(as_flags=True, **options))  # type: ignore[arg-type]
+
+
+def sources_named(arguments: argparse.Namespace, names: list[str], **options: bool) -> Sources:
+    """Return what `unchecked_sources` does, and refuse a --root that has no list to act on."""
+    sources = unchecked_sources(arguments, names, **options)
+    sources.check_root()
     return sources
 
 
+def indexing_runs_commands(source: Source) -> bool:
+    """Whether Kaldi's "p" would try each command of a list, which reading would then run again."""
+    if not source.permissive or (listed := source.listed()) is None:
+        return False
+    listed.archives.close()
+    return listed.index.has_commands()
+
+
 def can_index(sources: Sources) -> bool:
-    """Whether their records can be read in any order without holding them in memory."""
-    return all(source.is_named_as or source.can_reopen for source in sources)
+    """Whether their records can be read in any order, once each, without holding them in memory."""
+    in_files = all(source.is_named_as or source.can_reopen for source in sources)
+    return in_files and not any(map(indexing_runs_commands, sources))
 
 
 def reads_stdin(sources: Sources) -> bool:
@@ -123,25 +138,30 @@ def records_in(sources: Sources) -> ClosableIterator[Record]:
 
 
 def records_at(reader: TableReader, positions: Numbers) -> ClosableIterator[Record]:
+    """Return the records at these positions, in that order."""
     return ReadAhead(None, MAX_BYTES // 4).table(reader, positions)
 
 
 def records_of_keys(sources: Sources, keys: list[str]) -> Iterable[Record]:
     """Return these keys' records. Of a repeated key, the last one counts, as in a lookup."""
+    reader = sources.indexed() if can_index(sources) else None
+    wanted, found = set(keys), {}
+    if reader is None:
+        found = {key: value for key, value in records_in(sources) if key in wanted}
+    for key in keys:
+        if key not in (found if reader is None else reader.index):
+            raise FormatError("there is no such key", str(sources), key)
+    if reader is None:
+        return [(key, found[key]) for key in keys]
+    return records_at(reader, np.fromiter(map(reader.index.find, keys), np.int64))
 
-    def require_all(present: Container[str]) -> None:
-        for key in keys:
-            if key not in present:
-                raise FormatError("there is no such key", str(sources), key)
 
-    if can_index(sources):
-        reader = sources.indexed()
-        require_all(reader.index)
-        return records_at(reader, np.fromiter(map(reader.index.find, keys), np.int64))
-    wanted = set(keys)
-    found = {key: value for key, value in records_in(sources) if key in wanted}
-    require_all(found)
-    return [(key, found[key]) for key in keys]
+def in_pieces(source: Source) -> Iterator[tuple[TableReader, Numbers]]:
+    """Index a source, and yield its positions some at a time."""
+    for reader in source.readers(_KEYS_AT_ONCE):
+        count = len(reader.index)
+        for first in range(0, count, _KEYS_AT_ONCE):
+            yield reader, np.arange(first, min(first + _KEYS_AT_ONCE, count))
 
 
 def with_progress(
@@ -154,36 +174,16 @@ def with_progress(
     return iter(shown)
 
 
-def listable(key: str) -> str:
-    """Return a key, or refuse one that would break the line that it is put on."""
-    encode_key(key)
-    return key
-
-
-def write_lines(output: Any, lines: Iterable[str]) -> None:
-    output.write(["".join(lines).encode("utf-8", "surrogateescape")])
-
-
-def mend_standard_streams() -> None:
-    """Reopen closed standard streams, so that no file gets their numbers.
-
-    Using standard input or output then fails, and standard error takes anything.
-    """
-    if sys.stdin is None:
-        sys.stdin = os.fdopen(os.open(os.devnull, os.O_WRONLY))
-    if sys.stdout is None:
-        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
-    if sys.stderr is None:
-        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
-    # Unbuffered text, as with PYTHONUNBUFFERED, drops whatever one write does not take.
-    if sys.stdout is sys.__stdout__ and isinstance(getattr(sys.stdout, "buffer", None), io.FileIO):
-        sys.stdout = os.fdopen(1, "w", buffering=1, closefd=False)
-
-
-def point_at_nothing(fd: int) -> None:
-    """Make whatever is still written to a descriptor vanish."""
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), fd, inheritable=False)
+def check_listable(keys: list[str], source: object) -> None:
+    """Refuse a key that would break the line that it is put on, or add lines of its own."""
+    joined = "".join(keys)
+    if all(keys) and joined.isprintable() and " " not in joined:  # which is quick to see
+        return
+    for key in keys:
+        try:
+            encode_key(key)
+        except FormatError as error:
+            raise FormatError(error.reason, str(source), key) from None
 
 
 def shape_text(shape: Iterable[object]) -> str:

@@ -52,6 +52,8 @@ def _bound(text: str) -> float:
 
 
 class _Once(argparse.Action):
+    """Refuses a second use of a flag, which would silently replace the first."""
+
     def __call__(self, parser: Any, found: Any, value: Any, flag: str | None = None) -> None:
         if getattr(found, self.dest) is not None:
             parser.error(f"{flag} takes one file; join the lists first")
@@ -71,25 +73,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--codec", choices=["lz4hc", "rice"], help="arkz: rice is smaller for audio and features")
     lossy = "compress matrices as Kaldi does (lossy)"
     add("--compression-method", type=int, choices=range(1, 8), metavar="1-7", help=lossy)
-    add(
-        "--dtype",
-        choices=["float16", "float32", "float64"],
-        help="store floats so, decoding Kaldi's CM",
-    )
+    add("--dtype", choices=common.FLOAT_TYPES, help="store floats so, decoding Kaldi's CM")
     add("--labels", metavar="TABLE", help="frame labels to store in DST, which is a PFile")
     add("--transcripts", metavar="TABLE", help="a Kaldi text file to store in DST, a TFRecord")
     add("--write-labels", metavar="TABLE", help="write the frame labels that SRC holds to this")
     add("--write-transcripts", metavar="TABLE", help="write the transcripts that SRC holds to this")
-    add(
-        "--keys",
-        action=_Once,
-        metavar="FILE",
-        help="copy only the keys that start this file's lines",
-    )
+    add("--keys", action=_Once, metavar="FILE", help="copy only the keys that start its lines")
     add("--shard", type=_shard, metavar="I/N", help="copy only the Ith of N equal runs, from 1")
     add("--threads", type=positive, metavar="N", help="default: the usable CPUs, up to 4")
     add("--verify", action="store_true", help="compare DST with the sources before keeping it")
-    add("--force", action="store_true", help="overwrite existing outputs")
+    common.add_force_argument(parser)
 
     add = parser.add_argument_group("many processes or machines").add_argument
     add("--shards", type=positive, metavar="N", help="write N archives, with 1 to N for JOB in DST")
@@ -103,6 +96,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _follow_parent(lifeline: Connection) -> None:
+    """Make this worker end as soon as its parent closes the pipe, or dies."""
+
     def wait() -> None:
         lifeline.poll(None)
         os.kill(os.getpid(), signal.SIGKILL)
@@ -152,10 +147,12 @@ def _summary(done: Converted, shards: int | None) -> str:
     text = f"{count_text(done.records)}, {size_text(done.record_bytes)}"
     if done.file_bytes is not None:
         text += f" to {size_text(done.file_bytes)}"
-        text += f" ({done.file_bytes / done.record_bytes:.1%})" if done.record_bytes else ""
+        if done.record_bytes:
+            text += f" ({done.file_bytes / done.record_bytes:.1%})"
     if shards:
         text += f" in {count_text(shards, 'shard')}"
-        text += f" ({done.skipped_shards:,} already finished)" if done.skipped_shards else ""
+        if done.skipped_shards:
+            text += f" ({done.skipped_shards:,} already finished)"
     return text
 
 

@@ -14,7 +14,6 @@ from __future__ import annotations
 import argparse
 import itertools
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -45,13 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("sources", action="append", metavar="A", help=common.ANY_SOURCE)
     add("sources", action="append", metavar="B", help="both may be locations or keyless files")
     add("--atol", type=_tolerance, default=0, metavar="E", help="numbers this near are the same")
-    floats = ["float16", "float32", "float64"]
-    add("--dtype", choices=floats, help="read all floats so; text is otherwise read as float32")
+    add("--dtype", choices=common.FLOAT_TYPES, help="read all floats so; text is otherwise float32")
     add("--audio", choices=AUDIO_TYPES, help="read all audio so, as when one side is FLAC")
     common.add_reading_arguments(parser)
 
 
-# Two values
+# Comparing two values
 
 _EXACT_IN_FLOATS = 2**52  # of integers whose difference a float64 holds too
 _CELLS_AT_ONCE = 1 << 20
@@ -70,14 +68,15 @@ class Unlike(Exception):
     """The values differ in a way that no tolerance forgives."""
 
 
-NO_GAP = Gap(0)
+_NO_GAP = Gap(0)
 
 
-def place_text(place: tuple[int, ...]) -> str:
+def _place_text(place: tuple[int, ...]) -> str:
     return f" at {list(place)}" if place else ""
 
 
-def gap_between(first: Any, second: Any, place: tuple[int, ...] = ()) -> Gap:
+def _gap_between(first: Any, second: Any, place: tuple[int, ...] = ()) -> Gap:
+    """Return where two values are furthest apart, or raise Unlike."""
     if is_audio(first) and is_audio(second):
         if first[0] != second[0]:
             raise Unlike(f"sample rates differ: {first[0]} and {second[0]} Hz")
@@ -87,19 +86,19 @@ def gap_between(first: Any, second: Any, place: tuple[int, ...] = ()) -> Gap:
     if isinstance(first, (int, float)) and isinstance(second, (int, float)):
         return Gap(_between_numbers(first, second), place, first, second)
     if type(first) is not type(second):
-        raise Unlike(f"kinds differ{place_text(place)}: {summary(first)}, and {summary(second)}")
+        raise Unlike(f"kinds differ{_place_text(place)}: {summary(first)}, and {summary(second)}")
     if isinstance(first, dict):
         first, second = (sorted(map(list, each.items()), key=repr) for each in (first, second))
     if not isinstance(first, (list, tuple)):
         if first != second:
-            raise Unlike(f"differs{place_text(place)}: {first!r} and {second!r}")
-        return NO_GAP
+            raise Unlike(f"differs{_place_text(place)}: {first!r} and {second!r}")
+        return _NO_GAP
     if len(first) != len(second):
-        raise Unlike(f"lengths differ{place_text(place)}: {len(first)} and {len(second)}")
+        raise Unlike(f"lengths differ{_place_text(place)}: {len(first)} and {len(second)}")
     if _is_weighted_id(first) and _is_weighted_id(second) and first[0] != second[0]:
-        raise Unlike(f"ids differ{place_text(place)}: {first[0]} and {second[0]}")
+        raise Unlike(f"ids differ{_place_text(place)}: {first[0]} and {second[0]}")
     pairs = enumerate(zip(first, second, strict=True))
-    return _widest(gap_between(one, other, (*place, n)) for n, (one, other) in pairs)
+    return _widest(_gap_between(one, other, (*place, n)) for n, (one, other) in pairs)
 
 
 def _is_weighted_id(value: Any) -> bool:
@@ -107,7 +106,7 @@ def _is_weighted_id(value: Any) -> bool:
 
 
 def _widest(gaps: Iterable[Gap]) -> Gap:
-    return max(gaps, key=lambda gap: gap.size, default=NO_GAP)
+    return max(gaps, key=lambda gap: gap.size, default=_NO_GAP)
 
 
 def _between_numbers(first: float, second: float) -> float:
@@ -123,12 +122,12 @@ def _between_numbers(first: float, second: float) -> float:
 def _in_arrays(first: NDArray[Any], second: NDArray[Any], place: tuple[int, ...]) -> Gap:
     if first.shape != second.shape:
         if (0,) in (first.shape, second.shape) and first.size == second.size:
-            return NO_GAP  # the text "[ ]" stands for an empty matrix too
+            return _NO_GAP  # the text "[ ]" stands for an empty matrix too
         raise Unlike(f"shapes differ: {shape_text(first.shape)} and {shape_text(second.shape)}")
     if not all(array.dtype.kind in "biuc" or is_float(array.dtype) for array in (first, second)):
-        return gap_between(first.tolist(), second.tolist(), place)
+        return _gap_between(first.tolist(), second.tolist(), place)
     ones, others = first.reshape(-1), second.reshape(-1)
-    widest = NO_GAP
+    widest = _NO_GAP
     for start in range(0, first.size, _CELLS_AT_ONCE):
         one, other = ones[start : start + _CELLS_AT_ONCE], others[start : start + _CELLS_AT_ONCE]
         if one.dtype == other.dtype and np.array_equal(one, other):
@@ -137,15 +136,15 @@ def _in_arrays(first: NDArray[Any], second: NDArray[Any], place: tuple[int, ...]
         if (size := sizes.item(at := int(sizes.argmax()))) > widest.size:
             cell = map(int, np.unravel_index(start + at, first.shape))
             # A float32 prints as the float64 that it was rounded from, unless it is widened.
-            pair = (
-                (one[at], other[at]) if one.dtype == other.dtype else (one.item(at), other.item(at))
-            )
+            pair = [
+                side[at] if one.dtype == other.dtype else side.item(at) for side in (one, other)
+            ]
             widest = Gap(size, (*place, *cell), *pair)
     return widest
 
 
 def _sizes(one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
-    """No integer wraps round, and none is rounded to its neighbour."""
+    """Return how far apart each pair of numbers is. No integer wraps round, or is rounded."""
     kinds = {one.dtype.kind, other.dtype.kind}
     if kinds <= set("biu") and np.result_type(one, other).kind != "f":
         high, low = np.maximum(one, other), np.minimum(one, other)
@@ -170,6 +169,8 @@ def _has_large_integer(array: NDArray[Any]) -> bool:
 
 
 class Entry(NamedTuple):
+    """A record of one of the two tables, which may not have been read yet."""
+
     side: int  # 0 for the first table, and 1 for the second
     position: int
     key: str
@@ -192,7 +193,7 @@ def _in_turns(*sides: Iterable[Entry]) -> Iterator[Entry]:
 
 
 def _matched(entries: Iterable[Entry]) -> Iterator[Pair]:
-    """An entry waits for its partner. The nth use of a key is paired with the other side's nth."""
+    """Pair the nth use of each key with the other side's nth. An entry waits for its partner."""
     waiting: dict[str, list[Entry]] = {}
     for entry in entries:
         queue = waiting.setdefault(entry.key, [])
@@ -208,7 +209,7 @@ def _matched(entries: Iterable[Entry]) -> Iterator[Pair]:
 
 
 def _of_indexes(first: Sources, second: Sources) -> Iterator[Pair]:
-    """Only the records that both have are read."""
+    """Pair two tables that have an index. Only the records that both have are read."""
     readers = first.indexed(by_key=False), second.indexed(by_key=False)
     keys = _unread(0, readers[0].index), _unread(1, readers[1].index)
     shared: list[int] = []
@@ -219,18 +220,13 @@ def _of_indexes(first: Sources, second: Sources) -> Iterator[Pair]:
             shared += one.position, other.position
     positions = np.array(shared, np.int64).reshape(-1, 2)
     ours, theirs = positions[positions[:, 0].argsort()].T.copy()
-    for here, there, record, partner in zip(
-        map(int, ours),
-        map(int, theirs),
-        common.records_at(readers[0], ours),
-        common.records_at(readers[1], theirs),
-        strict=True,
-    ):
-        yield Entry(0, here, *record), Entry(1, there, *partner)
+    ones, others = common.records_at(readers[0], ours), common.records_at(readers[1], theirs)
+    for here, there, record, partner in zip(ours, theirs, ones, others, strict=True):
+        yield Entry(0, int(here), *record), Entry(1, int(there), *partner)
 
 
 def _of_index_and_pipe(indexed: Sources, piped: Sources, side: int) -> Iterator[Pair]:
-    """`side` is that of the index."""
+    """Pair a table that has an index, and is on this `side`, with one that is read in order."""
     reader = indexed.indexed(by_key=False)
 
     def read(entry: Entry) -> Entry:
@@ -245,16 +241,16 @@ def _of_index_and_pipe(indexed: Sources, piped: Sources, side: int) -> Iterator[
         yield (one, None) if other is None else (read(one), read(other))
 
 
-def paired(first: Sources, second: Sources) -> Iterator[Pair]:
-    if common.can_index(first) and common.can_index(second):
-        return _of_indexes(first, second)
-    if common.can_index(first):
-        return _of_index_and_pipe(first, second, 0)
-    if common.can_index(second):
-        return _of_index_and_pipe(second, first, 1)
-    return _matched(
-        _in_turns(_entries(0, common.records_in(first)), _entries(1, common.records_in(second)))
-    )
+def _paired(first: Sources, second: Sources) -> Iterator[Pair]:
+    match common.can_index(first), common.can_index(second):
+        case True, True:
+            return _of_indexes(first, second)
+        case True, False:
+            return _of_index_and_pipe(first, second, 0)
+        case False, True:
+            return _of_index_and_pipe(second, first, 1)
+    ones, others = _entries(0, common.records_in(first)), _entries(1, common.records_in(second))
+    return _matched(_in_turns(ones, others))
 
 
 # The report
@@ -272,7 +268,7 @@ class _Report:
         self._shared, self._unequal, self._alone = 0, 0, [0, 0]
         self._largest: tuple[float, str] = 0, ""
         self._last_positions, self._reordered = (-1, -1), False
-        self._warned: set[str] = set()
+        self._notes: dict[str, str] = {}  # the first on each subject
 
     @property
     def same(self) -> bool:
@@ -290,48 +286,50 @@ class _Report:
             if name in beside and name in other_beside:
                 equal.append(self._compare(f"{one.key} ({name})", beside[name], other_beside[name]))
             else:
-                self._warn(name, f"only {self._names[name in other_beside]} has {name} to compare")
+                holder = self._names[0 if name in beside else 1]
+                self._notes.setdefault(name, f"only {holder} has {name} to compare")
         self._shared += 1
-        self._unequal += not all(equal)
+        if not all(equal):
+            self._unequal += 1
         last, self._last_positions = self._last_positions, (one.position, other.position)
         self._reordered |= one.position < last[0] or other.position < last[1]
 
     def _compare(self, key: str, first: Any, second: Any, tolerance: float = 0) -> bool:
+        """Return whether two values are the same, and print how they differ if not."""
         try:
-            gap = gap_between(first, second)
+            gap = _gap_between(first, second)
         except Unlike as unlike:
             print(f"{key}: {unlike}")
             return False
         if gap.size > self._largest[0]:
             self._largest = gap.size, key
         if gap.size > tolerance:
-            where = f"{_size_text(gap.size)}{place_text(gap.place)}"
+            where = f"{_size_text(gap.size)}{_place_text(gap.place)}"
             print(f"{key}: differs by {where}: {gap.first!s} and {gap.second!s}")
         return not gap.size > tolerance
 
     def _note_types(self, key: str, first: Any, second: Any) -> None:
-        advice = "; --audio puts both on one scale" * (is_audio(first) and is_audio(second))
         one, other = (getattr(v[1] if is_audio(v) else v, "dtype", None) for v in (first, second))
         if one is not None and other is not None and one != other:
-            self._warn("types", f"types differ, first in {key}: {one} and {other}{advice}")
+            advice = "; --audio puts both on one scale" if is_audio(first) else ""
+            self._notes.setdefault(
+                "types", f"types differ, first in {key}: {one} and {other}{advice}"
+            )
 
-    def _warn(self, subject: str, message: str) -> None:
-        if subject not in self._warned:
-            self._warned.add(subject)
-            warnings.warn(message, stacklevel=1)
-
-    def summary(self) -> str:
-        facts = [f"{count_text(self._shared)} in both" + " (in another order)" * self._reordered]
-        facts += [f"{self._unequal:,} unequal"] * bool(self._unequal)
-        facts += [
-            f"{count:,} only in {name}"
-            for count, name in zip(self._alone, self._names, strict=True)
-            if count
-        ]
+    def finish(self) -> None:
+        """Print the notes, and then the summary."""
+        for note in self._notes.values():
+            common.say(f"note: {note}")
+        order = " (in another order)" if self._reordered else ""
+        facts = [f"{count_text(self._shared)} in both{order}"]
+        if self._unequal:
+            facts.append(f"{self._unequal:,} unequal")
+        alone = zip(self._alone, self._names, strict=True)
+        facts += [f"{count:,} only in {name}" for count, name in alone if count]
         size, key = self._largest
         largest = f"; the largest difference is {_size_text(size)}, in {key}" if size else ""
         verdict = "different" if not self.same else "same within --atol" if size else "same"
-        return f"{verdict}: {', '.join(facts)}{largest}"
+        print(f"{verdict}: {', '.join(facts)}{largest}")
 
 
 def _is_one_record(sources: Sources) -> bool:
@@ -352,14 +350,10 @@ def _lone_values(*sides: Sources) -> list[list[Any]]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with (
-        common.sources_named(
-            arguments, arguments.sources[:1], bundled=True, checked=False
-        ) as first,
-        common.sources_named(
-            arguments, arguments.sources[1:], bundled=True, checked=False
-        ) as second,
-    ):
+    first, second = (
+        common.unchecked_sources(arguments, [name], bundled=True) for name in arguments.sources
+    )
+    with first, second:
         if common.reads_stdin(first) and common.reads_stdin(second):
             raise UsageError("only one of A and B can be standard input")
         first.check_root(*second)
@@ -368,7 +362,7 @@ def run(arguments: argparse.Namespace) -> int:
             case [one], [other]:
                 report.add_pair(Entry(0, 0, "the value", one), Entry(1, 0, "the value", other))
             case [], []:
-                for entry, partner in common.with_progress(paired(first, second), printing=True):
+                for entry, partner in common.with_progress(_paired(first, second), printing=True):
                     if partner is None:
                         report.add_lone(entry)
                     else:
@@ -376,5 +370,5 @@ def run(arguments: argparse.Namespace) -> int:
             case lone, _:
                 value, table = (first, second) if lone else (second, first)
                 raise UsageError(f"{value} is one value, but {table} is a table")
-    print(report.summary())
+    report.finish()
     return 0 if report.same else 1

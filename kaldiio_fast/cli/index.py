@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import itertools
+from collections.abc import Iterable
 
 from .._core import TableReader
 from ..converting.checks import check_targets
@@ -18,17 +20,20 @@ from ..table.table import Table
 from ..writing.listing import TextListing, check_path_can_be_listed
 from . import common
 
+_LINES_AT_ONCE = 256
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", nargs="+", metavar="SOURCE", help="a text scp names each archive as it is given")
     add("-o", "--scp", metavar="FILE", help="NAME.scpx is compiled; default: standard output")
     add("--utt2num-frames", metavar="FILE", help="also write each record's number of rows")
-    add("--force", action="store_true", help="overwrite existing outputs")
+    common.add_force_argument(parser)
     common.add_reading_arguments(parser)
 
 
 def _list_archive(source: Source, scp: Name, output: Output) -> None:
+    """Write a line for each record of an archive."""
     stream = source.peek()
     if stream.path is None or stream.live:
         raise UsageError(f"an scp cannot point into {stream.name}")
@@ -42,34 +47,37 @@ def _list_archive(source: Source, scp: Name, output: Output) -> None:
     listing.drain()
 
 
-def _copy_lines(reader: TableReader, scp: Name, output: Output) -> None:
+def _write_lines(reader: TableReader, values: Iterable[object], output: Output) -> None:
+    """Write a line for each of the reader's keys, with its value."""
+    pairs = zip(reader.index, values, strict=True)
+    while some := list(itertools.islice(pairs, _LINES_AT_ONCE)):
+        common.check_listable([key for key, _ in some], output.name)
+        lines = "".join([f"{key} {value}\n" for key, value in some])
+        output.write([lines.encode("utf-8", "surrogateescape")])
+
+
+def _write_locations(reader: TableReader, scp: Name, output: Output) -> None:
     index = reader.index
     for path in (*index.archives(), *index.whole_files()):
         check_path_can_be_listed(path, scp)
-    for position, key in enumerate(index):
-        common.write_lines(output, [f"{common.listable(key)} {index.location_at(position)}\n"])
+    _write_lines(reader, map(index.location_at, range(len(index))), output)
 
 
-def _count_frames(reader: TableReader, output: Output) -> None:
-    lengths = zip(reader.index, Table(reader).lengths().tolist(), strict=True)
-    common.write_lines(output, (f"{common.listable(key)} {rows}\n" for key, rows in lengths))
+def _write_counts(reader: TableReader, output: Output) -> None:
+    _write_lines(reader, Table(reader).lengths().tolist(), output)
 
 
-def _by_position(source: Source) -> TableReader:
-    return build_index([source], source.new_files(), by_key=False)
-
-
-def _compile(sources: Sources, scpx: FileName, counts: Output | None) -> None:
+def _write_scpx(sources: Sources, scpx: FileName, counts: Output | None) -> None:
     with whole_file(scpx) as output, ScpxCompiler(scpx, output, sources.decoder) as compiler:
         for source in sources:
             compiler.add_source(source)
         compiler.finish()
     if counts is not None:
         compiled = Sources(scpx, sources.options._replace(root=None))
-        _count_frames(compiled.indexed(by_key=False), counts)
+        _write_counts(compiled.indexed(by_key=False), counts)
 
 
-def _write_text(
+def _write_scp(
     source: Source, scp: Name, output: Output, counts: Output | None, copies: bool
 ) -> None:
     """List one source, and count its frames. `copies` says that a list's own lines are wanted."""
@@ -81,26 +89,25 @@ def _write_text(
             f"{source} is an scp; name an archive, or ask for --utt2num-frames or -o NAME.scpx"
         )
     if source.is_list or counts is not None:
-        reader = _by_position(source)
-        with contextlib.closing(reader.archives):
+        with contextlib.closing(source.new_files()) as files:
+            reader = build_index([source], files, by_key=False)
             if counts is not None:
-                _count_frames(reader, counts)
+                _write_counts(reader, counts)
             if source.is_list and copies:
-                _copy_lines(reader, scp, output)
+                _write_locations(reader, scp, output)
 
 
 def run(arguments: argparse.Namespace) -> None:
     with contextlib.ExitStack() as stack:
         sources = stack.enter_context(common.sources_named(arguments, arguments.sources))
-        parse = sources.storage.parse
-        scp = parse("-" if arguments.scp is None else arguments.scp, writing=True)
-        counts_name = (
-            parse(arguments.utt2num_frames, writing=True) if arguments.utt2num_frames else None
-        )
+        scp = sources.storage.parse("-" if arguments.scp is None else arguments.scp, writing=True)
+        counts_name = None
+        if arguments.utt2num_frames:
+            counts_name = sources.storage.parse(arguments.utt2num_frames, writing=True)
         check_targets([scp, counts_name], sources.files(), arguments.force)
         counts = stack.enter_context(whole_file(counts_name)) if counts_name else None
         if isinstance(scp, FileName) and names_scpx(scp.path):
-            return _compile(sources, scp, counts)
+            return _write_scpx(sources, scp, counts)
         output = stack.enter_context(whole_file(scp))
         for source in sources:
-            _write_text(source, scp, output, counts, bool(arguments.scp) or counts is None)
+            _write_scp(source, scp, output, counts, copies=bool(arguments.scp) or counts is None)

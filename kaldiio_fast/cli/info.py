@@ -1,23 +1,27 @@
-"""Say what a table or a Kaldi data directory holds, from its headers."""
+"""Say what a table or a Kaldi data directory holds, from its headers.
+
+No command on a line of an scp is run.
+"""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import errno
 import json
 import math
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from .._core import TableReader, segment_fields
+from .._core import KeyIndex, RecordInfo, TableReader, segment_fields
 from ..datadir import DataDir
 from ..errors import FormatError, UsageError, without_secrets
 from ..storage.names import DEFAULT_STORAGE
 from ..table.opening import Sources
+from ..table.source import UNREADABLE, Skipping, build_index
 from ..table.table import reader_behind
 from . import common
 
@@ -31,20 +35,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_reading_arguments(parser)
 
 
-def _contents_of(reader: TableReader) -> dict[str, Any]:
-    """Say what a table holds in all, from its headers."""
+def _count_commands(index: KeyIndex) -> int:
+    return sum(map(index.is_command, range(len(index)))) if index.has_commands() else 0
+
+
+def _headers(reader: TableReader, skipping: Skipping = None) -> Iterator[tuple[int, RecordInfo]]:
+    """Yield each record's position and header."""
+    for position in common.with_progress(range(len(reader.index)), len(reader.index)):
+        try:
+            yield position, reader.describe(position)
+        except UNREADABLE as error:
+            if skipping is None:
+                raise
+            skipping(error)
+
+
+def _contents_of(parts: Iterable[tuple[TableReader, Skipping]]) -> dict[str, Any]:
+    """Say what the parts of a table hold in all. Where commands give it, only count the lines."""
     types: Counter[str] = Counter()
     lengths: Counter[int] = Counter()
     samples: Counter[int] = Counter()  # at each rate
-    size, count = 0, len(reader.index)
-    for position in common.with_progress(range(count), count):
-        shape, dtype, rate = reader.describe(position)
-        types[f"{dtype.name} {common.shape_text(shape and ('N', *shape[1:]))}"] += 1
-        size += 0 if dtype.hasobject else math.prod(shape) * dtype.itemsize
-        if shape:
-            lengths[shape[0]] += 1
-        if rate:
-            samples[rate] += shape[0]
+    size = count = commands = 0
+    first_key = None
+    for reader, skipping in parts:
+        if found := _count_commands(reader.index):
+            count, commands = count + len(reader.index), commands + found
+            continue
+        for position, (shape, dtype, rate) in _headers(reader, skipping):
+            if not count:
+                first_key = reader.index.key_at(position)
+            count += 1
+            types[f"{dtype.name} {common.shape_text(shape and ('N', *shape[1:]))}"] += 1
+            size += 0 if dtype.hasobject else math.prod(shape) * dtype.itemsize
+            if shape:
+                lengths[shape[0]] += 1
+            if rate:
+                samples[rate] += shape[0]
+    if commands:
+        return {"records": count, "commands": commands}
     return {
         "records": count,
         "types": dict(types.most_common()),
@@ -54,11 +82,19 @@ def _contents_of(reader: TableReader) -> dict[str, Any]:
         "sample_rates": sorted(samples),
         "seconds": sum(n / rate for rate, n in samples.items()) if samples else None,
         "decoded_bytes": size,
-        "first_key": reader.index.key_at(0) if count else None,
+        "first_key": first_key,
     }
 
 
+def _parts_of(sources: Sources) -> Iterator[tuple[TableReader, Skipping]]:
+    """Index each source in turn, without trying any record as "p" otherwise would."""
+    for source in sources.in_turn():
+        with contextlib.closing(source.new_files()) as files:
+            yield build_index([source], files, by_key=False, reading_first=False), source.skipping
+
+
 def _file_facts(sources: Sources) -> Iterator[dict[str, Any]]:
+    """Yield what each source that is a file says of itself."""
     for source in sources:
         if source.name.is_file():
             facts = dict[str, Any](format="scp")
@@ -72,23 +108,21 @@ def _features(data: Any) -> dict[str, Any]:
     with data.feats as table:
         reader = reader_behind(table)
         reader.archives.trusted = None  # utt2num_frames may be out of date
-        return _contents_of(reader)
+        return _contents_of([(reader, None)])
 
 
 def _audio(data: Any) -> dict[str, Any]:
-    """Commands are not run, since that would decode the whole corpus."""
     with data.audio as table:
-        reader = reader_behind(table)
-        is_cut = reader.index.recordings is not None
-        recordings = reader.index if reader.index.recordings is None else reader.index.recordings
-        facts = {"records": len(table), "recordings": len(recordings)}
-        if not recordings.has_commands():
-            return facts | _contents_of(reader)
-        facts["commands"] = sum(map(recordings.is_command, range(len(recordings))))
-        if not is_cut:
-            return facts
-        _, starts, ends, _ = segment_fields(reader.index, np.arange(len(table))).T
-        return facts | {"seconds": float((ends - starts).sum()) if (ends >= 0).all() else None}
+        index = (reader := reader_behind(table)).index
+        recordings = index if index.recordings is None else index.recordings
+        facts: dict[str, Any] = {"records": len(table), "recordings": len(recordings)}
+        if not (commands := _count_commands(recordings)):
+            return facts | _contents_of([(reader, None)])
+        facts["commands"] = commands
+        if index.recordings is not None:  # the segments tell the duration
+            _, starts, ends, _ = segment_fields(index, np.arange(len(table))).T
+            facts["seconds"] = float((ends - starts).sum()) if (ends >= 0).all() else None
+        return facts
 
 
 def _transcripts(data: Any) -> dict[str, Any]:
@@ -108,23 +142,20 @@ _FILES: dict[str, Callable[[Any], dict[str, Any]]] = {
 
 
 def _facts_of_file(name: str, data: DataDir, alone: DataDir) -> dict[str, Any]:
-    """A file whose utterances are not those of the others is described `alone`."""
+    """Describe a file of a directory: `alone`, if its utterances are not those of the others."""
     try:
         return _FILES[name](data)
     except FormatError as error:
         facts = _FILES[name](alone)  # which raises too, if the file is damaged
-        warnings.warn(str(error), stacklevel=1)
+        common.say(f"warning: {error}")
         return facts
 
 
 def _directory_facts(path: str, root: str | None) -> dict[str, dict[str, Any]]:
-    """A file that cannot be read has an "error", and does not hide the others."""
-    folder = DEFAULT_STORAGE.file(path)
-    if not (
-        present := [
-            name for name in _FILES if folder.store.is_present(folder.storage.file(name, path).path)
-        ]
-    ):
+    """Describe each file. One that cannot be read has an "error", and does not hide the others."""
+    files = {name: DEFAULT_STORAGE.file(name, path) for name in _FILES}
+    present = [name for name, file in files.items() if file.store.is_present(file.path)]
+    if not present:
         reason = f"This is no data directory, since it has none of {', '.join(_FILES)}"
         raise FileNotFoundError(errno.ENOENT, reason, without_secrets(path))
     data, facts = DataDir(path, root=root), {}
@@ -178,7 +209,7 @@ def run(arguments: argparse.Namespace) -> int:
     if any(DEFAULT_STORAGE.store_for(name).is_folder(name) for name in arguments.sources):
         return _describe_directory(arguments)
     with common.sources_named(arguments, arguments.sources) as sources:
-        contents = _contents_of(sources.indexed(by_key=False))
+        contents = _contents_of(_parts_of(sources))
         files = list(_file_facts(sources))
     if arguments.json:
         alone = files[0] if len(files) == 1 else {}

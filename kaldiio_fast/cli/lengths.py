@@ -17,7 +17,6 @@ from ..table.prefetch import ReadAhead
 from ..table.source import Source
 from ..table.survey import survey
 from . import common
-from .keys import in_pieces
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,23 +30,27 @@ def _length(info: RecordInfo, name: str, key: str) -> int:
     return info.shape[0]
 
 
-def _lengths_in(source: Source) -> Iterator[list[tuple[str, int]]]:
+def _lengths_in(source: Source) -> Iterator[tuple[list[str], list[int]]]:
+    """Yield keys and their lengths, some at a time. Where it can, this reads only headers."""
     stream = source.peek()
-    if not source.is_list and (stream.path is None or stream.live or stream.size is None):
-        with ReadAhead().source(source) as records:  # it can be read only once
+    is_one_pass = stream.path is None or stream.live or stream.size is None
+    if common.indexing_runs_commands(source) or (is_one_pass and not source.is_list):
+        with ReadAhead().source(source) as records:
             for key, value in records:
-                yield [(key, _length(info_of(value), stream.name, key))]
+                yield [key], [_length(info_of(value), stream.name, key)]
         return
-    for reader, positions in in_pieces(source):
+    for reader, positions in common.in_pieces(source):
         keys, rows = reader.index.keys_at(positions), survey(reader, positions)[:, 0]
         for n in np.flatnonzero(rows < 0).tolist():
             rows[n] = _length(reader.describe(positions[n]), stream.name, keys[n])
-        yield list(zip(keys, rows.tolist(), strict=True))
+        yield keys, rows.tolist()
 
 
 def run(arguments: argparse.Namespace) -> None:
     with common.sources_named(arguments, arguments.sources) as sources:
         for source in sources.in_turn():
-            for pairs in _lengths_in(source):
+            for keys, lengths in _lengths_in(source):
+                common.check_listable(keys, source)
+                pairs = zip(keys, lengths, strict=True)
                 # Kaldi ends each number with a space.
                 sys.stdout.write("".join([f"{key} {rows} \n" for key, rows in pairs]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import io
 import os
+from typing import Any
 
 import numpy as np
 
@@ -15,38 +16,40 @@ from ..importing import import_extra
 from ..storage.outputs import write_whole
 from . import common
 
+_INCHES = 10, 3.6
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="SRC", help=common.ANY_SOURCE)
     add("key", type=common.key_argument, metavar="KEY")
     add("-o", "--output", required=True, metavar="PICTURE", help="a .png, .pdf or .svg file")
-    add("--force", action="store_true", help="overwrite an existing picture")
+    common.add_force_argument(parser)
     common.add_reading_arguments(parser)
+
+
+def _draw(figure: Any, key: str, value: Any) -> None:
+    rate, array = value if is_audio(value) else (None, value)
+    if not isinstance(array, np.ndarray) or array.ndim not in (1, 2) or not array.size:
+        raise FormatError("only a matrix, vector or audio with values can be drawn", key=key)
+    axes = figure.subplots()
+    axes.set_title(f"{key} ({common.shape_text(array.shape)})", parse_math=False)
+    if rate or array.ndim == 1:
+        axes.plot(np.arange(len(array)) / (rate or 1), array, linewidth=0.7)
+        axes.set(xlabel="seconds" if rate else "index", ylabel="value")
+    else:
+        image = axes.imshow(array.T, origin="lower", aspect="auto", interpolation="nearest")
+        figure.colorbar(image)
+        axes.set(xlabel="frame", ylabel="dimension")
 
 
 def run(arguments: argparse.Namespace) -> None:
     with common.sources_named(arguments, [arguments.source]) as sources:
         target = sources.storage.parse(arguments.output, writing=True)
         check_targets([target], sources.files(), arguments.force)
-        figures = import_extra("matplotlib.figure", "Plotting")
-        [(_, value)] = common.records_of_keys(sources, [arguments.key])
-    figure = figures.Figure((10, 3.6), layout="constrained")
-    rate, array = value if is_audio(value) else (None, value)
-    if not isinstance(array, np.ndarray) or array.ndim not in (1, 2) or not array.size:
-        raise FormatError(
-            "only a matrix, vector or audio with values can be drawn", key=arguments.key
-        )
-    axes = figure.subplots()
-    axes.set_title(f"{arguments.key} ({common.shape_text(array.shape)})", parse_math=False)
-    if rate or array.ndim == 1:
-        axes.plot(np.arange(len(array)) / (rate or 1), array, linewidth=0.7)
-        axes.set(xlabel="seconds" if rate else "index", ylabel="value")
-    else:
-        figure.colorbar(
-            axes.imshow(array.T, origin="lower", aspect="auto", interpolation="nearest")
-        )
-        axes.set(xlabel="frame", ylabel="dimension")
+        figure = import_extra("matplotlib.figure", "Plotting").Figure(_INCHES, layout="constrained")
+        [(key, value)] = common.records_of_keys(sources, [arguments.key])
+    _draw(figure, key, value)
     picture = io.BytesIO()
     figure.savefig(picture, format=os.path.splitext(arguments.output)[1][1:] or "png")
     write_whole(target, [picture.getvalue()], durable=True)

@@ -7,15 +7,14 @@ the records in which no damage can be seen.
 from __future__ import annotations
 
 import argparse
-import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..converting.checks import check_targets, targets_of
+from ..converting.checks import Targets, check_targets, targets_of
 from ..errors import FormatError, UsageError, as_usage_errors, count_text
-from ..formats.base import Bundle, Described, Loss, Record, RecordReader, bare_name
+from ..formats.base import Bundle, Described, FileFormat, Loss, Record, RecordReader, bare_name
 from ..formats.detect import ARK, format_named_by
-from ..options import write_options
+from ..options import WriteOptions, write_options
 from ..storage.outputs import Writing
 from ..writing.writer import TableWriter, format_for_writing
 from . import common
@@ -26,12 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="DST", help="the new archive")
     parser.add_argument("--scp", metavar="FILE", help="also write an scp that points into DST")
     parser.add_argument("--codec", choices=["lz4hc", "rice"], help="arkz: how DST is compressed")
-    parser.add_argument("--force", action="store_true", help="overwrite existing outputs")
+    common.add_force_argument(parser)
     common.add_reading_arguments(parser)
 
 
 def _salvage(reader: RecordReader) -> tuple[Iterable[Record | Loss], Mapping[str, Any]]:
-    """Return what can be recovered, and what a file of one record says of it."""
+    """Return what can be recovered, and the writing options that a file of one record has."""
     if not reader.format.one_record:
         return reader.salvage(), {}
     reader.options = reader.options._replace(described=True)
@@ -41,47 +40,61 @@ def _salvage(reader: RecordReader) -> tuple[Iterable[Record | Loss], Mapping[str
     return found, {}
 
 
-def run(arguments: argparse.Namespace) -> None:
-    sources = common.sources_named(arguments, [arguments.source], bundled=True, copying=True)
-    if len(sources) != 1:
-        raise UsageError("repair takes one archive")
-    ark, scp, text, named_as_ark, _ = targets_of(arguments.target, sources.storage)
-    if ark is None or (scp and arguments.scp):
-        raise UsageError("DST must name an archive, and its scp may be named only once")
-    scp = sources.storage.parse(arguments.scp, writing=True) if arguments.scp else scp
+def _format_for(targets: Targets, options: WriteOptions, damaged: FileFormat) -> FileFormat:
+    """Return the format that the target names. A file with no known suffix keeps the source's."""
+    assert targets.ark is not None
+    format, name = format_for_writing(targets.ark, options, targets.named_as_ark), str(targets.ark)
+    has_suffix = format_named_by(targets.ark.path) is not ARK or bare_name(name).endswith(".ark")
+    return (
+        format if has_suffix or targets.text or name == "-" or not damaged.writer_name else damaged
+    )
+
+
+def _copy(
+    records: Iterable[Record | Loss], writer: TableWriter, format: FileFormat
+) -> tuple[int, int]:
+    """Write the records and report the losses. Return how many there were of each."""
     count = losses = 0
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(sources)
-        check_targets([ark, scp], sources.files(), arguments.force)
+    for found in common.with_progress(records):
+        if isinstance(found, Loss):
+            common.say(f"lost {found.description}")
+            losses += 1
+            continue
+        key, value = found
+        if not set(Bundle.of(value).companions) <= set(format.companions):
+            raise UsageError(f"the {format.name} format cannot hold all that {key!r} has")
+        writer.write(key, value)
+        count += 1
+    return count, losses
+
+
+def run(arguments: argparse.Namespace) -> None:
+    with common.sources_named(arguments, [arguments.source], bundled=True, copying=True) as sources:
+        if len(sources) != 1:
+            raise UsageError("repair takes one archive")
+        targets = targets_of(arguments.target, sources.storage)
+        if targets.ark is None or (targets.scp and arguments.scp):
+            raise UsageError("DST must name an archive, and its scp may be named only once")
+        scp = sources.storage.parse(arguments.scp, writing=True) if arguments.scp else targets.scp
+        check_targets([targets.ark, scp], sources.files(), arguments.force)
         if sources[0].is_list:
             raise UsageError(f"{sources[0]} is an scp; name an archive")
         inherited_error = sources.largest_error()
-        reader = stack.enter_context(sources[0].reader())
-        records, said = _salvage(reader)
-        with as_usage_errors():
-            options = write_options(text, codec=arguments.codec, as_flags=True)
-            format = format_for_writing(ark, options, named_as_ark)
-            has_no_suffix = format_named_by(ark.path) is ARK and not bare_name(str(ark)).endswith(
-                ".ark"
-            )
-            if has_no_suffix and reader.format.writer_name and str(ark) != "-" and not text:
-                format = reader.format
-            inherited = {name: said[name] for name in said if format.name == reader.format.name}
-            options = options.with_defaults(inherited)._replace(inherited_error=inherited_error)
-            writer = TableWriter(ark, scp, format, options, Writing(durable=True))
-        stack.callback(writer.abort)
-        for found in common.with_progress(records):
-            if isinstance(found, Loss):
-                common.say(f"lost {found.description}")
-                losses += 1
-                continue
-            key, value = found
-            if not set(Bundle.of(value).companions) <= set(format.companions):
-                raise UsageError(f"the {format.name} format cannot hold all that {key!r} has")
-            writer.write(key, value)
-            count += 1
-        if losses and not count:
-            raise FormatError("no record could be recovered", reader.stream.name)
-        writer.commit()
+        with sources[0].reader() as reader:
+            records, own_options = _salvage(reader)
+            with as_usage_errors():
+                options = write_options(targets.text, codec=arguments.codec, as_flags=True)
+                format = _format_for(targets, options, reader.format)
+                if format is reader.format:
+                    options = options.with_defaults(own_options)
+                options = options._replace(inherited_error=inherited_error)
+                writer = TableWriter(targets.ark, scp, format, options, Writing(durable=True))
+            try:
+                count, losses = _copy(records, writer, format)
+                if losses and not count:
+                    raise FormatError("no record could be recovered", reader.stream.name)
+                writer.commit()
+            finally:
+                writer.abort()
     verdict = f"damage in {count_text(losses, 'place')}" if losses else "nothing was lost"
     common.say(f"recovered {count_text(count)}; {verdict}")

@@ -61,7 +61,7 @@ def _become(program: str, arguments: list[str]) -> NoReturn:
 
 
 def main(words: Sequence[str]) -> int:
-    """Returns only if the program could not be started."""
+    """Become the program that the words name. Return an exit status if that fails."""
     program, *arguments = _command(words)
     try:
         _put_on_python_path(os.path.join(compat.__path__[0], "startup"))

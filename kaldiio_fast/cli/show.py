@@ -32,6 +32,7 @@ _WHOLE = 10
 
 
 def _portrait(record: Any) -> list[str]:
+    """Return the lines that describe a record, with its labels or its transcript."""
     value, companions = Bundle.of(record)
     lines = [summary(value)]
     if is_audio(value):
@@ -40,8 +41,10 @@ def _portrait(record: Any) -> list[str]:
         lines += _array_lines(value) if value.size else []
     elif isinstance(value, list) and value and isinstance(value[0], list):
         lines += _ends(value, _EDGE, _list_line, _WHOLE)
-    else:
-        lines += [_list_line(value) if isinstance(value, list) else _item(value)] * (value != [])
+    elif not isinstance(value, list):
+        lines.append(_item(value))
+    elif value:
+        lines.append(_list_line(value))
     for name, companion in companions.items():
         first, *rest = _portrait(words_of(companion) if isinstance(companion, str) else companion)
         lines += [f"{name}: {first}", *(f"  {line}" for line in rest)]
@@ -59,6 +62,7 @@ def _item(value: Any) -> str:
 
 
 def _ends(items: Any, edge: int, text: Callable[[Any], Any], whole: int = 0) -> list[Any]:
+    """Return the text of `edge` items at each end, or of all if they are at most `whole`."""
     if len(items) <= max(2 * edge + 1, whole):
         return list(map(text, items))
     return [*map(text, items[:edge]), "...", *map(text, items[-edge:])]
@@ -98,7 +102,7 @@ def _array_lines(array: NDArray[Any]) -> list[str]:
 
 
 def _range(array: NDArray[Any]) -> str:
-    """NaNs and infinities are counted apart, since one would hide all the rest."""
+    """Describe the values' range. NaNs and infinities are counted apart, as they would hide it."""
     facts, finite = [], array
     if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
         finite, nans = array[is_finite], int(np.isnan(array).sum())
@@ -108,7 +112,8 @@ def _range(array: NDArray[Any]) -> str:
         with np.errstate(all="ignore"):
             mean, deviation = finite.mean(dtype=np.float64), finite.std(dtype=np.float64)
         ends = f"min {_item(finite.min())}, max {_item(finite.max())}"
-        facts.append(f"{'otherwise ' * bool(facts)}{ends}, mean {mean:.5g}, std {deviation:.5g}")
+        ends = f"otherwise {ends}" if facts else ends
+        facts.append(f"{ends}, mean {mean:.5g}, std {deviation:.5g}")
     return ", ".join(facts)
 
 

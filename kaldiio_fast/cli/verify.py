@@ -26,6 +26,7 @@ def _check_index(source: Source, keys_hash: int) -> None:
 
 
 def _hash_keys(pairs: Iterable[tuple[str, object]]) -> tuple[int, int]:
+    """Return how many keys there are, and a hash of them that depends on their order."""
     count = total = 0
     for key, _ in pairs:
         count, total = count + 1, hash((total, key))

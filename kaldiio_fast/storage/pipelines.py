@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 # Reports go by one spare descriptor to a loop that reads them, and the data past it by another.
 _BEFORE_PIPELINE = "{{ {{ {{ "
-_BEFORE_PROGRAM = "( trap 'echo {number} $? >&{reports}' EXIT; ( "
+_BEFORE_PROGRAM = """( trap 'echo {number} "$?" >&{reports}' EXIT; ( """
 _AFTER_PROGRAM = " ) {reports}>&- {data}>&- )"
 # This has no line end, at which a here-document would start.
 _AFTER_PIPELINE = (

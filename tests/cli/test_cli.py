@@ -209,7 +209,7 @@ def test_a_targets_name_means_the_same_everywhere(cli, speech):
     ids = {key: np.zeros(len(matrix), np.int32) for key, matrix in speech.items()}
     kf.save_ark("post", {key: [[(0, 1.0)]] * len(v) for key, v in ids.items()}, kind="posterior")
     cli("convert", "a.ark", "b.pfile", "--labels", "post", "--scp", "b.scp")
-    cli("convert", "b.scp", "c.txt.bz2", "--labels", "ids.scp")
+    cli("convert", "b.scp", "c.txt.bz2", "--write-labels", "ids.scp")
     cli("repair", "a.ark", "d.scp")
     cli("repair", "a.ark", "e.txt")
     assert_same([dict(kf.open("scp:ids.scp")), dict(kf.open("scp:d.scp"))], [ids, speech])

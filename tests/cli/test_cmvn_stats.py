@@ -30,6 +30,7 @@ def test_the_bytes_are_kaldis(cli, kaldi, feats, rng, sort):
     write_table("a.ark", {k: v[:, :columns].astype(dtype) for k, v in wide.items()}, scp="a.scp")
     if sort == "compressed":
         Path("spk2utt").write_text("a austen-0890 austen-0870\n")
+    source = source.replace(":", ",p:", 1)  # which leaves out what is missing, as Kaldi does
     for target, *flags in ["{}"], ["ark:{}"], ["ark:{}", "--spk2utt=ark:spk2utt"]:
         kaldi("compute-cmvn-stats", *flags, source, target.format("theirs"))
         cli("cmvn-stats", source, "-o", target.format("ours"), *flags, "--force")
@@ -38,10 +39,12 @@ def test_the_bytes_are_kaldis(cli, kaldi, feats, rng, sort):
 
 def test_speakers(cli, feats):
     Path("spk2utt").write_bytes(SPK2UTT.replace("\n", " \r\n\r\n").encode("utf-8-sig"))
-    for source in "a.scp", "cat a.ark |", "scp:cat a.scp |":
-        error = cli("cmvn-stats", source, "--spk2utt", "spk2utt", "-o", "cmvn.scp", "--force")[1]
-        assert "spk2utt, line 1, key 'gone': leaving out this utterance and 1 more" in error
-        assert "no statistics for 'nobody'" in error and "2 speakers" in error
+    for source in "scp:a.scp", "ark:cat a.ark |", "scp:cat a.scp |":
+        flags = "--spk2utt", "spk2utt", "-o", "cmvn.scp", "--force"
+        missing = "spk2utt, line 1, key 'gone': there are no features for this utterance and 1 more"
+        assert f"{missing}; the p option" in cli("cmvn-stats", source, *flags, status=1)[1]
+        error = cli("cmvn-stats", source.replace(":", ",p:"), *flags)[1]
+        assert missing in error and "'nobody': it has no frames" in error and "2 speakers" in error
         stats = kf.open("cmvn.scp")
         assert list(stats) == ["é", "b"]
         for speaker, numbers in ("é", (3, 0)), ("b", (1, 2, 3)):
@@ -80,11 +83,14 @@ def test_nothing_is_overwritten_unasked(cli, feats):
         ({"a": np.ones((2, 3)), "b": np.ones(3)}, "key 'b': statistics need a matrix"),
         ({"a": (8000, np.ones((4, 2), "i2"))}, "this is audio"),
         ({"a": np.ones((0, 0))}, "no frames"),
+        ({"a": np.ones((2, 1)), "b": np.float32([[np.nan]])}, "key 'b': it puts a NaN"),
+        ({"a": np.ones((2, 1)), "b": np.float32([[-np.inf]])}, "key 'b': it puts a NaN"),
+        ({"a": np.ones((2, 1)), "b": np.full((9, 1), 1e19)}, "key 'b': it puts a NaN"),
     ],
 )
 def test_unfit_features_leave_no_file(cli, records, message):
     write_table("a.ark", records)
-    Path("spk2utt").write_text("s a b\n")
+    Path("spk2utt").write_text(" ".join(["s", *records]))
     for flags in [], ["--spk2utt", "spk2utt"]:
         assert message in cli("cmvn-stats", "a.ark", "-o", "out", *flags, status=1)[1]
         assert not Path("out").exists()
@@ -98,6 +104,6 @@ def test_likely_mistakes(cli, feats):
     assert "none of the utterances" in error
     error = cli("cmvn-stats", "cat a.ark a.ark |", "-o", "out", "--spk2utt", "spk2utt", status=1)[1]
     assert "counted twice" in error
-    write_table("b.ark", {"e": np.ones((0, 0)), "n": np.full((1, 1), np.nan)})
-    error = cli("cmvn-stats", "b.ark", "-o", "ark:out")[1]
-    assert "'n' puts a NaN" in error and "no statistics for 'e'" in error
+    write_table("b.ark", {"e": np.ones((0, 0)), "n": np.ones((1, 1))})
+    assert "'e': it has no frames" in cli("cmvn-stats", "b.ark", "-o", "ark:out", status=1)[1]
+    assert "for 1 utterance" in cli("cmvn-stats", "ark,p:b.ark", "-o", "ark:out")[1]

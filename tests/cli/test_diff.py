@@ -78,7 +78,7 @@ def test_numbers(cli, first, second, size):
 
 
 def test_the_place_of_a_difference_in_a_large_array(cli, monkeypatch):
-    monkeypatch.setattr("kaldiio_fast.cli.differences._CELLS_AT_ONCE", 7)
+    monkeypatch.setattr("kaldiio_fast.cli.diff._CELLS_AT_ONCE", 7)
     write_table("a.arkz", {"k": (cube := np.zeros((3, 4, 5), "i2"))})
     cube[0, 0, 1], cube[2, 1, 3], cube[2, 3, 4] = 1, -9, 2
     write_table("b.arkz", {"k": cube})
@@ -146,7 +146,7 @@ def test_trouble_is_2(cli):
 
 @pytest.mark.parametrize("forms", FORMS[1::2])
 def test_pipes_are_not_held_in_memory(cli, forms, monkeypatch):
-    monkeypatch.setattr("kaldiio_fast.cli.operands.MAX_BYTES", 0)
+    monkeypatch.setattr("kaldiio_fast.cli.common.MAX_BYTES", 0)
     cli("diff", *[write_table("a.ark", {f"k{n}": np.zeros(1 << 13) for n in range(256)})] * 2)
     tracemalloc.start()
     try:

@@ -1,4 +1,4 @@
-"""A flag acts, is refused, or is warned of once. What a source says of itself is kept."""
+"""A flag of another format is refused. What a source says of itself is kept."""
 
 import json
 import struct
@@ -11,8 +11,8 @@ from helpers import need, write_table
 import kaldiio_fast as kf
 
 MATRIX = np.arange(24, dtype=np.float32).reshape(6, 4) / 7
-IDLE_ON_ARKS = ["--key-list keys", "--dim 4", "--key-feature a", "--frames-feature a"]
-IDLE_ON_ARKS += ["--transcript-feature a", "--shape-feature a"]
+OF_OTHER_FORMATS = ["--key-list keys", "--dim 4", "--key-feature a", "--frames-feature a"]
+OF_OTHER_FORMATS += ["--transcript-feature a", "--shape-feature a"]
 
 
 @pytest.fixture(autouse=True)
@@ -24,10 +24,6 @@ def tables(in_scratch_folder):
     Path("keys").write_text("x\ny\n")
     for suffix in "mat", "htk", "npy":
         Path(f"{suffix}.scp").write_text(f"a a.{suffix}\nb b.{suffix}\n")
-
-
-def warned_of(error):
-    return [line.split()[2] for line in error.splitlines() if "no effect" in line]
 
 
 @pytest.mark.parametrize(
@@ -48,45 +44,54 @@ def warned_of(error):
 def test_reading_flags_of_other_formats(cli, call):
     for source in ["a.ark", *["a.scp"] * ("repair" not in call)]:
         arguments = call.format(source).split()
-        assert not warned_of(cli(*arguments)[1])
-        for flag in IDLE_ON_ARKS:
-            assert warned_of(cli(*arguments, *flag.split())[1]) == flag.split()[:1]
-        assert warned_of(cli(*arguments, "--root", ".")[1]) == ["--root"] * (source == "a.ark")
+        assert "warning" not in cli(*arguments)[1]
+        for flag, value in map(str.split, OF_OTHER_FORMATS):
+            assert f"does not take {flag}," in cli(*arguments, flag, value, status=2)[1]
+        cli(*arguments, "--root", ".", status=2 if source == "a.ark" else 0)
 
 
-def test_plot_warns_too(cli):
+def test_plot_refuses_them_too(cli):
     need("matplotlib")
-    assert warned_of(cli("plot", "a.scp", "a", "-o", "a.png", "--dim", 4)[1]) == ["--dim"]
+    assert "--dim" in cli("plot", "a.scp", "a", "-o", "a.png", "--dim", 4, status=2)[1]
 
 
 @pytest.mark.parametrize(
-    ("arguments", "idle"),
+    "arguments",
     [
-        ("a.ark scp:mat.scp --level 3", "--level"),
-        ("a.ark scp:htk.scp --compression gzip", "--compression"),
-        ("a.ark scp:npy.scp --htk-kind 6", "--htk-kind"),
-        ("a.ark scp:htk.scp --htk-kind 6", ""),
-        ("a.ark scp:mat.scp --key-feature id", "--key-feature"),
-        ("a.ark scp:mat.scp --compression-method 2", ""),
-        ("a.ark b.tfrecord --key-feature id --verify", ""),
-        ("a.ark b.tfrecord --transcript-feature words", "--transcript-feature"),
-        ("a.ark b.txt --compression-method 2 --verify", "--compression-method"),
-        ("a.ark b.arkz --max-error 0.1 --level 3 --dtype float64 --verify", ""),
-        ("a.ark b.arkz --max-error 0.1 --compression-method 2", "--max-error"),
-        ("a.ark b.ark --dtype float64 --compression-method 2", "--dtype"),
-        ("a.ark b.npz --kind matrix", ""),
-        ("cm.ark b.arkz --max-error 0.1", "--max-error"),
-        ("cm.ark b.arkz --max-error 0.1 --dtype float32", ""),
-        ("ids.ark b.arkz --max-error 0.1", "--max-error"),
-        ("ids.ark b.ark --dtype float32", "--dtype"),
-        ("ids.ark b.ark --compression-method 2", "--compression-method"),
-        ("ids.ark b.txt --verify", ""),
-        ("npy.ark b.ark --text", "--text"),
-        ("npy.ark b.ark --dtype float64", ""),
+        "scp:mat.scp --level 3",
+        "scp:htk.scp --compression gzip",
+        "scp:npy.scp --htk-kind 6",
+        "scp:mat.scp --key-feature id",
     ],
 )
-def test_flags_of_convert(cli, arguments, idle):
-    assert warned_of(cli("convert", *arguments.split())[1]) == idle.split()
+def test_writing_flags_of_other_formats(cli, arguments):
+    target, flag, value = arguments.split()
+    assert f"does not take {flag}," in cli("convert", "a.ark", target, flag, value, status=2)[1]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "a.ark scp:htk.scp --htk-kind 6",
+        "a.ark scp:mat.scp --compression-method 2",
+        "a.ark b.tfrecord --key-feature id --verify",
+        "a.ark b.tfrecord --transcript-feature words",
+        "a.ark b.txt --compression-method 2 --verify",
+        "a.ark b.arkz --max-error 0.1 --level 3 --dtype float64 --verify",
+        "a.ark b.arkz --max-error 0.1 --compression-method 2",
+        "a.ark b.ark --dtype float64 --compression-method 2",
+        "a.ark b.npz --kind matrix",
+        "cm.ark b.arkz --max-error 0.1",
+        "cm.ark b.arkz --max-error 0.1 --dtype float32",
+        "ids.ark b.arkz --max-error 0.1",
+        "ids.ark b.ark --dtype float32",
+        "ids.ark b.ark --compression-method 2",
+        "ids.ark b.txt --verify",
+        "npy.ark b.ark --dtype float64",
+    ],
+)
+def test_flags_of_the_right_format_are_taken_quietly(cli, arguments):
+    assert "warning" not in cli("convert", *arguments.split())[1]
 
 
 def test_a_permissive_scp_target_skips_keys_that_it_lacks(cli):
@@ -102,23 +107,23 @@ def test_frame_counts_of_an_scp(cli, source):
     assert Path("b.scp").read_text() == Path("a.scp").read_text()
 
 
+@pytest.mark.parametrize("flags", [[], ["--verify"]])
 @pytest.mark.parametrize(
-    ("source", "flags", "carried"),
-    [
-        ("r.scp", [], True),
-        ("scp:cat r.scp |", [], True),
-        ("cat r.arkz |", ["--verify"], True),
-        ("cat r.arkz |", [], False),
-        ("cat exact.arkz r.arkz |", [], False),
-        ("scp,p:cat r.scp |", [], False),
-    ],
+    "source", ["r.scp", "scp:cat r.scp |", "scp,p:cat r.scp |", "cat r.arkz |"]
 )
-def test_a_sources_max_error_is_carried_or_warned_of(cli, source, flags, carried):
+def test_a_sources_max_error_is_carried(cli, source, flags):
     write_table("r.arkz", {"r": MATRIX}, max_error=0.25, scp="r.scp")
+    assert "warning" not in cli("convert", source, "out.arkz", *flags)[1]
+    assert json.loads(cli("info", "out.arkz", "--json")[0])["max_error"] == 0.25
+
+
+def test_a_pipe_whose_later_part_is_rounded_further_is_refused(cli):
+    write_table("r.arkz", {"r": MATRIX}, max_error=0.25)
     write_table("exact.arkz", {"e": MATRIX})
-    assert ("max_error" in cli("convert", source, "out.arkz", *flags)[1]) != carried
-    assert (json.loads(cli("info", "out.arkz", "--json")[0])["max_error"] == 0.25) == carried
-    assert "warning" not in cli("convert", "cat exact.arkz |", "copy.arkz")[1]
+    assert "as a file" in cli("convert", "cat exact.arkz r.arkz |", "out.arkz", status=1)[1]
+    assert not Path("out.arkz").exists()
+    cli("convert", "cat r.arkz exact.arkz |", "out.arkz")
+    assert json.loads(cli("info", "out.arkz", "--json")[0])["max_error"] == 0.25
 
 
 def period_and_kind(path):
@@ -144,6 +149,7 @@ def test_htk_keeps_its_period_and_kind(cli):
 
 
 @pytest.mark.parametrize("target", ["b.ark", "b.arkz"])
-def test_dtype_is_idle_on_integers_that_are_copied_in_runs(cli, target):
+def test_dtype_leaves_integers_that_are_copied_in_runs(cli, target):
     kf.save_ark("long.ark", {f"k{n}": np.arange(50, dtype=np.int32) for n in range(99)})
-    assert warned_of(cli("convert", "long.ark", target, "--dtype", "float32")[1]) == ["--dtype"]
+    cli("convert", "long.ark", target, "--dtype", "float32")
+    assert kf.open(target)["k98"].dtype == np.int32

@@ -35,7 +35,7 @@ def records(rng):
 
 
 def test_every_source(cli, records, monkeypatch):
-    monkeypatch.setattr("kaldiio_fast.cli.listing._AT_ONCE", 4)
+    monkeypatch.setattr("kaldiio_fast.cli.common._KEYS_AT_ONCE", 4)
     shown = cli("show", "a.ark", "utt0004", "utt0001")[0]
     assert re.findall(r"^(\w+): float32 (\d+) x 3$", shown, re.M) == [
         (key, str(len(records[key]))) for key in ("utt0004", "utt0001")

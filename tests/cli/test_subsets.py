@@ -33,20 +33,24 @@ def test_a_subset_keeps_the_sources_order(cli, chosen, source):
 
 
 def test_repeated_records_are_kept_and_a_shard_is_of_the_subset(cli, chosen):
-    cli("convert", "a.ark", "a.arkz", "out.ark", "--keys", "cat list |")
+    cli("convert", "cat a.ark a.ark |", "out.ark", "--keys", "cat list |")
     assert Path("out.ark").read_bytes() == ark_bytes(chosen) * 2
+    error = cli("convert", "a.ark", "a.arkz", "shared.ark", "--keys", "list", status=1)[1]
+    assert "'utt0002'" in error and not Path("shared.ark").exists()
     cli("convert", "a.scp", "part.ark", "--keys", "list", "--shard", "2/3")
     assert list(kf.open("part.ark")) == ["utt0017"]
 
 
 def test_shards_restart_by_their_keys(chosen):
-    def convert(keys):
-        return kf.convert("z.scpx", "out.JOB.arkz", scp="out.scp", shards=3, keys=keys)
+    def convert(keys, **more):
+        return kf.convert("z.scpx", "out.JOB.arkz", scp="out.scp", shards=3, keys=keys, **more)
 
     assert convert(Path("list")).skipped_shards == 0
     assert_same(dict(kf.open("out.scp")), chosen)
     assert convert(set(chosen)).skipped_shards == 3
-    assert convert(keys := ["utt0002", "utt0017", "utt0030"]).skipped_shards == 2
+    with pytest.raises(FileExistsError, match="force=True"):
+        convert(keys := ["utt0002", "utt0017", "utt0030"])
+    convert(keys, force=True)
     assert list(kf.open("out.scp")) == keys
 
 

@@ -155,7 +155,7 @@ def test_pdnn_partitions_from_python_2(cli, name):
         kf.open(PDNN / name)
     assert_same(dict(kf.open(PDNN / name, allow_pickle=True)), {key: FEATURES})
     assert_same(dict(kf.open(PDNN / name, allow_pickle=True, labels=True)), {key: LABELS})
-    cli("convert", PDNN / name, "f.ark", "--labels", "l.ark", "--allow-pickle", "--verify")
+    cli("convert", PDNN / name, "f.ark", "--write-labels", "l.ark", "--allow-pickle", "--verify")
     assert_same([kf.open("f.ark")[key], kf.open("l.ark")[key]], [FEATURES, LABELS])
 
 

@@ -180,7 +180,7 @@ def test_refused_values_leave_the_file_sound(features):
 
 
 def test_an_unfinished_file_does_not_read(features):
-    with pytest.raises(KeyError), kf.WriteHelper("ark:a.pfile") as writer:
+    with pytest.raises(KeyError), kf.WriteHelper("ark,f:a.pfile") as writer:
         writer["x"] = features[0]
         raise KeyError
     with pytest.raises(kf.FormatError, match="never finished"):
@@ -192,7 +192,8 @@ def test_convert_carries_labels_and_keys(cli, features, width):
     data = by_hand(features, labels_for(features, width))
     Path("a.pfile").write_bytes(data)
     assert "leaving the labels behind" in cli("convert", "a.pfile", "lost.ark")[1]
-    assert "warning" not in cli("convert", "a.pfile", "f.arkz", "--labels", "l.ark", "--verify")[1]
+    error = cli("convert", "a.pfile", "f.arkz", "--write-labels", "l.ark", "--verify")[1]
+    assert "warning" not in error
     assert_same(dict(kf.open("l.ark")), dict(kf.open("a.pfile", labels=True)))
     assert "no keys" in cli("convert", "f.arkz", "b.pfile", "--labels", "l.ark", "--verify")[1]
     cli("convert", "a.pfile", "c.pfile", "--scp", "c.scp", "--verify")

@@ -70,9 +70,9 @@ def test_names_transcripts_and_what_is_left_behind(tf, cli):
     assert "--key-feature" in cli("convert", "a.tfrecord", "b.ark", status=1)[1]
     options = "--dim", 3, "--key-feature", "id", "--frames-feature", "x"
     warned = cli("convert", "a.tfrecord", "b.ark", *options)[1]
-    assert "'speaker'" in warned and "--transcripts" in warned
+    assert "'speaker'" in warned and "--write-transcripts" in warned
     cli("convert", "a.tfrecord", "c.tfrecord", *options)
-    cli("convert", "c.tfrecord", "d.arkz", "--transcripts", "text", *options)
+    cli("convert", "c.tfrecord", "d.arkz", "--write-transcripts", "text", *options)
     assert Path("text").read_text() == "u a b \n"
     assert_same(kf.open("d.arkz"), {"u": frames})
 
