@@ -120,11 +120,9 @@ class _BySpeaker:
         found = self._from_index() if common.can_index(self._features) else self._from_pipe()
         speaker, sums = next(found, (-1, None))
         for number, name in enumerate(self._listed.keys):
-            if number == speaker and sums:
-                yield name, sums
+            yield name, sums if number == speaker and sums else _Sums(str(self._features))
+            if number == speaker:
                 speaker, sums = next(found, (-1, None))
-            else:
-                yield name, _Sums(str(self._features))
 
     def _from_index(self) -> Iterator[tuple[int, _Sums]]:
         """Read the utterances of one speaker after another. Yield each one's number and sums."""

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from .._core import PUBLIC_KINDS, TableReader, encode_key, is_audio
+from .._core import PUBLIC_KINDS, TableReader, is_audio
 from ..errors import FormatError, as_usage_errors, count_text, without_secrets
 from ..formats.base import Record
 from ..formats.detect import FORMATS
@@ -25,6 +25,7 @@ from ..threads import ClosableIterator
 
 T = TypeVar("T")
 _KEYS_AT_ONCE = 1 << 14
+_NOT_IN_KEYS = bytes([*range(0x21), 0x7F])
 ANY_SOURCE = "an scp, archive, glob or rspecifier"
 FLOAT_TYPES = "float16", "float32", "float64"
 # The flags of particular formats: the type, its placeholder, and the help.
@@ -174,16 +175,17 @@ def with_progress(
     return iter(shown)
 
 
+def _breaks_a_line(text: str) -> bool:
+    data = text.encode("utf-8", "surrogateescape")
+    return len(data.translate(None, _NOT_IN_KEYS)) < len(data)
+
+
 def check_listable(keys: list[str], source: object) -> None:
     """Refuse a key that would break the line that it is put on, or add lines of its own."""
-    joined = "".join(keys)
-    if all(keys) and joined.isprintable() and " " not in joined:  # which is quick to see
-        return
-    for key in keys:
-        try:
-            encode_key(key)
-        except FormatError as error:
-            raise FormatError(error.reason, str(source), key) from None
+    if not all(keys) or _breaks_a_line("".join(keys)):
+        key = next(key for key in keys if not key or _breaks_a_line(key))
+        reason = "a key cannot be empty, or hold whitespace or control characters"
+        raise FormatError(reason, str(source), key)
 
 
 def shape_text(shape: Iterable[object]) -> str:

@@ -11,7 +11,7 @@ import errno
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from ..table.table import reader_behind
 from . import common
 
 _MOST_TYPES = 8
+_FILES = "feats.scp", "wav.scp", "text", "utt2spk"  # of a data directory
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -104,14 +105,7 @@ def _file_facts(sources: Sources) -> Iterator[dict[str, Any]]:
             yield {"path": str(source), "bytes": source.name.size(), **facts}
 
 
-def _features(data: Any) -> dict[str, Any]:
-    with data.feats as table:
-        reader = reader_behind(table)
-        reader.archives.trusted = None  # utt2num_frames may be out of date
-        return _contents_of([(reader, None)])
-
-
-def _audio(data: Any) -> dict[str, Any]:
+def _audio(data: DataDir) -> dict[str, Any]:
     with data.audio as table:
         index = (reader := reader_behind(table)).index
         recordings = index if index.recordings is None else index.recordings
@@ -125,30 +119,17 @@ def _audio(data: Any) -> dict[str, Any]:
         return facts
 
 
-def _transcripts(data: Any) -> dict[str, Any]:
-    return {"records": len(data.text), **data.text.counts()}
-
-
-def _speakers(data: Any) -> dict[str, Any]:
-    return {"records": len(data.utt2spk), "speakers": len(data.utt2spk.names)}
-
-
-_FILES: dict[str, Callable[[Any], dict[str, Any]]] = {
-    "feats.scp": _features,
-    "wav.scp": _audio,
-    "text": _transcripts,
-    "utt2spk": _speakers,
-}
-
-
-def _facts_of_file(name: str, data: DataDir, alone: DataDir) -> dict[str, Any]:
-    """Describe a file of a directory: `alone`, if its utterances are not those of the others."""
-    try:
-        return _FILES[name](data)
-    except FormatError as error:
-        facts = _FILES[name](alone)  # which raises too, if the file is damaged
-        common.say(f"warning: {error}")
-        return facts
+def _facts_of_file(name: str, data: Any) -> dict[str, Any]:
+    if name == "wav.scp":
+        return _audio(data)
+    if name == "text":
+        return {"records": len(data.text), **data.text.counts()}
+    if name == "utt2spk":
+        return {"records": len(data.utt2spk), "speakers": len(data.utt2spk.names)}
+    with data.feats as table:
+        reader = reader_behind(table)
+        reader.archives.trusted = None  # utt2num_frames may be out of date
+        return _contents_of([(reader, None)])
 
 
 def _directory_facts(path: str, root: str | None) -> dict[str, dict[str, Any]]:
@@ -161,7 +142,11 @@ def _directory_facts(path: str, root: str | None) -> dict[str, dict[str, Any]]:
     data, facts = DataDir(path, root=root), {}
     for name in present:
         try:
-            facts[name] = _facts_of_file(name, data, DataDir(path, root=root))
+            try:
+                facts[name] = _facts_of_file(name, data)
+            except FormatError as error:  # unless it is damaged, only its utterances disagree
+                facts[name] = _facts_of_file(name, DataDir(path, root=root))
+                common.say(f"warning: {error}")
         except (FormatError, OSError) as error:
             facts[name] = {"error": without_secrets(common.reason_of(error))}
     return facts

@@ -6,8 +6,11 @@ import argparse
 import sys
 from collections.abc import Iterator
 
+from ..errors import FormatError
 from ..table.source import Source
 from . import common
+
+_AT_ONCE = 256
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,10 +20,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _keys_in(source: Source) -> Iterator[list[str]]:
     """Yield the keys, some at a time. Only "p" makes this open the archives that a list names."""
-    source.peek()
+    most = 1 if source.peek().live else _AT_ONCE  # a pipe's keys are shown as they come
     if source.is_list:
-        return (reader.index.keys_at(positions) for reader, positions in common.in_pieces(source))
-    return ([key] for key, _ in source.entries())
+        for reader, positions in common.in_pieces(source):
+            yield reader.index.keys_at(positions)
+        return
+    keys = []
+    try:
+        for key, _ in source.entries():
+            keys.append(key)
+            if len(keys) == most:
+                yield keys
+                keys = []
+    except FormatError:
+        yield keys  # those before the damage
+        raise
+    yield keys
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -28,4 +43,4 @@ def run(arguments: argparse.Namespace) -> None:
         for source in sources.in_turn():
             for keys in _keys_in(source):
                 common.check_listable(keys, source)
-                sys.stdout.write("\n".join(keys) + "\n")
+                sys.stdout.write("\n".join([*keys, ""]))

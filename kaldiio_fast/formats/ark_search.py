@@ -63,7 +63,7 @@ def _check_byte_order_and_end(stream: ByteStream, kind: str | None, endian: str)
 
 
 def _last_address_if_sound(stream: ByteStream, options: WriteOptions) -> int:
-    """Like `_check_byte_order_and_end`. The earlier records may be of another kind."""
+    """Do what `_check_byte_order_and_end` does, but allow records of another kind too."""
     try:
         return _check_byte_order_and_end(stream, options.kind, options.endian)
     except FormatError:
@@ -168,7 +168,7 @@ def _is_text_at(stream: ByteStream, address: int) -> bool:
 def _resume(stream: ByteStream, decoder: Decoder, run: list[_Entry], damage: int) -> int | None:
     """Return where to go on. A record that has swallowed the start of others leaves the run."""
     text = not _NOT_TEXT.search(bytes_at(stream, 0, 1 << 12))
-    start = damage + (text and not run)
+    start = damage + 1 if text and not run else damage
     if not text:
         last = next((one for one in reversed(run) if not _is_text_at(stream, one.address)), None)
         if last and not _holds_any_bytes(stream, last.address, last.end):
@@ -176,12 +176,14 @@ def _resume(stream: ByteStream, decoder: Decoder, run: list[_Entry], damage: int
     found = _next_record(stream, decoder, start, text)
     if found is None or _holds_any_bytes(stream, damage, found[0]):
         return None
-    while run and run[-1].end > found[0] + text:
+    boundary = found[0] + 1 if text else found[0]  # a text record owns its line end
+    while run and run[-1].end > boundary:
         run.pop()
     return found[1]
 
 
 def salvage_ark(stream: ByteStream, decoder: Decoder) -> Iterator[Record | Loss]:
+    """Yield the records in which no damage shows, and a Loss for each stretch that is left out."""
     offset: int | None = stream.tell()
     while offset is not None:
         run, reason = _sound_run(stream, decoder, offset)

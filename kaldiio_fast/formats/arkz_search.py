@@ -51,6 +51,8 @@ class _Broken(NamedTuple):
 
 
 class _Span(ByteSource):
+    """A stretch of a stream, read as if it were a file of its own."""
+
     def __init__(self, stream: ByteStream, start: int, end: int) -> None:
         super().__init__(end - start)
         self._stream, self._start, self._end = stream, start, end
@@ -99,6 +101,7 @@ def _next_tag(stream: ByteStream, offset: int) -> int | None:
 
 
 def _search(stream: ByteStream) -> Iterator[_Found]:
+    """Yield every section that lies anywhere in the file, whether or not it is the file's own."""
     offset = enclosed_until = 0
     torn = ends_unfinished(stream)
     while (start := _next_tag(stream, offset)) is not None:
@@ -115,7 +118,8 @@ def _search(stream: ByteStream) -> Iterator[_Found]:
             yield _Found(ArkzSection(start, ARKZ_END, start + _END_SIZE, 0), enclosed)
         if broken:  # if it was cut, another file may start inside the space that it claims
             offset = broken.start
-            enclosed_until = max(enclosed_until, broken.end * broken.opaque)
+            if broken.opaque:
+                enclosed_until = max(enclosed_until, broken.end)
 
 
 def _segment_start(stream: ByteStream, end: ArkzSection, headers: set[int]) -> int | None:
@@ -127,7 +131,7 @@ def _segment_start(stream: ByteStream, end: ArkzSection, headers: set[int]) -> i
     return start if starts else None
 
 
-def _without_strangers(
+def _own_in_segment(
     stream: ByteStream, start: int, sections: list[ArkzSection]
 ) -> list[ArkzSection]:
     """Keep those of one segment's sections that are its own. The last is its end."""
@@ -141,12 +145,15 @@ def _without_strangers(
         listed = {start + (at >> ARKZ_SLOT_BITS) for _, at in builder.build().entries_in("")}
     own, depth = [], 0
     for section in sections[:-1]:
-        depth += section.type == ARKZ_HEADER and section.start != start + _LEAD
+        if section.type == ARKZ_HEADER and section.start != start + _LEAD:
+            depth += 1
         if listed is not None and section.type == ARKZ_BLOCK:
-            own += [section] * (section.start in listed)
+            if section.start in listed:
+                own.append(section)
         elif not depth and section.type != ARKZ_END:
             own.append(section)
-        depth -= bool(depth) and section.type == ARKZ_END
+        if depth and section.type == ARKZ_END:
+            depth -= 1
     return [*own, sections[-1]]
 
 
@@ -170,7 +177,7 @@ def own_sections(stream: ByteStream) -> list[ArkzSection]:
             segment.append(section)
         goes_on = next_segment is None or (enclosed and next_segment != segment[0].end)
         if not (goes_on and _is_inside_a_segment(found, start)):
-            own += reversed(_without_strangers(stream, start, segment[::-1]))
+            own += reversed(_own_in_segment(stream, start, segment[::-1]))
             next_segment = start
     return [one for one in own[::-1] if one.type != ARKZ_END or _section_at(stream, one.start)]
 
@@ -181,7 +188,10 @@ def _is_inside_a_segment(earlier: list[_Found], start: int) -> bool:
         return start > 0
     depth = 0
     for section, _ in reversed(earlier):
-        depth += (section.type == ARKZ_END) - (section.type == ARKZ_HEADER)
+        if section.type == ARKZ_END:
+            depth += 1
+        elif section.type == ARKZ_HEADER:
+            depth -= 1
         if depth < 0:
             return True
     return depth == 0 and earlier[-1].section.type != ARKZ_END

@@ -17,7 +17,7 @@ from .base import WHOLE_FILE, RecordReader, RecordWriter
 
 
 class ArrayReader(RecordReader):
-    """For formats whose headers give each record's shape, and that can read a run of rows."""
+    """Reads a format whose headers give each record's shape, and whose rows can be read alone."""
 
     def shape_and_type(self, address: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
         raise NotImplementedError
@@ -48,7 +48,7 @@ class ArrayReader(RecordReader):
     def select_stored(
         self, header: NpyHeader, part: Part, array_at: Callable[[int, NpyHeader], NDArray[Any]]
     ) -> Any:
-        """For an array as NumPy lays it out, where `array_at` starts that many bytes in."""
+        """Return the part of an array in NumPy's layout. `array_at` reads from a byte offset."""
         shape = header.shape
         if header.fortran_order or not shape:
             return self.decoder.as_asked(part.cut(array_at(0, header), self.stream.name, 0))
@@ -61,7 +61,7 @@ class ArrayReader(RecordReader):
 
 
 class OneRecordReader(RecordReader):
-    """The file is one record, keyed by its stem. A subclass checks it in `check`."""
+    """Reads a file that is one record, whose key is the file's stem."""
 
     def check(self) -> None:
         """Raise if it is cheap to see that the record cannot be read."""
@@ -81,6 +81,8 @@ class OneRecordReader(RecordReader):
 
 
 class OneRecordWriter(RecordWriter):
+    """Writes a file that holds exactly one record, which a subclass encodes."""
+
     _written = False
 
     def encode(self, value: Any) -> list[Any]:
@@ -108,18 +110,21 @@ def plain_array(value: Any, holder: str) -> NDArray[Any]:
     return array
 
 
+def advice_on_doubles(code: str) -> str:
+    """Return what to add to the refusal of a type such as "f8"."""
+    return "; --dtype float32 rounds doubles" if code == "f8" else ""
+
+
 def float32_matrix(value: Any, holder: str) -> NDArray[Any]:
     array = plain_array(value, holder)
     if array.ndim != 2 or array.dtype.str[1:] != "f4":
-        raise FormatError(
-            f"{holder} holds float32 matrices, not {array.dtype} of shape {array.shape}"
-            + "; --dtype float32 rounds doubles" * (array.dtype.str[1:] == "f8")
-        )
+        reason = f"{holder} holds float32 matrices, not {array.dtype} of shape {array.shape}"
+        raise FormatError(reason + advice_on_doubles(array.dtype.str[1:]))
     return array
 
 
 def partition_labels(labels: Any, frames: int) -> NDArray[Any]:
-    """Trainers kept class ids in any type. Whole numbers become int32, as Kaldi has them."""
+    """Return a partition's labels. Whole numbers of any type become int32, as Kaldi has them."""
     array = np.asarray(labels)
     if array.dtype.kind not in "fiub" or not array.ndim:
         raise FormatError("the labels are not an array of numbers")

@@ -1,4 +1,4 @@
-"""A Bloscpack partition: one array in NAME.blp, and its labels in NAME.blp.labels."""
+"""Reads a Bloscpack partition: one array in NAME.blp, and its labels in NAME.blp.labels."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ class BloscpackReader(OneRecordReader, ArrayReader):
         sound = min(chunks - 1, spare, last_size) >= 0 and last_size <= chunk_size
         if not sound or (chunks - 1) * chunk_size + last_size != array.size:
             raise FormatError(f"the chunks do not add up to {array.dtype} of shape {array.shape}")
-        offsets = 8 * (chunks + spare) * (flags & _HAS_OFFSETS)
+        offsets = 8 * (chunks + spare) if flags & _HAS_OFFSETS else 0
         stream.require(min(offsets + _CHUNK.size * chunks, 2**62))
         stream.take(offsets)
         return _Layout(array, max(chunk_size, 1), _checksum(summed), [stream.tell()])
@@ -155,9 +155,9 @@ class BloscpackReader(OneRecordReader, ArrayReader):
         return self._layout.array.shape, self._layout.array.dtype.newbyteorder("=")
 
     def describe(self, address: int, part: Part) -> RecordInfo:
-        return (RecordReader if self.options.companion else ArrayReader).describe(
-            self, address, part
-        )
+        if self.options.companion:  # the labels are in another file, so the header cannot tell
+            return RecordReader.describe(self, address, part)
+        return super().describe(address, part)
 
     def read(self, address: int, part: Part) -> Any:
         self.check_address(address)

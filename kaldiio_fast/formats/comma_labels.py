@@ -1,4 +1,4 @@
-"""Label lines of the form "key,id id id". Read only on request, as Kaldi's keys may hold commas."""
+"""Reads lines of the form "key,id id id", but only on request: Kaldi's keys may hold commas."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ _INTEGERS = plain_decoder("int-vector")
 
 class CommaLabelsReader(RecordReader):
     def _lines(self) -> Iterator[tuple[str, str, ListLines]]:
-        """Spreadsheets add quotes, empty cells and rows, and may use a semicolon or a tab."""
+        """Yield each line's key and labels, with the lines, which tell its place.
+
+        Spreadsheets add quotes, empty cells and rows, and may use a semicolon or a tab.
+        """
         lines = ListLines(self.stream, ",", True)
         for start, rest in lines:
             cells = [start, rest] if lines.separated else re.split("[;\t]", start, maxsplit=1)

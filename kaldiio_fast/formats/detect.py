@@ -85,7 +85,7 @@ _ALL = (
     FileFormat(
         "pfile",
         "pfile.PFileReader",
-        "pfile_writer.PFileWriter",
+        "pfile.PFileWriter",
         (".pfile",),
         (Signature(b"-pfile_header "),),
         companions=("labels",),

@@ -1,4 +1,4 @@
-"""HTK's parameter file: a 12-byte header and one matrix, in either byte order."""
+"""Reads and writes HTK's parameter file: a 12-byte header and one matrix, in either byte order."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class _Header(NamedTuple):
 
     @property
     def possible(self) -> bool:
-        return self.frames >= 0 and self.frame_size >= (self.frames > 0)
+        return self.frames >= 0 and self.frame_size >= (1 if self.frames else 0)
 
 
 class HtkReader(OneRecordReader, ArrayReader):
@@ -54,13 +54,13 @@ class HtkReader(OneRecordReader, ArrayReader):
         return True
 
     def _size_up_to(self, most: int) -> int:
-        """From the start of the file. Where only reading tells, it stops just past `most`."""
+        """Return the file's size. Where only reading tells, that stops just past `most`."""
         return len(self.stream.peek(most + 1)) if self.stream.size is None else self.stream.size
 
     def _surplus(self, header: _Header) -> int:
-        """How many bytes follow the frames and any checksum, or a negative number if cut."""
+        """Return how many bytes follow the frames and any checksum: under 0 if the file is cut."""
         size = _HEADER_SIZE + header.frames * header.frame_size
-        checksum = 2 * bool(header.kind & _CHECKSUMMED)
+        checksum = 2 if header.kind & _CHECKSUMMED else 0
         surplus = self._size_up_to(size + checksum) - size
         return surplus if surplus < 0 else max(surplus - checksum, 0)
 
@@ -74,7 +74,7 @@ class HtkReader(OneRecordReader, ArrayReader):
 
     @cached_property
     def _header(self) -> _Header:
-        """The file's size tells the byte order. The count of frames has no other check."""
+        """The header, read in the byte order in which it fits the file's size."""
         self.stream.seek(0)
         self.stream.require(_HEADER_SIZE)
         head = self.stream.peek(_HEADER_SIZE)
@@ -133,7 +133,7 @@ class HtkReader(OneRecordReader, ArrayReader):
         return Described(matrix, self._options_for_copy(part)) if self.options.described else matrix
 
     def _options_for_copy(self, part: Part) -> dict[str, Any]:
-        """A copy is plain floats, and its kind names the columns only if it has them all."""
+        """Return the period and kind for a copy. It keeps the kind only if it has every column."""
         header = self._header
         rows, columns = part.slices(header.shape, self.stream.name, 0)
         period, every = header.period * abs(rows.step or 1), range(header.shape[1])
@@ -162,7 +162,7 @@ class HtkWriter(OneRecordWriter):
     def encode(self, value: Any) -> list[Any]:
         matrix = float32_matrix(value, "an HTK file")
         frames, cols = matrix.shape
-        if frames >= 2**31 or not (frames > 0) <= 4 * cols < 2**15:
+        if frames >= 2**31 or 4 * cols >= 2**15 or (frames and not cols):
             raise FormatError(f"an HTK header cannot hold the shape {matrix.shape}")
         header = struct.pack(">" + _FIELDS, frames, self._period, 4 * cols, self._kind)
         return [header, flat_bytes(matrix, ">")]

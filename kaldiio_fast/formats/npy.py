@@ -1,4 +1,4 @@
-"""NumPy's file of one array."""
+"""Reads and writes NumPy's file of one array."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""NumPy's zip file of named arrays. An address is where a member starts.
+"""Reads and writes NumPy's zip file of named arrays. An address is where a member starts.
 
 A lookup reads the member's own header, so only listing the keys needs the zip directory.
 """
@@ -39,7 +39,7 @@ _MAX_EXPANSION = 1032  # of deflate
 
 
 class _AsFile:
-    """A stream as zipfile wants it. No read is sized by what a header claims."""
+    """Gives a stream the methods that zipfile wants. No read is sized by what a header claims."""
 
     def __init__(self, stream: ByteStream) -> None:
         self._stream, self._size, self._at = stream, stream.size or 0, 0
@@ -66,7 +66,7 @@ class _AsFile:
 
 
 def _as_format_error(error: BaseException) -> None:
-    """zipfile raises a dozen types for damage."""
+    """Raise a FormatError for any of the dozen types by which zipfile reports damage."""
     ours = isinstance(error, (FormatError, MemoryError)) or getattr(error, "errno", None)
     if isinstance(error, Exception) and not ours:
         raise FormatError(f"the .npz file is damaged or cut short ({error!r})") from None
@@ -205,7 +205,7 @@ class _Sink:
         return self._written
 
     def flush(self) -> None:
-        """The output's owner does that."""
+        """Do nothing, since the output's owner flushes it."""
 
 
 class NpzWriter(RecordWriter):

@@ -1,4 +1,4 @@
-"""PDNN's partition: a Python 2 pickle of features and labels."""
+"""Reads PDNN's partition: a Python 2 pickle of features and labels."""
 
 from __future__ import annotations
 

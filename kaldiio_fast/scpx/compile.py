@@ -11,7 +11,14 @@ import pickle
 import warnings
 from collections.abc import Iterable, Iterator
 
-from .._core import KeyIndexBuilder, ListingJob, TableReader, sample_of_source, split_location
+from .._core import (
+    KeyIndexBuilder,
+    ListingJob,
+    TableReader,
+    encode_key,
+    sample_of_source,
+    split_location,
+)
 from ..errors import FormatError, located
 from ..formats.detect import ARKZ, format_of, open_reader
 from ..options import WriteOptions
@@ -112,7 +119,10 @@ class ScpxCompiler:
             (stream := files.stream_over(path, one_pass=True)).seek(start)
             reader = open_reader(stream, self._decoder)
             if reader.format is not ARKZ:
-                yield from self._parts(path, reader.entries(), files)
+                entries = reader.entries()
+                if not reader.format.native:  # its keys may be any text
+                    entries = (entry for entry in entries if encode_key(entry[0]))
+                yield from self._parts(path, entries, files)
                 return
             files.indexed.add(path)  # its own index has the shapes, so no block is read
             reader.add_entries(builder := KeyIndexBuilder(), path)

@@ -37,9 +37,10 @@ _AFTER_PIPELINE = (
 
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*(?:#.*)?")
 _ARITHMETIC = r"\(\((?:[^()]|\([^()]*\))*\)\)"
-_OPERATOR = re.compile(r"&&|\|\||\|&|;;&?|;&|<<<|<<-?|[<>]&|>\||[<>](?!\()|[|&;()\n]")
+_OPERATOR = re.compile(r"&&|&>|\|\||\|&|;;&?|;&|<<<|<<-?|[<>]&|>\||[<>](?!\()|[|&;()\n]")
 _OPAQUE = rf"\\.|`(?:\\.|[^`\\])*`|\${_ARITHMETIC}|\$\{{(?:\$\{{[^}}]*\}}|[^}}])*\}}|\$(?!\()"
-_UNQUOTED = re.compile(rf"""(?:[^ \t\n|&;()<>'"`$\\]+|'[^']*'|{_OPAQUE})*""", re.DOTALL)
+_SINGLE_QUOTED = r"'[^']*'|\$'(?:\\.|[^'\\])*'"
+_UNQUOTED = re.compile(rf"""(?:[^ \t\n|&;()<>'"`$\\]+|{_SINGLE_QUOTED}|{_OPAQUE})*""", re.DOTALL)
 _QUOTED = re.compile(rf'(?:[^"`$\\]+|{_OPAQUE})*', re.DOTALL)
 _ARITHMETIC_COMMAND = re.compile(r"\(\([^()]*\)\)")
 _SHELL_CALL = re.compile(
@@ -160,9 +161,11 @@ class _Parser:
         if self._token.text in _COMMAND_ENDS:
             raise _BadSyntax
         while (text := self._token.text) not in _COMMAND_ENDS:
-            if text == "(" or (not words and text in (*_CLOSERS, "case", "[[", "function")):
+            if words and text == "(":  # after a function's name, or in an array or a pattern
+                self._pass_beyond(")")
+                words = []
+            elif not words and text in (*_CLOSERS, "case", "[[", "function"):
                 self._compound()
-                words = []  # the body of a function may follow
             elif not words and text in (*_CLOSERS.values(), "esac", *_LEAD_INS):
                 break  # these need no semicolon after a compound command
             else:
@@ -245,7 +248,7 @@ def with_checked_pipelines(text: str) -> str:
     """Return a command that does the same, but whose pipelines hide no program's failure."""
     used = re.findall(r"(?:[<>]&|/dev/fd/)(\d)|\b(\d)[<>]", text)
     spare = sorted("9876543", key=set(itertools.chain(*used)).__contains__)
-    pieces, done = [], 0
+    pieces, done = list[str](), 0
     for at, insertion in _insertions_for(text, {"reports": spare[0], "data": spare[1]}):
         pieces += text[done:at], insertion
         done = at

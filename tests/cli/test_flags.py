@@ -45,7 +45,8 @@ def test_reading_flags_of_other_formats(cli, call):
     for source in ["a.ark", *["a.scp"] * ("repair" not in call)]:
         arguments = call.format(source).split()
         assert "warning" not in cli(*arguments)[1]
-        for flag, value in map(str.split, OF_OTHER_FORMATS):
+        opens_no_archive = arguments == ["keys", "a.scp"]
+        for flag, value in map(str.split, OF_OTHER_FORMATS[: 1 if opens_no_archive else None]):
             assert f"does not take {flag}," in cli(*arguments, flag, value, status=2)[1]
         cli(*arguments, "--root", ".", status=2 if source == "a.ark" else 0)
 

@@ -180,11 +180,13 @@ def test_refused_values_leave_the_file_sound(features):
 
 
 def test_an_unfinished_file_does_not_read(features):
-    with pytest.raises(KeyError), kf.WriteHelper("ark,f:a.pfile") as writer:
+    with pytest.raises(KeyError), kf.WriteHelper("ark:a.pfile") as writer:
         writer["x"] = features[0]
         raise KeyError
+    [partial] = Path().glob("*.partial-*")
+    assert not Path("a.pfile").exists()
     with pytest.raises(kf.FormatError, match="never finished"):
-        kf.open("a.pfile")
+        kf.open(partial)
 
 
 @pytest.mark.parametrize("width", [1, 2])

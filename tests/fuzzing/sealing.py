@@ -3,7 +3,7 @@
 import struct
 
 from kaldiio_fast._core import crc32c
-from kaldiio_fast.formats.protobuf import varint
+from kaldiio_fast.formats.tfrecord import varint
 
 
 def section(tag, table, payload_size=0):

@@ -1,6 +1,7 @@
 """A pipeline fails if any of its programs does, unless a later one merely stopped reading."""
 
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -76,6 +77,8 @@ def test_a_command_acts_as_under_pipefail(text):
     [
         f"cat <(echo b | cat) && {BAD} |& cat",
         "[[ a =~ (a|b) ]] && ((1|2)) && x=(a b) && echo ${x[1]} | cat",
+        r"echo a &> /dev/null | cat; echo $'b\' | c\'' | cat",
+        "shopt -s extglob\necho @(a|b) | cat",
         f"function f {{ {BAD} | cat; }}; f",
     ],
 )
@@ -90,6 +93,15 @@ def test_a_reader_may_stop_early(writer, form):
     text = f"{writer} | head -n 2"
     with kf.open_like_kaldi(form.format(text, quoted=shlex.quote(text)) + " |") as stream:
         assert stream.read() == "a\na\n"
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
+def test_ffmpeg_fails_only_for_its_own_reasons():
+    text = "ffmpeg -nostdin -v quiet {} -f s16le - | head -c 100 |"
+    with kf.open_like_kaldi(text.format("-f lavfi -i sine"), "rb") as stream:
+        assert len(stream.read()) == 100
+    with pytest.raises(kf.CommandError), kf.open_like_kaldi(text.format("-i gone.wav")) as stream:
+        stream.read()
 
 
 @pytest.mark.parametrize("text", ["a | | b", "a | 'b", "(a | b", "a | b)", "case a | b", "a | fi"])

@@ -82,7 +82,7 @@ def test_the_other_hint_works():
 def test_info_runs_none(cli, source):
     Path("feats.scp").write_text(LINES)
     facts = json.loads(cli("info", source, "--json")[0])
-    for found in facts.values() if source == "." else [facts]:
+    for found in [facts["feats.scp"], facts["wav.scp"]] if source == "." else [facts]:
         assert (found["records"], found["commands"]) == (2, 1) and "frames" not in found
     assert not os.path.exists("marker")
 
