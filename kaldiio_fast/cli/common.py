@@ -105,7 +105,8 @@ def unchecked_sources(arguments: argparse.Namespace, names: list[str], **options
     chosen = {name: given[name] for name in flags if given.get(name) is not None}
     with as_usage_errors():
         reading = read_options(format=arguments.source_format, **chosen)
-    return Sources(names, reading._replace(as_flags=True, **options))  # type: ignore[arg-type]
+    reading = reading._replace(one_scale=False, as_flags=True, **options)  # type: ignore[arg-type]
+    return Sources(names, reading)
 
 
 def sources_named(arguments: argparse.Namespace, names: list[str], **options: bool) -> Sources:
