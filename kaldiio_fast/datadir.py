@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import itertools
 import os
@@ -13,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from . import stages
 from ._core import KeyIndex
-from .errors import FormatError, OnError, without_secrets
+from .errors import AccessDenied, FormatError, OnError, without_secrets
 from .options import ReadOptions, read_options
 from .storage.names import FileName, Storage
 from .table.opening import Sources
@@ -106,8 +107,9 @@ class DataDir:
         """The features of feats.scp, with the lengths of utt2num_frames if there is one."""
         table = self._open_scp("feats.scp", ReadOptions())
         self._agree(reader_behind(table).index, "feats.scp")
-        if lengths := self._optional_file("utt2num_frames"):
-            trust_lengths(reader_behind(table), lengths)
+        with contextlib.suppress(AccessDenied):  # a bucket may say so of a file that it lacks
+            if lengths := self._optional_file("utt2num_frames"):
+                trust_lengths(reader_behind(table), lengths)
         return table
 
     @_OpenedOnce

@@ -22,7 +22,7 @@ def without_secrets(text: str) -> str:
     """Drop the password and the query, which may be a signature, from each web address."""
     if "://" not in text:
         return text
-    text = re.sub(r"(https?://)[^\s/?]*@", r"\1", text)
+    text = re.sub(r"(https?://|://(?=[^\s/?@]*:))[^\s/?]*@", r"\1", text)
     return re.sub(r"(https?://[^\n?]*)\?\S*", r"\1", text)
 
 

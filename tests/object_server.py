@@ -46,6 +46,8 @@ def environment_for(endpoint):
         "AWS_ALLOW_HTTP": "true",
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_METADATA_ENDPOINT": endpoint,  # obstore heeds only this
         "NO_PROXY": "127.0.0.1",
     }
 
@@ -137,22 +139,28 @@ class _Relay(http.server.BaseHTTPRequestHandler):
 
     def relay(self):
         proxy, headers = self.server, {name.lower(): value for name, value in self.headers.items()}
-        body = self.rfile.read(int(headers.get("content-length", 0)))
+        body = proxy.read_body(self.rfile, int(headers.get("content-length", 0)))
         fault = proxy.fault(self.command, self.path)
         proxy.waiting.add(self)
         proxy.most_in_flight = max(proxy.most_in_flight, len(proxy.waiting))
         proxy.closing.wait(proxy.seconds)
         proxy.waiting.discard(self)
-        if fault and fault.isdigit():
+        if isinstance(fault, str) and fault.isdigit():
             status, fields, data = int(fault), [("Content-Length", "0")], b""
+        elif isinstance(fault, tuple):
+            status, given, data = fault
+            fields = [*given.items(), ("Content-Length", str(len(data)))]
+            data = b"" if self.command == "HEAD" else data
         elif fault and "://" in fault:
             status, fields, data = 302, [("Content-Length", "0"), ("Location", fault)], b""
         else:
             dropped = "range" if fault == "whole" else None
             passed = {name: value for name, value in headers.items() if name != dropped}
-            self.link.request(self.command, self.path, body, passed)
+            path = self.path.removeprefix(proxy.endpoint)  # a proxy is asked for the whole URL
+            self.link.request(self.command, path, body, passed)
             answer = self.link.getresponse()
             status, fields, data = answer.status, answer.getheaders(), answer.read()
+            data = proxy.change(self.path, headers, data)
             if self.command != "HEAD":
                 fields = [field for field in fields if field[0].lower() not in _FRAMING]
                 fields.append(("Content-Length", str(len(data))))
@@ -173,7 +181,7 @@ class Proxy(http.server.ThreadingHTTPServer):
     """Each request waits `seconds`, and is listed in `seen`.
 
     `fault(method, path)` gives None, a status such as "503", a URL to redirect to, "cut" or
-    "stall" in mid-body, or "whole" for no Range.
+    "stall" in mid-body, or "whole" for no Range. A tuple is the status, headers and body to send.
     """
 
     request_queue_size = 256
@@ -187,6 +195,13 @@ class Proxy(http.server.ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.endpoint = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def change(self, path, headers, data):
+        """Return the body to pass on in place of the server's."""
+        return data
+
+    def read_body(self, file, size):
+        return file.read(size)
 
     def process_request(self, request, address):
         relay = threading.Thread(target=self.process_request_thread, args=[request, address])

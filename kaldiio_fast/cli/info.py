@@ -120,11 +120,16 @@ def _facts_of_file(name: str, data: DataDir, alone: DataDir) -> dict[str, Any]:
 def _directory_facts(path: str, root: str | None) -> dict[str, dict[str, Any]]:
     """A file that cannot be read has an "error", and does not hide the others."""
     folder = DEFAULT_STORAGE.file(path)
-    if not (
-        present := [
-            name for name in _FILES if folder.store.is_present(folder.storage.file(name, path).path)
-        ]
-    ):
+    present, denied = [], None
+    for name in _FILES:
+        try:
+            if folder.store.is_present(folder.storage.file(name, path).path):
+                present.append(name)
+        except PermissionError as error:  # a bucket may say so of a file that it lacks
+            denied = error
+    if denied and not present:
+        raise denied
+    if not present:
         reason = f"This is no data directory, since it has none of {', '.join(_FILES)}"
         raise FileNotFoundError(errno.ENOENT, reason, without_secrets(path))
     data, facts = DataDir(path, root=root), {}

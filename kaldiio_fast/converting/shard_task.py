@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import pickle
 import re
 import time
 import uuid
@@ -18,7 +19,7 @@ import numpy as np
 
 from .. import __version__
 from .._core import KeyIndex, Listing, TableReader, index_part, segment_fields
-from ..storage.names import FileName
+from ..storage.names import FileName, pickle_for_worker
 from ..table.source import skipped_text
 from ..table.survey import Numbers
 from ..table.table import Table
@@ -114,6 +115,12 @@ class ShardTask:
         self._run, self.name, self._targets, self._job = run, name, targets, job
         self.records, self._companions = records, companions
         self.archive, self._next_look = targets.ark, 0.0
+
+    def __getstate__(self) -> bytes:
+        return pickle_for_worker(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
 
     def convert(self) -> ShardResult:
         self._check_wanted()

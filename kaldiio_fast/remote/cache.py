@@ -38,6 +38,8 @@ _FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK
 # As in src/platform/cache.h.
 _LEDGER = struct.Struct("=qq")
 _NAME_BYTES = 128
+# As in src/bytes/cache.pxi.
+_PAGE_BYTES, _PART_BYTES, _CHECK_BYTES = 4096, 64 << 20, 8
 
 # The name of each object that this process has open.
 in_use: weakref.WeakKeyDictionary[CachedSource, str] = weakref.WeakKeyDictionary()
@@ -50,13 +52,18 @@ class _Part(NamedTuple):
     path: str
 
 
+def _size_on_disk(facts: os.stat_result) -> int:
+    return 512 * facts.st_blocks + _NAME_BYTES if facts.st_size else 0
+
+
 def _booked(ledger: int) -> int | None:
+    """Return how many bytes the ledger says are in use, or None if it is damaged."""
     used, check = _LEDGER.unpack(os.pread(ledger, _LEDGER.size, 0).ljust(_LEDGER.size, b"\0"))
     return used if used == ~check and used >= 0 else None
 
 
 def half_of_the_room(parent: str) -> int:
-    """Of what is free or the cache's already, so that every process comes to about the same."""
+    """Return half of what is free or the cache's already, on which all processes about agree."""
     used, path = 0, os.path.join(parent, OWN_FOLDER, "ledger")
     with contextlib.suppress(OSError), open(path, "rb") as ledger:
         used = _booked(ledger.fileno()) or 0
@@ -66,7 +73,10 @@ def half_of_the_room(parent: str) -> int:
 
 
 class CacheFolder(CacheRoom):
-    """`opened_at` is when the table was: whatever has been used since is someone's work."""
+    """Keeps the cache's folder within its bound.
+
+    `opened_at` is when the table was opened. Whatever has been used since is someone's work.
+    """
 
     def __init__(self, parent: str, bound: int, opened_at: float) -> None:
         self.path, self._opened_at = os.path.join(parent, OWN_FOLDER), opened_at
@@ -88,6 +98,17 @@ class CacheFolder(CacheRoom):
                 self.give_up(error.errno or errno.EIO)
             return False
 
+    def remove_parts(self, paths: list[str]) -> None:
+        """Remove those of the files that exist, and take them off the ledger."""
+        with contextlib.suppress(OSError), self._locked_ledger() as ledger:
+            used = _booked(ledger) or 0
+            for path in paths:
+                with contextlib.suppress(FileNotFoundError):
+                    size = _size_on_disk(os.lstat(path))
+                    _remove(path)
+                    used -= size
+            os.pwrite(ledger, _LEDGER.pack(used, ~used), 0)  # if it is negative, it is counted anew
+
     def give_up(self, error_number: int) -> None:
         if not self._warned:
             self._warned = True
@@ -99,7 +120,7 @@ class CacheFolder(CacheRoom):
     @contextlib.contextmanager
     def _locked_ledger(self) -> Iterator[int]:
         os.makedirs(self.path, 0o700, exist_ok=True)  # others may have no right to the objects
-        ledger = os.open(self._ledger, os.O_RDWR | os.O_CREAT | _FLAGS, 0o666)
+        ledger = os.open(self._ledger, os.O_RDWR | os.O_CREAT | _FLAGS, 0o600)
         try:
             deadline = time.monotonic() + _PATIENCE_SECONDS
             while True:
@@ -128,8 +149,7 @@ class CacheFolder(CacheRoom):
                     is_near = match["folder"] in folders or facts.st_mtime >= self._opened_at
                     is_recent = now - facts.st_mtime < _IDLE_SECONDS
                     wanted = match["object"] in objects or (is_near and is_recent)
-                    size = 512 * facts.st_blocks + _NAME_BYTES if facts.st_size else 0
-                    yield _Part(wanted, facts.st_mtime, size, path)
+                    yield _Part(wanted, facts.st_mtime, _size_on_disk(facts), path)
 
     def _clear(self, size: int) -> int:
         """Count the folder anew, remove what must or may go, and return the bytes left."""
@@ -148,7 +168,7 @@ class CacheFolder(CacheRoom):
 
 
 def _remove(path: str) -> None:
-    """It is emptied too, since a reader that has it open would keep its blocks."""
+    """Remove a part, and empty it too, since a reader that has it open would keep its blocks."""
     descriptor = os.open(path, os.O_WRONLY | _FLAGS)
     try:
         os.unlink(path)
@@ -178,7 +198,7 @@ class Cache:
         return f"<Cache in {self.folder!r}>"
 
     def stem_of(self, endpoint: str, url: str) -> str:
-        """Names are hashes, so no URL, and no secret in one, reaches the disk."""
+        """Return how the paths of an object's parts start. They are hashes, and show no secret."""
         folder = _digest(endpoint, url.partition("?")[0].rpartition("/")[0])
         return os.path.join(
             self.room.path, f"{folder[:8].hex()}-{_digest(endpoint, url)[:16].hex()}"
@@ -189,14 +209,15 @@ class Cache:
 
 
 class CachedObject(CachedSource):
-    """`endpoint` is whatever decides, beside the URL, which object this is."""
+    """An object that is read through the cache. `endpoint` and `url` together say which it is."""
 
     def __init__(
         self, inner: ByteSource, cache: Cache, endpoint: str, url: str, etag_of: EtagOf
     ) -> None:
         self._etag_of, self._key, self._warned = etag_of, (endpoint, url, inner.size), False
-        super().__init__(inner, cache.room, stem := cache.stem_of(endpoint, url), cache.limit)
-        in_use[self] = os.path.basename(stem)
+        self._room, self._stem = cache.room, cache.stem_of(endpoint, url)
+        super().__init__(inner, self._room, self._stem, cache.limit)
+        in_use[self] = os.path.basename(self._stem)
         if not cache.was_used:
             cache.was_used = True
             cache.room.make_room(0)  # the bound may be lower than when the folder was filled
@@ -211,6 +232,25 @@ class CachedObject(CachedSource):
             reason = "its server gives no strong ETag to tell a change by"
             warnings.warn(f"{name} is not cached: {reason}", stacklevel=2)
         return 0
+
+    def discard(self) -> None:
+        """Remove the parts of an earlier version, which may have been longer."""
+        count = (self.size or 0) // _PART_BYTES + 1
+        while os.path.exists(f"{self._stem}.{count}"):
+            count += 1
+        self._room.remove_parts([f"{self._stem}.{number}" for number in range(count)])
+
+    def forget(self, start: int, end: int) -> bool:
+        """Erase the checks of the pages that hold these bytes, so that they are fetched again."""
+        end = min(end, self.size or 0)
+        for first in range(start - start % _PART_BYTES, end, _PART_BYTES):
+            low = max(start - first, 0) // _PAGE_BYTES
+            high = -(-min(end - first, _PART_BYTES) // _PAGE_BYTES)
+            with contextlib.suppress(OSError):
+                part = os.open(f"{self._stem}.{first // _PART_BYTES}", os.O_WRONLY | _FLAGS)
+                with open(part, "wb", buffering=0):
+                    os.pwrite(part, bytes(max(high - low, 0) * _CHECK_BYTES), low * _CHECK_BYTES)
+        return True
 
     def close(self) -> None:
         in_use.pop(self, None)

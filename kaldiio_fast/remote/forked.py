@@ -1,19 +1,24 @@
-"""obstore for a forked process, where it would hang: a small new process makes the calls."""
+"""A client whose calls a small new process makes, where obstore cannot make them in this one.
+
+obstore hangs after a fork, and it puts one of the environment's variables before our options.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import pickle
 import socket
 import struct
 import subprocess
 import sys
+import weakref
 from typing import Any
 
 from ..errors import StorageError, TransientError
 from ..threads import Lock, Task
-from .client import Settings
+from .client import Settings, bucket_client
 
 _SIZES = struct.Struct("<QQ")  # of a pickle, and of the plain bytes after it
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
@@ -41,13 +46,31 @@ def _receive(link: socket.socket) -> tuple[Any, memoryview]:
     return pickle.loads(both[:pickled]), both[pickled:]
 
 
-class ForkedClient:
-    """A `Client`. Each call in flight has a socket to the helper, which ends when we do."""
+def _close_all(links: list[socket.socket]) -> None:
+    with contextlib.suppress(IndexError):
+        while True:
+            links.pop().close()
 
-    def __init__(self, origin: str, settings: Settings) -> None:
+
+def _end_helper(control: socket.socket, helper: subprocess.Popen[bytes]) -> None:
+    """Tell the helper to end, which it does once it has aborted any upload, and reap it."""
+    control.close()
+    with contextlib.suppress(RuntimeError):  # no thread starts while Python exits
+        Task(helper.wait)
+
+
+class ForkedClient:
+    """A `Client`. Each call in flight has a socket to the helper, which ends when we do.
+
+    The helper gets this process's environment, `without` one variable.
+    """
+
+    def __init__(self, origin: str, settings: Settings, without: str | None) -> None:
+        self._environment = {name: value for name, value in os.environ.items() if name != without}
         self._settings, self._lock = pickle.dumps((origin, settings)), Lock()
         self._helper: subprocess.Popen[bytes] | None = None
         self._idle: list[socket.socket] = []
+        weakref.finalize(self, _close_all, self._idle)
 
     def _start(self) -> None:
         self._control, theirs = socket.socketpair()
@@ -58,8 +81,10 @@ class ForkedClient:
                 [sys.executable, "-c", _START, *map(str, sys.path)],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
+                env=self._environment,
                 start_new_session=True,  # Ctrl-C is for us to act on
             )
+        weakref.finalize(self, _end_helper, self._control, self._helper).atexit = False
         _send(self._control, self._settings)
 
     def _link(self) -> socket.socket:
@@ -79,8 +104,8 @@ class ForkedClient:
             _send(link, (name, arguments), data)
             result, data = _receive(link)
         except ConnectionError:
-            self._idle.clear()
-            raise TransientError("the process that fetches for this forked one ended") from None
+            _close_all(self._idle)
+            raise TransientError("the process that makes this one's requests ended") from None
         self._idle.append(link)
         if isinstance(result, Exception):
             raise result
@@ -101,8 +126,10 @@ def _answer(link: socket.socket, client: Any) -> None:
     with link, contextlib.suppress(ConnectionError):
         while True:
             (name, arguments), data = _receive(link)
+            if name == "add_to_upload":
+                arguments += (data,)
             try:
-                result = getattr(client(), name)(*arguments, *[data] * bool(data))
+                result = getattr(client(), name)(*arguments)
                 reply = result if name == "get" else (result,)
             except Exception as error:
                 reply = (error,)
@@ -110,12 +137,10 @@ def _answer(link: socket.socket, client: Any) -> None:
 
 
 def serve() -> None:
-    """The helper's whole life. Its standard input is the socket that brings the others."""
-    from .obstore import ObstoreClient
-
+    """Answer calls until the caller ends. Standard input is the socket that brings the others."""
     with socket.socket(fileno=0) as control, contextlib.suppress(ConnectionError):
         settings, _ = _receive(control)
-        client = functools.cache(lambda: ObstoreClient(*pickle.loads(settings)))
+        client = functools.cache(lambda: bucket_client(*pickle.loads(settings)))
         uploads = {}
         with contextlib.suppress(Exception):  # each call will report it
             uploads = client().uploads

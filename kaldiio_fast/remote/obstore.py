@@ -1,4 +1,4 @@
-"""S3, Google Cloud Storage and Azure, through obstore."""
+"""Google Cloud Storage and Azure through obstore, on which the client for S3 builds."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from obstore import exceptions
 from obstore.store import from_url
 
 from ..errors import AccessDenied, StorageError, TransientError
-from .aws import endpoint_in_force, s3_client_settings, s3_settings
-from .client import IGNORES_RANGE, Settings, Version, error_for_status
+from .client import IGNORES_RANGE, PARTS_IN_FLIGHT, Settings, Version, error_for_status
 
 T = TypeVar("T")
 
-_PARTS_IN_FLIGHT = 4
-_STALLS_A_PART = 6  # nothing comes back while a part is sent, so it has a time as a whole
+_NO_LIMIT = timedelta(days=30)  # obstore would otherwise give a request 30 s in all
+# obstore takes the time in which a part is sent for silence, so each of these gets a stall's time.
+_BYTES_A_STALL = 1 << 20
 _STATUSES = {
     FileNotFoundError: 404,
     exceptions.PreconditionError: 412,
@@ -38,8 +38,10 @@ _TROUBLES = {
 
 
 def _translated(error: Exception) -> Exception:
-    """obstore's messages quote signed URLs and the server's answer, so none is passed on."""
+    """Return our error for one of obstore, whose words quote signed URLs and the answer."""
     text = str(error)
+    if re.search(r"External \w+ credential provider", text):
+        return TransientError("the credential_provider failed")
     if re.search("/latest/api/token|/computeMetadata/|/metadata/identity", text):
         return AccessDenied("no credentials were found; give some, or skip_signature")
     code = re.search(r"<Code>(\w{1,60})</Code>", text)
@@ -54,7 +56,8 @@ def _translated(error: Exception) -> Exception:
     return StorageError(f"the server's answer was not understood ({type(error).__name__})")
 
 
-def _guarded(call: Callable[..., T], *arguments: Any) -> T:
+def call_obstore(call: Callable[..., T], *arguments: Any) -> T:
+    """Make a call, and raise our own error in place of obstore's."""
     try:
         return call(*arguments)
     except (exceptions.BaseError, OSError, ValueError) as error:
@@ -63,83 +66,108 @@ def _guarded(call: Callable[..., T], *arguments: Any) -> T:
 
 
 def _version(meta: Any) -> Version:
-    return Version(
-        meta["size"], meta["e_tag"] or "", int(meta["last_modified"].timestamp()) * 10**9
-    )
+    modified = int(meta["last_modified"].timestamp()) * 10**9
+    return Version(meta["size"], meta["e_tag"] or "", modified)
+
+
+class _ObstoreUpload:
+    def __init__(self, store: Any, key: str, part_bytes: int) -> None:
+        how: Any = {"buffer_size": part_bytes, "max_concurrency": PARTS_IN_FLIGHT}
+        self._writer = call_obstore(lambda: obstore.open_writer(store, key, **how))
+
+    def write(self, data: Any) -> None:
+        call_obstore(self._writer.write, data)
+
+    def publish(self) -> None:
+        call_obstore(self._writer.close)
+
+    def abort(self) -> None:
+        call_obstore(self._writer.__exit__, OSError, OSError(), None)  # it has no other way
 
 
 class ObstoreClient:
+    """A `Client` for one bucket."""
+
     def __init__(self, origin: str, settings: Settings) -> None:
-        options = dict(settings.options)
-        given = options.pop("client_options", None) or {}
-        if origin.startswith("s3://"):
-            options, given = s3_settings(options), s3_client_settings() | given
-        if any(str(value).startswith("http://") for value in options.values()):
-            given = {"allow_http": True} | given
-
-        def new_store(retries: Any, **timeouts: timedelta) -> Any:
-            client: Any = timeouts | given
-            try:
-                with endpoint_in_force(options.get("endpoint")):
-                    return from_url(origin, client_options=client, retry_config=retries, **options)
-            except (exceptions.BaseError, TypeError, ValueError) as error:
-                unknown = re.search(r"key: '(\w+)' is not valid", str(error))
-            reason = f"there is no option {unknown[1]!r}" if unknown else "they are not valid"
-            raise ValueError(f"the storage options for {origin} were refused: {reason}")
-
-        stall = timedelta(seconds=settings.stall_seconds)
-        self._reading = new_store(
-            {"max_retries": 0}, connect_timeout=stall, read_timeout=stall, timeout=60 * stall
-        )
-        patience = timedelta(seconds=settings.retry_seconds) + _STALLS_A_PART * stall
-        retries = {"max_retries": 1000, "retry_timeout": patience}
-        self._new_writing: Callable[[], Any] = lambda: new_store(
-            retries | {"backoff": {"max_backoff": min(patience / 4, timedelta(seconds=5))}},
-            connect_timeout=stall,
-            timeout=_STALLS_A_PART * stall,
-        )
-        self._writing: Any = None
-        self._part_bytes, self._numbers = int(settings.part_bytes), itertools.count()
+        self.origin, self.settings = origin, settings
         self.uploads: dict[int, Any] = {}
+        self._numbers = itertools.count()
+        self._reading = self._writing = None  # stores, which are made on first use
+
+    def _new_store(self, silence: float, retries: Any, extra: dict[str, Any]) -> Any:
+        options = {**self.settings.options, **extra}
+        client: Any = {
+            "connect_timeout": timedelta(seconds=self.settings.stall_seconds),
+            "read_timeout": timedelta(seconds=silence),
+            "timeout": _NO_LIMIT,
+        }
+        if any(str(value).startswith("http://") for value in options.values()):
+            client["allow_http"] = True
+        client |= options.pop("client_options", None) or {}
+        try:
+            return from_url(self.origin, client_options=client, retry_config=retries, **options)
+        except (exceptions.BaseError, TypeError, ValueError) as error:
+            unknown = re.search(r"key: '(\w+)' is not valid", str(error))
+        reason = f"there is no option {unknown[1]!r}" if unknown else "they are not valid"
+        raise ValueError(f"the storage options for {self.origin} were refused: {reason}")
+
+    def reading_store(self, **extra: Any) -> Any:
+        """Return a new store that makes one attempt at each request."""
+        return self._new_store(self.settings.stall_seconds, {"max_retries": 0}, extra)
+
+    def writing_store(self, **extra: Any) -> Any:
+        """Return a new store that repeats requests, since one that fails ends an upload."""
+        in_flight = PARTS_IN_FLIGHT * self.settings.part_bytes
+        silence = self.settings.stall_seconds * in_flight / _BYTES_A_STALL
+        patience = timedelta(seconds=self.settings.retry_seconds + silence)
+        backoff = {"max_backoff": min(patience / 4, timedelta(seconds=5))}
+        # A server that fails at once gets about `retry_seconds`, and one that stalls a second try.
+        attempts = 10 + int(self.settings.retry_seconds / 4)
+        retries = {"max_retries": attempts, "retry_timeout": patience, "backoff": backoff}
+        return self._new_store(silence, retries, extra)
+
+    def ask(self, call: Callable[[Any], T]) -> T:
+        """Make a call with the store for reading."""
+        self._reading = self._reading or self.reading_store()
+        return call_obstore(call, self._reading)
 
     def get(self, key: str, start: int, stop: int, etag: str | None) -> tuple[Version, Any]:
-        def fetch() -> tuple[Version, Any]:
-            options: Any = {"range": (start, stop)} | ({"if_match": etag} if etag else {})
-            answer = obstore.get(self._reading, key, options=options)
+        options: Any = {"range": (start, stop)}
+        if etag:
+            options["if_match"] = etag
+
+        def fetch(store: Any) -> tuple[Version, Any]:
+            answer = obstore.get(store, key, options=options)
             return _version(answer.meta), memoryview(answer.bytes())
 
-        return _guarded(fetch)
+        return self.ask(fetch)
 
     def head(self, key: str) -> Version:
-        return _version(_guarded(obstore.head, self._reading, key))
+        return _version(self.ask(lambda store: obstore.head(store, key)))
 
-    def children(self, folder: str) -> tuple[list[str], list[str]]:
-        found = _guarded(lambda: obstore.list_with_delimiter(self._reading, folder or None))
+    def list_folder(self, folder: str, deep: bool) -> tuple[list[str], list[str]]:
+        if deep:
+            objects = self.ask(lambda store: obstore.list(store, folder or None).collect())
+            return [meta["path"] for meta in objects], []
+        found = self.ask(lambda store: obstore.list_with_delimiter(store, folder or None))
         return [meta["path"] for meta in found["objects"]], list(found["common_prefixes"])
 
-    def descendants(self, folder: str) -> list[str]:
-        found = _guarded(lambda: obstore.list(self._reading, folder or None).collect())
-        return [meta["path"] for meta in found]
-
     def delete(self, key: str) -> None:
-        _guarded(obstore.delete, self._reading, key)
+        self.ask(lambda store: obstore.delete(store, key))
+
+    def new_upload(self, key: str) -> Any:
+        self._writing = self._writing or self.writing_store()
+        return _ObstoreUpload(self._writing, key, int(self.settings.part_bytes))
 
     def begin_upload(self, key: str) -> int:
-        store = self._writing = self._writing or self._new_writing()
-        self.uploads[number := next(self._numbers)] = _guarded(
-            lambda: obstore.open_writer(
-                store, key, buffer_size=self._part_bytes, max_concurrency=_PARTS_IN_FLIGHT
-            )
-        )
+        self.uploads[number := next(self._numbers)] = self.new_upload(key)
         return number
 
     def add_to_upload(self, number: int, data: Any) -> None:
-        _guarded(self.uploads[number].write, data)
+        self.uploads[number].write(data)
 
     def end_upload(self, number: int, publish: bool) -> None:
-        if (writer := self.uploads.pop(number, None)) is None:
-            return
         if publish:
-            _guarded(writer.close)
-        else:  # only an exception makes it abort
-            _guarded(writer.__exit__, OSError, OSError(), None)
+            self.uploads[number].publish()  # if that fails, it stays to be aborted
+        if (upload := self.uploads.pop(number, None)) and not publish:
+            upload.abort()

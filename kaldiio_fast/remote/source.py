@@ -13,11 +13,12 @@ import numpy as np
 
 from .._core import ByteSource
 from ..errors import FormatError, OnError, StorageError, located
+from ..storage.store import WEB
 from ..threads import Task
-from .aws import s3_settings
+from .aws import s3_options
 from .cache import Cache, CachedObject
 from .client import REPLACED, Client, PastTheEnd, Settings, Version, client_for, retrying
-from .urls import WEB, parse_url
+from .urls import parse_url
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ _STALE = "the object is shorter than when its scpx was compiled, so that is stal
 
 
 class Remote:
-    """A URL and the way to it, which is found anew after a fork."""
+    """An object's URL and the client that reaches it, which is found anew after a fork."""
 
     def __init__(self, url: str, settings: Settings) -> None:
         parts = parse_url(url)
@@ -40,6 +41,8 @@ class Remote:
         return self._client
 
     def naming(self) -> OnError:
+        """Add the URL to an error that leaves the `with` block."""
+
         def add_url(error: BaseException) -> None:
             located(error, self.url)
 
@@ -51,15 +54,18 @@ class Remote:
         with self.naming():
             return retrying(lambda: call(client), 0 if once else self.settings.retry_seconds)
 
+    def version(self) -> Version:
+        return self.ask(lambda client: client.head(self.key))
+
     def first_bytes(self, count: int) -> tuple[Version, Any]:
         try:
             return self.ask(lambda client: client.get(self.key, 0, count, None))
         except PastTheEnd:
-            return self.ask(lambda client: client.head(self.key)), b""
+            return self.version(), b""
 
 
 class RemoteSource(ByteSource):
-    """Each read is one request, unless the object's first bytes, `head`, hold it.
+    """Reads one version of an object, with a request for each read that `head` cannot serve.
 
     A `version` from a compiled list has no ETag, so `etag` is None until the first read.
     """
@@ -82,16 +88,19 @@ class RemoteSource(ByteSource):
     def modified(self) -> int:
         return self.identity.modified
 
-    def _hold_to_first(self, version: Version) -> None:
-        """A server may ignore the condition, and the first reads may run side by side."""
+    def _check_version(self, version: Version) -> None:
+        """Raise unless this is the version that was seen first. A server may ignore If-Match."""
         if self.etag is None and version.size < self._listed.size:
             raise FormatError(_STALE, self.url)
         first = self._seen.setdefault("first", version)
         if version[:2] != first[:2] or (not first.etag and version != first):
             raise FormatError(REPLACED, self.url)
 
-    def ask_version(self) -> None:
-        self._hold_to_first(self.remote.ask(lambda client: client.head(self.remote.key)))
+    def find_etag(self, asking: bool) -> str | None:
+        """Return the ETag. With `asking`, one that is not known yet is worth a request."""
+        if asking and self.etag is None:
+            self._check_version(self.remote.version())
+        return self.etag
 
     def fetch(self, start: int, stop: int) -> Any:
         """Return exactly these bytes, which must lie within `size`."""
@@ -100,7 +109,7 @@ class RemoteSource(ByteSource):
             version, data = self.remote.ask(lambda c: c.get(self.remote.key, start, stop, etag))
         except PastTheEnd:
             raise FormatError(_STALE if self.etag is None else REPLACED, self.url) from None
-        self._hold_to_first(version)
+        self._check_version(version)
         if len(data) != stop - start:
             raise StorageError("the server sent another range than was asked for", self.url)
         return data
@@ -117,15 +126,15 @@ class RemoteSource(ByteSource):
         return len(data)
 
 
-_NAMES_A_SERVER = re.compile(r"(?i)endpoint|base_url|account_name|emulator")
+_NAMES_A_SERVER = re.compile(r"(?i)(?<!metadata_)endpoint|base_url|account_name|emulator")
 
 
 def _endpoint(remote: Remote, cache: Cache) -> str:
-    """Credentials are left out, so that new ones find the same copy."""
+    """Return what names a bucket's server. It has no credential, so new ones find the same copy."""
     if remote.origin not in cache.endpoints:
         settings = dict(remote.settings.options)
         if remote.origin.startswith("s3://"):
-            settings = s3_settings(settings | {"skip_signature": True})
+            settings = s3_options(settings)
         elif not remote.origin.startswith(WEB):
             prefix = "AZURE" if remote.origin.startswith("az://") else "GOOGLE"
             settings |= {name: os.environ[name] for name in os.environ if name.startswith(prefix)}
@@ -140,20 +149,22 @@ def may_be_cached(remote: Remote) -> bool:
     return cache is not None and cache.may_have_start(_endpoint(remote, cache), remote.url)
 
 
-def _etag_of(source: RemoteSource, asking: bool) -> str | None:
-    if asking and source.etag is None:
-        source.ask_version()
-    return source.etag
-
-
 class CachedRemote(CachedObject):
-    """Stands in for a `RemoteSource`. `head` is the object's first bytes, if they have come."""
+    """A `RemoteSource` behind the cache. `head` is the object's first bytes, if they have come."""
 
     def __init__(self, inner: RemoteSource, cache: Cache, head: Any) -> None:
-        self.remote, self.head = inner.remote, inner.head
-        etag_of = functools.partial(_etag_of, inner)
-        super().__init__(inner, cache, _endpoint(inner.remote, cache), inner.url, etag_of)
+        self._far = inner
+        super().__init__(inner, cache, _endpoint(inner.remote, cache), inner.url, inner.find_etag)
         self.keep_start(head)
+
+    @property
+    def head(self) -> bytes:
+        return self._far.head
+
+    def forget(self, start: int, end: int) -> bool:
+        if start < len(self.head):
+            self._far.head = b""
+        return super().forget(start, end)
 
     def fetch(self, start: int, stop: int) -> Any:
         data = np.empty(stop - start, np.uint8).data
@@ -171,7 +182,10 @@ _LARGEST_JUMP_READ = 64 << 20
 
 
 class OnePass(ByteSource):
-    """`head` is the object's first bytes, if they have come already."""
+    """Reads an object for one thread, and fetches ahead for as long as that reads in order.
+
+    `head` is the object's first bytes, if they have come already.
+    """
 
     def __init__(self, shared: SharedSource, head: Any = b"") -> None:
         super().__init__(shared.size)
@@ -211,6 +225,7 @@ class OnePass(ByteSource):
         return count
 
     def _move_to(self, offset: int, needed: int) -> None:
+        """Make `_data` hold the byte at this offset."""
         if self._process != os.getpid():  # the tasks' threads stayed in the parent
             self._ahead, self._process = collections.deque(), os.getpid()
         reached = self._start + len(self._data)
@@ -235,7 +250,7 @@ class OnePass(ByteSource):
             self._tail = self._data
 
     def _plan(self, start: int, offset: int, needed: int) -> None:
-        """What is fetched in vain stays in proportion to what was used."""
+        """Start fetching ranges from `start` on, in proportion to what has been used so far."""
         end = self._end - len(self._tail)
         wanted = max(needed, 1, 8 * (self._run - _LEAST_RANGE // 2))
         size = min(max(needed, 2 * self._run, _LEAST_RANGE), _LARGEST_RANGE)
@@ -249,6 +264,11 @@ class OnePass(ByteSource):
         ahead, self._ahead = self._ahead, collections.deque()
         for _, _, task in list(ahead) if self._process == os.getpid() else ():
             task.cancel()
+
+    def forget(self, start: int, end: int) -> bool:
+        if is_cached := self.shared.forget(start, end):
+            self.close()  # which only drops what it holds
+        return is_cached
 
     def close(self) -> None:
         self.cancel()

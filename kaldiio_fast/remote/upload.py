@@ -90,13 +90,14 @@ class ObjectFile(io.BufferedIOBase):
 
 def _etag_now(remote: Remote) -> str | None:
     with contextlib.suppress(NoSuchObject, AccessDenied):
-        return remote.ask(lambda client: client.head(remote.key)).etag
+        return remote.version().etag
     return None
 
 
 class Upload(Output):
-    """Writes an object. The parts of an unfinished upload cannot be read, so with `read_back` a
-    local file gets the same bytes.
+    """Writes an object.
+
+    An unfinished upload cannot be read, so with `read_back` a local file gets the same bytes.
     """
 
     def __init__(self, name: FileName, remote: Remote, read_back: bool) -> None:

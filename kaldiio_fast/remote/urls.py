@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..errors import FormatError
-from ..storage.store import URL_STARTS
-
-WEB = "http://", "https://"
+from ..storage.names import in_url
+from ..storage.store import URL_STARTS, WEB
 
 
 def is_url(path: str | None) -> bool:
@@ -45,6 +44,15 @@ def parse_url(url: str) -> Url:
     return Url(f"{scheme}://{place}", "/".join(kept), mark + query)
 
 
+def service_of(url: str) -> str:
+    """Return who would see a credential: a web server's origin, or the scheme of any bucket."""
+    scheme, _, rest = url.partition("://")
+    if not url.startswith(WEB):
+        return f"{scheme}://"
+    host = rest.partition("/")[0].partition("?")[0].rpartition("@")[2].lower()
+    return f"{scheme}://" + host.removesuffix(":443" if scheme == "https" else ":80")
+
+
 def _refuse(what: str) -> FormatError:
     return FormatError(f"a fetched list is not trusted, so it may not {what}")
 
@@ -64,7 +72,9 @@ class FetchedListPolicy:
             raise _refuse(f"name the local file {path}")
         if "://" in path.partition("?")[0] and not path.startswith(self.prefix):
             raise _refuse(f"name {path} outside {self.prefix}")
-        full = str(parse_url(path if path.startswith(self.prefix) else f"{self.folder}/{path}"))
+        if not path.startswith(self.prefix):
+            path = f"{self.folder}/{in_url(path) if self.folder.startswith(WEB) else path}"
+        full = str(parse_url(path))
         if full.rstrip().endswith("|"):  # as "x|/." now does
             raise _refuse("run a command")
         return full

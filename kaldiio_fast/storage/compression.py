@@ -116,6 +116,7 @@ class Decompressed(ByteSource):
             try:
                 output: bytes = self._codec.decompress(self._input, _CHUNK)
             except (zlib.error, OSError) as error:
+                self.stored.forget(0, self.stored.size or 0)  # a cache must not keep the damage
                 raise FormatError(f"the compressed data is damaged ({error})") from None
             if self._codec.eof:
                 self._input, self._codec = self._codec.unused_data, None

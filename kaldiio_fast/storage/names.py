@@ -5,31 +5,38 @@ A public call parses each of its names once, by `Storage.parse`. Nothing later l
 
 from __future__ import annotations
 
+import contextvars
 import io
 import os
 import sys
 from collections.abc import Hashable, Mapping
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from .._core import ByteStream, PipeSource, is_plain_file, source_over, stream_name
 from ..errors import without_secrets
 from ..importing import load
 from .local import LOCAL
-from .store import URL_STARTS, FileFacts, Store, UrlPolicy
+from .store import URL_STARTS, WEB, FileFacts, Store, UrlPolicy
+
+if TYPE_CHECKING:
+    from ..remote.store import RemoteStore
 
 Target: TypeAlias = "str | os.PathLike[str] | IO[Any] | io.IOBase"
 
 # Further stores, for paths of the form SCHEME://NAME.
 STORES_BY_SCHEME: dict[str, Store] = {}
 
+is_for_worker = contextvars.ContextVar("is_for_worker", default=False)  # what is being pickled
+
 
 class Storage:
     """The credentials and the cache of one call, with which its names find their stores.
 
-    The arguments are the `storage_options`, `cache` and `cache_bytes` of `open`.
+    The arguments are the `storage_options`, `cache` and `cache_bytes` of `open`. Credentials go to
+    one origin, and are pickled only by multiprocessing and by `pickle_for_worker`.
     """
 
-    _remote: Store | None = None  # it is made on first use, so local files load none of its code
+    _remote: RemoteStore | None = None  # made on first use, so local files load none of its code
 
     def __init__(
         self,
@@ -40,6 +47,9 @@ class Storage:
         if not (options is None and cache is None and cache_bytes is None):
             self._remote = load(".remote.store").RemoteStore(options, cache, cache_bytes)
 
+    def __repr__(self) -> str:
+        return "<Storage>" if self._remote is None else f"<Storage {self._remote}>"
+
     def store_for(self, path: str) -> Store:
         if "://" not in path:
             return LOCAL
@@ -47,13 +57,23 @@ class Storage:
             return STORES_BY_SCHEME.get(path.partition("://")[0], LOCAL)
         if self._remote is None:
             self._remote = load(".remote.store").RemoteStore()
+        if self is not DEFAULT_STORAGE:  # which all calls without options share
+            self._remote.note_url(path)
         return self._remote
+
+    def local_policy(self, root: str | None) -> UrlPolicy | None:
+        """Return the policy for a list that was not fetched."""
+        policy = LOCAL.policy_for(None, root)
+        if policy is None and self._remote is not None:
+            return self._remote.local_policy()
+        return policy
 
     def file(self, path: str | os.PathLike[str], folder: str | None = None) -> FileName:
         """Return the name of a file, even if it looks like a command. It starts from `folder`."""
         text = os.fsdecode(path)
         if folder and self.store_for(text) is LOCAL:
-            text = os.path.join(folder, text)
+            is_on_web = folder.startswith(WEB) and not os.path.isabs(text)
+            text = os.path.join(folder, in_url(text) if is_on_web else text)
         return FileName(text, self)
 
     def resolve(self, path: str | os.PathLike[str]) -> str:
@@ -89,6 +109,21 @@ class Storage:
 
 
 DEFAULT_STORAGE = Storage()
+
+
+def pickle_for_worker(value: object) -> bytes:
+    """Pickle a worker's task together with its credentials, which an ordinary pickle refuses."""
+    pickler = sys.modules.get("cloudpickle") or load("pickle")  # Dask's also takes a lambda
+    before = is_for_worker.set(True)
+    try:
+        return bytes(pickler.dumps(value))
+    finally:
+        is_for_worker.reset(before)
+
+
+def in_url(path: str) -> str:
+    """Spell a file's path as a part of a web address. The client quotes all other characters."""
+    return path.replace("%", "%25").replace("?", "%3F")
 
 
 def as_file_name(path: str) -> str:
@@ -154,7 +189,7 @@ class Name:
 
     def policy(self, root: str | None) -> UrlPolicy | None:
         """Return the policy for the paths in a list of this name."""
-        return LOCAL.policy_for(None, root)
+        return self.storage.local_policy(root)
 
 
 class FileName(Name):
@@ -187,6 +222,8 @@ class FileName(Name):
         return self.store.identity(self.path)
 
     def policy(self, root: str | None) -> UrlPolicy | None:
+        if self.store is LOCAL:
+            return super().policy(root)
         return self.store.policy_for(self.path, root)
 
     def remove(self) -> None:

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from .names import FileName
     from .outputs import Output, Writing
 
-URL_STARTS = "s3://", "gs://", "az://", "http://", "https://"
+WEB = "http://", "https://"
+URL_STARTS = "s3://", "gs://", "az://", *WEB
 
 
 def commands_allowed() -> bool:

@@ -36,9 +36,15 @@ def open_location(
 
 
 def read_with(reader: RecordReader, address: int, part: Part, info: bool = False) -> Any:
-    """Return a value, or with `info` its RecordInfo."""
+    """Return a value, or with `info` its RecordInfo. A cache that has it wrong fetches it again."""
+    read = reader.describe if info else reader.read
     try:
-        return reader.describe(address, part) if info else reader.read(address, part)
+        try:
+            return read(address, part)
+        except FormatError:
+            if address == WHOLE_FILE or not reader.stream.forget(address):
+                raise
+        return read(address, part)
     except FormatError as error:
         raise located(error, reader.stream.name, offset=max(address, 0)) from None
 

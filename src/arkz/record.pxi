@@ -42,6 +42,20 @@ cdef enum:
     PIECES_PER_READ = 4  # more would not stay in the second-level cache
 
 
+cdef int check_piece(Block* block, i64 piece, i64 stored) noexcept nogil:
+    """Verify the buffered piece at the cursor. A cache that has it wrong fetches it once more."""
+    cdef Cursor* c = block.input
+    cdef uint32_t checksum = kf_load32(block.piece_list + 8 * piece + 4)
+    if kf_crc32c(here(c), stored) == checksum:
+        return 0
+    if fetch_again(c, tell(c), tell(c) + stored):
+        if need(c, stored) < 0:
+            return fail_unfinished(c, block.offset)
+        if kf_crc32c(here(c), stored) == checksum:
+            return 0
+    return fail_damaged(c, block.offset, "the record's data fails its checksum")
+
+
 cdef int decode_piece(Block* block, i64 piece, uint8_t* out, i64 size, i64 wanted) noexcept nogil:
     """Check one piece, and decode its `size` bytes into `out`.
 
@@ -54,8 +68,8 @@ cdef int decode_piece(Block* block, i64 piece, uint8_t* out, i64 size, i64 wante
     cdef i64 span = bounds[min(wanted, <i64>PIECES_PER_READ)] - bounds[0]
     if (<i64>buffered(c) < stored and available(c, span) < 0) or need(c, stored) < 0:
         return fail_unfinished(c, block.offset)
-    if kf_crc32c(here(c), stored) != kf_load32(block.piece_list + 8 * piece + 4):
-        return fail_damaged(c, block.offset, "the record's data fails its checksum")
+    if check_piece(block, piece, stored) < 0:
+        return -1
     if stored and kf_codec_of(here(c)[0]) == NULL:
         return fail_newer_number(c, block.offset, "codec", here(c)[0])
     if reserve(&block.work, kf_piece_work(size)) < 0:
@@ -113,7 +127,7 @@ cdef int describe_slot(Reader* r, Block* block, Header* h, int number) noexcept 
     cdef const Slot* slot = <const Slot*>block.slots.data + number
     cdef Cursor* c = &block.record
     cdef Source source = Source(read_in_block, fixed_size, never_changes, block, NULL,
-                                slot.head_size + slot.body_size, False, False, True, NULL)
+                                slot.head_size + slot.body_size, False, False, True, NULL, NULL)
     cdef Settings asked = r.settings
     cdef i64 address = block.offset << SLOT_BITS | number
     cdef int status

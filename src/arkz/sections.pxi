@@ -64,12 +64,17 @@ cdef int fail_newer_number(Cursor* c, i64 offset, const char* what, uint8_t numb
     return fail_newer(c, offset, what, name)
 
 
-cdef int take_section(Cursor* c, Section* s) noexcept nogil:
-    """Parse and check the section at the cursor. Its payload is only checked to be there."""
+cdef int take_section(Cursor* c, Section* s, int fetches=2) noexcept nogil:
+    """Parse and check the section at the cursor. Its payload is only checked to be there.
+
+    A cache that has the head or the table wrong may fetch it again, `fetches` times in all.
+    """
     s.offset = c.keep = tell(c)
     if need(c, SECTION_HEAD) < 0:
         return fail_unfinished(c, s.offset)
     if memcmp(here(c), b"KZ", 2) or kf_crc32c(here(c), 20) != kf_load32(here(c) + 20):
+        if fetches and fetch_again(c, s.offset, s.offset + SECTION_HEAD):
+            return take_section(c, s, fetches - 1)
         return fail_damaged(c, s.offset, "a section's head fails its checksum")
     s.type, s.version = here(c)[2], here(c)[3] - c'0'
     if not (s.type >= c'a' or (s.version == 1 and s.type in (HEADER_SECTION, END_SECTION))
@@ -85,6 +90,8 @@ cdef int take_section(Cursor* c, Section* s) noexcept nogil:
     s.payload = tell(c) + s.table_size
     s.end = s.payload + payload_size
     if kf_crc32c(s.table, s.table_size) != checksum:
+        if fetches and fetch_again(c, s.offset, s.payload):
+            return take_section(c, s, fetches - 1)
         return fail_damaged(c, s.offset, "a section's table fails its checksum")
     return 0
 

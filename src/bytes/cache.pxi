@@ -7,6 +7,7 @@ cdef enum:
     CACHE_PAGE = 4096
     PART_BYTES = 64 << 20
     CHECK_BYTES = 8
+    CHECKS_A_PAGE = CACHE_PAGE // CHECK_BYTES
     PART_HEAD = PART_BYTES // CACHE_PAGE * CHECK_BYTES
     PAGES_A_CALL = 64  # so that they are checked while the processor still has them
     PART_PATH_ROOM = 4200
@@ -136,6 +137,27 @@ cdef i64 last_gap_end(LocalCopy* copy, i64 start, i64 end) noexcept nogil:
     return min(found, end)
 
 
+cdef bint holds_other_version(LocalCopy* copy) noexcept nogil:
+    """Return whether the first pages that the copy has are of another version of the object."""
+    cdef uint64_t checks[CHECKS_A_PAGE]
+    cdef i64 count, page, at = 0, step = CHECKS_A_PAGE * CACHE_PAGE
+    cdef bint has_pages = False
+    cdef int fd
+    while at < copy.size and not has_pages:
+        fd = borrow_part(copy, at)
+        if fd < 0:
+            at = part_end(at)
+            continue
+        count = read_checks(fd, at, at + step, checks)
+        return_part(copy, at)
+        for page in range(count):
+            if is_labelled(copy, at + page * CACHE_PAGE, checks[page]):
+                return False
+            has_pages = has_pages or checks[page] != 0
+        at += step
+    return has_pages
+
+
 cdef i64 read_pages(LocalCopy* copy, int fd, i64 start, i64 end, uint8_t* out) noexcept nogil:
     """Read and check as many pages as one system call may. Return where the valid bytes end.
 
@@ -261,13 +283,10 @@ cdef class CacheRoom:
 cdef int learn_stamp(Cursor* c, bint asking) noexcept with gil:
     """Ask the subclass for the object's version. With `asking`, it may make a request."""
     cdef CachedSource source = <CachedSource>c.source.owner
-    cdef i64 stamp
     try:
-        stamp = source.stamp(asking)
+        source.take_stamp(source.stamp(asking))
     except BaseException as error:
         return fail_with(c.failure, -1, error)
-    if stamp:  # another thread may have learned it meanwhile
-        store_relaxed(&source.copy.stamp, stamp)
     return 0
 
 
@@ -347,6 +366,7 @@ cdef class CachedSource(ByteSource):
 
     `inner` must be shared and have a size. A subclass gives `stamp(asking)`: a hash of the object's
     name and version, or 0 if the version is unknown. With `asking`, it may make a request for that.
+    It also gives `discard()`, which removes the copy's files, and `forget`.
     """
 
     cdef readonly ByteSource inner
@@ -369,8 +389,22 @@ cdef class CachedSource(ByteSource):
             self.copy.parts[number].descriptor.budget = &limit.budget
         self.copy.stem, self.copy.size = self.stem, size
         self.native = Source(read_cached, fixed_size, never_changes, <void*>self, NULL, size, False,
-                             True, False, is_in_cache)
-        self.copy.stamp = self.stamp(False)
+                             True, False, is_in_cache, forget_in_python)
+        self.take_stamp(self.stamp(False))
+
+    cdef int take_stamp(self, i64 stamp) except -1:
+        """Note the object's version, and remove a copy of any other, which nobody can use."""
+        cdef bint is_stale
+        if not stamp or stamp_of(&self.copy):  # another thread may have learned it meanwhile
+            return 0
+        store_relaxed(&self.copy.stamp, stamp)
+        with nogil:
+            is_stale = holds_other_version(&self.copy)
+        if is_stale:
+            self.discard()
+            store_relaxed(&self.room.resting_until, 0)
+        close_parts(&self.copy, 0, self.copy.size)
+        return 0
 
     def __dealloc__(self):
         close_parts(&self.copy, 0, self.copy.size)

@@ -87,6 +87,8 @@ cdef struct Source:
     bint quick  # a read takes no GIL, and microseconds
     # Returns whether a cache has these bytes, so that reading them is quick. NULL without a cache.
     bint (*is_cached)(Cursor* c, i64 offset, i64 size) noexcept nogil
+    # Drops these bytes from a cache, and returns whether there is one. It may be NULL.
+    bint (*forget)(Cursor* c, i64 start, i64 end) noexcept nogil
 
 
 cdef struct Cursor:
@@ -171,6 +173,17 @@ cdef inline void seek(Cursor* c, i64 offset) noexcept nogil:
         c.at = c.filled
     else:
         drop_window(c, offset)
+
+
+cdef bint fetch_again(Cursor* c, i64 start, i64 end) noexcept nogil:
+    """Drop bytes that failed their checksum from the source's cache, and go back to their start.
+
+    Return False if it has none, since reading them again would then give the same.
+    """
+    if c.source.forget == NULL or not c.source.forget(c, start, end):
+        return False
+    drop_window(c, start)
+    return True
 
 
 cdef inline PyThreadState* suspend_gil(Cursor* c) noexcept nogil:

@@ -212,7 +212,8 @@ cdef int confirm_file(Cursor* c) noexcept nogil:
 
 
 cdef inline Source file_source(File* file, i64 size) noexcept nogil:
-    return Source(read_file, measure_file, confirm_file, file, NULL, size, False, True, True, NULL)
+    return Source(read_file, measure_file, confirm_file, file, NULL, size, False, True, True, NULL,
+                  NULL)
 
 
 cdef inline Source lend_descriptor(File* file, int fd) noexcept nogil:

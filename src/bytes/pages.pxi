@@ -62,6 +62,18 @@ cdef class Pages:
         unlock(&files_lock)
         return 0 if cached else self.fetch(number, offset, count, out, failure)
 
+    cdef bint forget(self, i64 offset, i64 count) noexcept with gil:
+        """Drop bytes that failed their check. Return whether the source will fetch them again."""
+        cdef i64 number
+        if self.cache == NULL or not self.source.forget(offset, offset + count):
+            return False
+        with nogil:
+            lock(&files_lock)
+            for number in range(max(offset // PAGE_BYTES - 1, 0), offset // PAGE_BYTES + 1):
+                self.cache[number % CACHED_PAGES].end = 0
+            unlock(&files_lock)
+        return True
+
     cdef int fetch(self, i64 number, i64 offset, i64 count, void* out,
                    Failure* failure) noexcept nogil:
         """Read a page from the source, copy the wanted bytes out of it, and cache it."""

@@ -22,6 +22,11 @@ cdef i64 read_in_python(Cursor* c, i64 offset, Span* parts, int count,
         return fail_with(c.failure, offset, error)
 
 
+cdef bint forget_in_python(Cursor* c, i64 start, i64 end) noexcept with gil:
+    """Serve as `Source.forget` by calling the method of that name."""
+    return (<object>c.source.owner).forget(start, end)
+
+
 cdef class ByteSource:
     """Bytes that can be read at offsets. A subclass in Python gives `read_at`.
 
@@ -36,7 +41,7 @@ cdef class ByteSource:
 
     def __cinit__(self):
         self.native = Source(read_in_python, fixed_size, never_changes, <void*>self, NULL, -1, True,
-                             False, False, NULL)
+                             False, False, NULL, forget_in_python)
 
     def __init__(self, size=None, *, bint live=False, bint shared=False):
         self.native.size = -1 if size is None else size
@@ -97,6 +102,10 @@ cdef class ByteSource:
         """Leave the stream at `offset`. Return whether bytes buffered beyond it are still valid."""
         return True
 
+    def forget(self, start, end):
+        """Drop these bytes, which seem damaged, from any cache. Return whether there is one."""
+        return False
+
     def drain(self):
         """Read a command to its end, so that a late failure is not missed."""
 
@@ -128,7 +137,8 @@ cdef class MemorySource(ByteSource):
 cdef inline Source memory_source(const uint8_t* data, i64 size) noexcept nogil:
     if size == 0:
         data = <const uint8_t*>""
-    return Source(read_memory, fixed_size, never_changes, NULL, data, size, False, True, True, NULL)
+    return Source(read_memory, fixed_size, never_changes, NULL, data, size, False, True, True, NULL,
+                  NULL)
 
 
 cdef int retry_after(Cursor* c, i64 offset, int error_number) noexcept nogil:

@@ -33,7 +33,9 @@ cdef class ByteStream:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, error_type, error, traceback):
+        if isinstance(error, FormatError):  # a cache must not keep what may have caused it
+            self.source.forget(0, tell(&self.cursor) + <i64>buffered(&self.cursor))
         self.close()
 
     def close(self):
@@ -85,6 +87,11 @@ cdef class ByteStream:
         seek(self.enter(), offset)
         self.cursor.keep = -1
         self.leave(0)
+
+    def forget(self, i64 start):
+        """Drop the bytes from `start` to here from any cache, and return whether there is one."""
+        cdef Cursor* c = self.enter()
+        return bool(self.leave(fetch_again(c, start if start < tell(c) else 0, tell(c))))
 
     def starts_with(self, bytes prefix not None):
         return bool(self.leave(starts_with(self.enter(), prefix, len(prefix))))

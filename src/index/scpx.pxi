@@ -62,6 +62,24 @@ cdef inline bint is_url(Line path) noexcept nogil:
     return memmem(path.at, path.end - path.at, b"://", 3) != NULL
 
 
+cdef i64 quote_name(Line name, uint8_t* out, i64 room) noexcept nogil:
+    """Copy a file's name as `names.in_url` spells it. Return the size, or -1 if it has no room."""
+    cdef i64 i, size = 0
+    for i in range(name.end - name.at):
+        if size + 3 > room:
+            return -1
+        if name.at[i] == c'%':
+            memcpy(out + size, b"%25", 3)
+            size += 3
+        elif name.at[i] == c'?':
+            memcpy(out + size, b"%3F", 3)
+            size += 3
+        else:
+            out[size] = name.at[i]
+            size += 1
+    return size
+
+
 cdef inline bint is_absolute(Line path) noexcept nogil:
     return path.at < path.end and (path.at[0] == c'/' or is_url(path))
 
@@ -83,6 +101,7 @@ cdef class CompiledList:
     cdef readonly tuple reference
     cdef bytes folder_data
     cdef Line folder
+    cdef bint is_on_web  # the folder is a web address
     cdef i64 count
     cdef i64 archive_count
     cdef i64 width  # of a row's text
@@ -99,6 +118,7 @@ cdef class CompiledList:
         self.pages, self.name, self.header, self.files = pages, name, header, files
         self.reference, self.folder_data = reference, encoded(os.path.join(folder, ""))
         self.folder, self.url_policy = line_of(self.folder_data), fence
+        self.is_on_web = folder.startswith(("http://", "https://"))
         self.count, self.archive_count, self.width = header.keys, len(files), header.width
         self.rows_at, self.buckets_at = header.rows_at, header.buckets_at
         self.home_buckets, self.buckets, self.seal = header.homes, header.buckets, header.seal
@@ -137,11 +157,14 @@ cdef class CompiledList:
         """Copy a row, a bucket or a long text into `unit`, and verify its check."""
         cdef Failure failure
         init_failure(&failure)
-        if self.pages.copy(offset, size, unit, &failure) < 0:
-            return self.keep_failure(&failure)
-        if kf_load32(<const uint8_t*>unit) != check_of(unit, size, self.seal, offset):
-            return self.fail_damaged(offset)
-        return 0
+        for _ in range(2):
+            if self.pages.copy(offset, size, unit, &failure) < 0:
+                return self.keep_failure(&failure)
+            if kf_load32(<const uint8_t*>unit) == check_of(unit, size, self.seal, offset):
+                return 0
+            if not self.pages.forget(offset, size):
+                break
+        return self.fail_damaged(offset)
 
     cdef inline i64 offset_of(self, i64 position) noexcept nogil:
         return self.rows_at + position * (<i64>sizeof(RowHead) + self.width)
@@ -227,9 +250,16 @@ cdef class CompiledList:
             lead = self.folder.end - self.folder.at
         memcpy(ref.text, row.text, head.key_size)
         memcpy(&ref.text[head.key_size], self.folder.at, lead)
-        memcpy(&ref.text[head.key_size + lead], extra.at, head.extra_size)
+        cdef uint8_t* rest = <uint8_t*>&ref.text[head.key_size + lead]
+        cdef i64 size = head.extra_size
+        if lead and self.is_on_web:
+            size = quote_name(extra, rest, sizeof(ref.text) - head.key_size - lead - 1)
+            if size < 0:
+                return False
+        else:
+            memcpy(rest, extra.at, size)
         ref.key = ref.record_key = Line(&ref.text[0], &ref.text[head.key_size])
-        ref.location_text = Line(ref.key.end, &ref.key.end[lead + head.extra_size])
+        ref.location_text = Line(ref.key.end, &ref.key.end[lead + size])
         ref.own_listed = listed_shape(head.kind, type_coded(head.type_code), head.ndim, head.rows,
                                       head.cols)
         ref.own_listed.stored_size, ref.own_listed.witness = head.stored_size, head.witness

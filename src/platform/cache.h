@@ -69,7 +69,7 @@ static int kf_patch_booked(int ledger, const char *path, kf_patch pages, kf_patc
     int status = kf_write_ledger(ledger, entry[0] + most_growth);
     if (status)
         return status;
-    const int fd = (int)kf_result(open(path, O_WRONLY | O_CREAT | KF_CACHE_FLAGS, 0666));
+    const int fd = (int)kf_result(open(path, O_WRONLY | O_CREAT | KF_CACHE_FLAGS, 0600));
     if (fd < 0) {
         kf_write_ledger(ledger, entry[0]);
         return fd;

@@ -97,6 +97,15 @@ cdef i64 read_in_stretch(Cursor* c, i64 offset, Span* parts, int count,
     return c.source.read(c, offset, parts, count, needed)
 
 
+cdef bint forget_stretch(Cursor* c, i64 start, i64 end) noexcept nogil:
+    """Serve as `Source.forget`. Where there is a cache, this reader leaves its stretch for it."""
+    cdef Overlay* overlay = <Overlay*>c.source.owner
+    if overlay.under.is_cached == NULL:
+        return False
+    c.source, overlay.data = overlay.under, NULL
+    return c.source.forget(c, start, end)
+
+
 cdef int confirm_stretch(Cursor* c) noexcept nogil:
     return (<Overlay*>c.source.owner).changes
 
@@ -197,7 +206,7 @@ cdef class Stretches:
         a.overlay = Overlay(c.source, stretch.memory.data, stretch.start,
                             min(stretch.end, c.size), stretch.changes)
         cdef Source source = Source(read_in_stretch, fixed_size, confirm_stretch, &a.overlay, NULL,
-                                    c.size, False, False, True, NULL)
+                                    c.size, False, False, True, NULL, forget_stretch)
         read_from(a, &source)
         a.met_latency = False
         c.ahead = min(max(a.likely_size, 0) + SMALL_READ, FIRST_READ)

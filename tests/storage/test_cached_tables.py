@@ -150,10 +150,9 @@ def test_files_of_one_record(s3, records):
         lambda **options: kf.DataDir(".", **options).feats,
     ],
 )
-def test_the_options_are_not_ignored_on_local_files(records, call):
+def test_local_files_are_not_cached(records, call):
     kf.save_ark("feats.ark", records, scp="feats.scp")
-    with pytest.warns(UserWarning, match="cache= has no effect"):
-        call(**CACHE)
+    call(**CACHE)
     with pytest.raises(ValueError, match="cache_bytes= needs cache="):
         call(cache_bytes=1 << 30)
     assert not Path("cache").exists()
@@ -176,3 +175,66 @@ def test_another_endpoint_has_a_copy_of_its_own(s3, records):
         table = kf.open(url, storage_options={"endpoint": other.endpoint}, **CACHE)
         assert_same(dict(table.items()), records)
         assert sum(fetched(other)) > sum(matrix.nbytes for matrix in records.values())
+
+
+def test_a_full_cache_makes_room_for_a_new_version(s3, records):
+    size = sum(matrix.nbytes for matrix in records.values())
+    for sign in (1, -1):
+        url = write(s3, wanted := {key: sign * matrix for key, matrix in records.items()}, "ark")
+        for epoch in range(2):
+            fetched(s3)
+            with kf.open(url, cache="cache", cache_bytes=size // 2) as table:
+                check_epoch(table, wanted, epoch, shuffle=True)
+        assert sum(fetched(s3)) < 0.65 * size
+
+
+def test_its_files_are_private(s3, records):
+    kf.open(write(s3, records, "ark"), **CACHE)[0]
+    paths = list(Path("cache").rglob("*"))
+    assert len(paths) > 2 and not any(path.stat().st_mode & 0o077 for path in paths)
+
+
+def spoil_once(s3, name, offset):
+    """Change one byte in the first answer that holds it, as a faulty network would."""
+    spoiled = []
+
+    def change(path, headers, data):
+        at = offset - int(headers.get("range", "bytes=0-")[6:].partition("-")[0])
+        if spoiled or not (path.endswith(name) and 0 <= at < len(data)):
+            return data
+        spoiled.append(at)
+        return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+    s3.change = change
+    return spoiled
+
+
+@pytest.mark.parametrize("how", ["lookups", "blocks", "a pass"])
+@pytest.mark.parametrize("offset", [20, 70, 3000, 700_000])
+def test_bytes_that_fail_a_checksum_are_fetched_again(s3, records, how, offset):
+    url = write(s3, records, "arkz")
+    spoiled = spoil_once(s3, "feats.arkz", offset)
+    if how == "lookups":
+        assert_same(kf.open(url, **CACHE), records)
+    elif how == "blocks":
+        check_epoch(kf.open(url, **CACHE), records, 0, shuffle="blocks")
+    else:
+        assert_same(dict(kf.prefetch(f"{s3.folder}/feats.arkz", **CACHE)), records)
+    assert spoiled
+
+
+@pytest.mark.parametrize(("name", "offset"), [("feats.tfrecord", 700_000), ("feats.scpx", 5000)])
+def test_so_are_those_of_other_formats(s3, records, name, offset):
+    url = write(s3, records, "tfrecord")
+    spoiled = spoil_once(s3, name, offset)
+    assert_same(kf.open(url, **CACHE), records)
+    assert spoiled
+
+
+@pytest.mark.parametrize("suffix", ["ark.gz", "tfrecord"])
+def test_damage_that_ends_a_pass_is_not_kept(s3, records, suffix):
+    write(s3, records, suffix)
+    spoil_once(s3, f"feats.{suffix}", 700_000)
+    with pytest.raises(kf.FormatError):
+        dict(kf.prefetch(f"{s3.folder}/feats.{suffix}", **CACHE))
+    assert_same(dict(kf.prefetch(f"{s3.folder}/feats.{suffix}", **CACHE)), records)

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -96,3 +97,20 @@ def test_relative_paths_start_from_the_lists_folder(s3, local):
         len(kf.DataDir(f"{s3.folder}/data/train").feats)
     with pytest.raises(ValueError, match="must be a URL"):
         kf.open(url, root=local)
+
+
+@pytest.mark.parametrize("offset", ["", ":0"])
+def test_paths_on_the_web_are_file_names(s3, offset):
+    names = ["a b.mat", "a%20b.mat", "why?.mat", "100%.mat", "#1 é.mat"]
+    wanted = {f"k{number}": number * VALUE for number in range(len(names))}
+    with open("a.scp", "w", encoding="utf-8") as lines:
+        for name, (key, value) in zip(names, wanted.items(), strict=True):
+            kf.save_mat(name, value)
+            lines.write(f"{key} {name}{offset}\n")
+    command("index", "a.scp", "-o", "a.scpx")
+    for name in (*names, "a.scp", "a.scpx"):
+        put(f"{s3.folder}/{name}", Path(name).read_bytes())
+    folder = web_address(s3, s3.folder)
+    for name in ("a.scp", "a.scpx"):
+        assert_same(kf.open(f"{folder}/{name}"), wanted)
+        assert_same(kf.open(name, root=folder), wanted)

@@ -8,6 +8,7 @@ import subprocess
 import threading
 import time
 import traceback
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -85,6 +86,66 @@ def test_globs(s3):
         assert list(kf.open(f"ark:{s3.folder}/{pattern}")) == wanted.split()
     with pytest.raises(FileNotFoundError, match="No file matches"):
         kf.open(f"{s3.folder}/c/*")
+
+
+def test_an_odd_key_fails_only_a_glob_that_it_matches(s3):
+    write_table(f"{s3.folder}/a b+c.ark", records := {"k": np.ones(2, "f")})
+    assert_same(kf.open(f"{s3.folder}/*.ark"), records)
+    folder = s3.folder.split("/", 3)[3]
+    keys = [f"{folder}/{name}" for name in ("", "a+b%2Bc.ark", "logs//%01.txt")]
+    entries = "".join(f"<Contents><Key>{key}</Key></Contents>" for key in keys)
+    page = f"<R><EncodingType>url</EncodingType>{entries}</R>".encode()
+    s3.fault = lambda method, path: (200, {}, page) if "list-type" in path else None
+    assert_same(kf.open(f"{s3.folder}/**/*.ark"), records)
+    with pytest.raises(OSError, match="no path names it"):
+        kf.open(f"{s3.folder}/**/*.txt")
+
+
+def test_retry_after_is_heeded(s3):
+    write_table(url := f"{s3.folder}/a.ark", records := {"k": np.ones(2, "f")})
+    fail_first(s3, (429, {"Retry-After": "1"}, b""), 1)
+    started = time.monotonic()
+    assert_same(kf.open(web_address(s3, url)), records)
+    assert time.monotonic() - started >= 1
+    dates = {
+        "Date": "Mon, 04 Jan 2021 10:00:00 GMT",
+        "Retry-After": "Mon, 04 Jan 2021 11:00:00 GMT",
+    }
+    fail_first(s3, (503, dates, b""), 1)
+    with pytest.raises(OSError, match="3600 s, which retry_seconds"):
+        kf.open(web_address(s3, url))
+
+
+def test_a_proxy_is_asked_for_the_whole_url(s3, monkeypatch):
+    write_table(url := f"{s3.folder}/a.ark", records := {"k": np.ones(2, "f")})
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", s3.endpoint.replace("//", "//me:pw@"))
+    assert_same(kf.open(address := web_address(s3, url)), records)
+    assert s3.seen[-1].path == address
+    assert s3.seen[-1].headers["proxy-authorization"] == "Basic bWU6cHc="
+    assert s3.seen[-1].headers["user-agent"].startswith("kaldiio_fast/")
+
+
+def test_a_coding_is_taken_only_if_it_leaves_the_stored_bytes(s3, tmp_path):
+    records = {"k": np.ones(2, "f")}
+    for name, coding in ("a.ark", ""), ("a.ark", "aws-chunked"), ("a.ark.gz", "gzip"):
+        write_table(tmp_path / name, records)
+        fail_first(s3, (200, {"Content-Encoding": coding}, (tmp_path / name).read_bytes()), 9)
+        assert_same(kf.open(f"{s3.endpoint}/{name}"), records)
+    with pytest.raises(OSError, match="Content-Encoding"):
+        kf.open(f"{s3.endpoint}/a.ark")
+
+
+def test_a_bucket_that_denies_what_it_lacks(s3):
+    records = {"k": np.ones((2, 2), "f")}
+    write_table(f"{s3.folder}/a.ark", records, scp=f"{s3.folder}/feats.scp")
+    put(f"{s3.folder}/wav.scp", "k k.wav\n")
+    there = "a.ark", "feats.scp", "wav.scp"
+    s3.fault = lambda method, path: None if path.endswith(there) or "?" in path else "403"
+    assert_same([kf.DataDir(s3.folder).feats, kf.open(f"{s3.folder}/*.ark")], [records] * 2)
+    with pytest.raises(PermissionError, match=r"segments.*allow listing"):  # which there may be
+        len(kf.DataDir(s3.folder).audio)
 
 
 @pytest.mark.parametrize("fault", ["503", "cut", "stall"])
@@ -176,7 +237,7 @@ def test_forked_and_spawned_children(corpus):
     assert run_python(code, corpus.base, corpus.folder).stderr == b""
 
 
-def test_storage_options_override_the_environment_and_survive_pickling(s3, rng, monkeypatch):
+def test_storage_options_override_the_environment_and_reach_a_worker(s3, rng, monkeypatch):
     records, folder = matrices(rng, 9, (300, 400)), s3.folder
     with Proxy(s3.target) as other:
         options = {"endpoint": other.endpoint, "key": KEY, "secret": SECRET}
@@ -186,11 +247,12 @@ def test_storage_options_override_the_environment_and_survive_pickling(s3, rng, 
         for ark, scp in ("a.ark", "feats.scp"), ("b.arkz", "b.scpx"):
             write_table(f"{folder}/{ark}", records, scp=f"{folder}/{scp}", storage_options=options)
             table = kf.open(f"{folder}/{scp}", storage_options=options)
-            assert_same(pickle.loads(pickle.dumps(table)), records)
+            assert_same(pickle.loads(ForkingPickler.dumps(table)), records)
         both = kf.prefetch([f"{folder}/a.ark", f"{folder}/*.scp*"], storage_options=options)
         assert len(list(both)) == 27
-        data = pickle.loads(pickle.dumps(kf.DataDir(folder, storage_options=options)))
+        data = pickle.loads(ForkingPickler.dumps(kf.DataDir(folder, storage_options=options)))
         assert_same(data.feats, records)
+    assert os.environ["AWS_ENDPOINT_URL_S3"] == s3.endpoint
     assert not s3.seen and SECRET not in repr((table, data))
     with pytest.raises(ValueError, match="no option 'endpiont'"):
         kf.open(f"{folder}/a.ark", storage_options={"endpiont": "x"})

@@ -1,5 +1,7 @@
 """Uploads: in parts, whole or not at all, and the list last."""
 
+import time
+
 import numpy as np
 import pytest
 from helpers import assert_same, facts_of, matrices, write_table
@@ -81,13 +83,49 @@ def test_an_old_list_never_meets_a_new_archive(s3, write, name):
         kf.open(scp)
 
 
-def test_a_part_is_retried(s3):
-    faults = ["503"] * 2
-    s3.fault = lambda method, path: faults.pop() if faults and "partNumber" in path else None
+@pytest.mark.parametrize(
+    ("step", "fault"),
+    [
+        ("partNumber", "503"),
+        ("?uploadId", (200, {}, b"  <Error><Code>InternalError</Code></Error>")),
+    ],
+)
+def test_a_step_is_retried(s3, step, fault):
+    faults = [fault] * 2
+    s3.fault = lambda method, path: faults.pop() if faults and step in path else None
     records = {f"k{number}": MEGABYTE for number in range(7)}
     write_table(f"{s3.folder}/a.ark", records, storage_options={"part_bytes": 5 << 20})
     assert_same(kf.open(f"{s3.folder}/a.ark"), records)
     assert not faults
+
+
+def test_a_slow_upload_is_no_stall(s3, monkeypatch):
+    def read_slowly(file, size):
+        pieces = []
+        while size:
+            time.sleep(0.03)
+            pieces.append(file.read(min(size, 64 << 10)))
+            size -= len(pieces[-1])
+        return b"".join(pieces)
+
+    monkeypatch.setattr(s3, "read_body", read_slowly)
+    options = {"stall_seconds": 0.3, "retry_seconds": 0}
+    records = {f"k{number}": MEGABYTE for number in range(5)}
+    write_table(f"{s3.folder}/a.ark", records, storage_options=options)
+    assert_same(kf.open(f"{s3.folder}/a.ark"), records)
+
+
+def test_a_silent_server_ends_an_upload(s3):
+    s3.seconds, options = 300, {"stall_seconds": 0.05, "retry_seconds": 0}
+    with pytest.raises(OSError, match="stalled"):
+        write_table(f"{s3.folder}/a.ark", {"k": MEGABYTE}, storage_options=options)
+
+
+def test_options_that_only_obstore_knows_reach_an_upload(s3):
+    records, options = {"k": MEGABYTE}, {"unsigned_payload": True}
+    write_table(f"{s3.folder}/a.ark", records, storage_options=options)
+    assert s3.seen[-1].headers["x-amz-content-sha256"] == "UNSIGNED-PAYLOAD"
+    assert_same(kf.open(f"{s3.folder}/*.ark", storage_options=options), records)
 
 
 @pytest.mark.parametrize("name", ["a.pfile", "a.npy", "a.htk", "a.ark.bz2", "a.tfrecord.gz"])

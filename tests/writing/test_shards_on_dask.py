@@ -31,8 +31,8 @@ def client(tmp_path_factory):
 
 def test_the_command_and_its_restart(cli, client):
     records, address = make_corpus(), client.scheduler.address
-    words = f"convert in.scp out/f.JOB.arkz --scp out/all.scpx --shards 5 --dask {address} --dim 8"
-    assert cli(*words.split())[1].count("--dim has no effect") == 1
+    words = f"convert in.scp out/f.JOB.arkz --scp out/all.scpx --shards 5 --dask {address}"
+    cli(*words.split())
     assert_same(dict(kf.open("out/all.scpx")), records)
     assert "(5 already finished)" in cli(*words.split())[1]
 
@@ -55,6 +55,7 @@ def test_from_and_to_s3_with_the_callers_options(client, s3, monkeypatch):
     how = {"shards": 3, "executor": client.get_executor(), "storage_options": options}
     for skipped, level in ((0, 1), (3, 1), (0, 2)):
         target, listing = f"{folder}/f.JOB.arkz", f"{folder}/all.scpx"
+        how["force"] = level == 2  # which is other work
         done = kf.convert(f"{folder}/in.scp", target, scp=listing, level=level, verify=True, **how)
         assert done.skipped_shards == skipped
         assert_same(dict(kf.open(listing, storage_options=options)), records)
