@@ -192,7 +192,6 @@ class RemoteStore(Store):
         return self
 
     def note_url(self, url: str) -> None:
-        """Take note of a URL that the call has met, and raise if a credential could go astray."""
         if _SECRET_IN_URL.search(url):
             self._has_secret_url = True
         if self._has_credentials and not self._origin:
@@ -204,7 +203,6 @@ class RemoteStore(Store):
                 )
 
     def local_policy(self) -> UrlPolicy | None:
-        """Return the policy that a local list needs, if any."""
         return _LocalListPolicy(self) if self._has_credentials and not self._origin else None
 
     def _remote(self, path: str) -> Remote:

@@ -10,16 +10,13 @@ import io
 import os
 import sys
 from collections.abc import Hashable, Mapping
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 
 from .._core import ByteStream, PipeSource, is_plain_file, source_over, stream_name
 from ..errors import without_secrets
 from ..importing import load
 from .local import LOCAL
 from .store import URL_STARTS, WEB, FileFacts, Store, UrlPolicy
-
-if TYPE_CHECKING:
-    from ..remote.store import RemoteStore
 
 Target: TypeAlias = "str | os.PathLike[str] | IO[Any] | io.IOBase"
 
@@ -36,7 +33,7 @@ class Storage:
     one origin, and are pickled only by multiprocessing and by `pickle_for_worker`.
     """
 
-    _remote: RemoteStore | None = None  # made on first use, so local files load none of its code
+    _remote: Store | None = None  # it is made on first use, so local files load none of its code
 
     def __init__(
         self,

@@ -66,6 +66,9 @@ class Store:
 
     # Names
 
+    def note_url(self, url: str) -> None:
+        """Take note of a URL that the call has met, and raise if a credential could go astray."""
+
     def resolve(self, path: str) -> str:
         """Return the path that leads to the same file from any folder."""
         return path
@@ -120,6 +123,10 @@ class Store:
     def policy_for(self, path: str | None, root: str | None) -> UrlPolicy | None:
         """Return the policy for the list at `path`, or None if it may name anything."""
         return None if commands_allowed() else _NoUrls()
+
+    def local_policy(self) -> UrlPolicy | None:
+        """Return the policy that this store needs for the URLs in a local list, if any."""
+        return None
 
     def check_may_list(self, listing: str, path: str) -> None:
         """Refuse to put a path in a list that no reader of the list would accept."""

@@ -81,12 +81,16 @@ def records_of(reader: RecordReader) -> Iterator[Record]:
     """Return an archive's records, and raise if its file is rewritten meanwhile."""
 
     def confirmed() -> Iterator[Record]:
-        for record in reader.records():
-            try:
-                reader.stream.source.confirm()
-            except FormatError as error:
-                raise located(error, reader.stream.name, record[0]) from None
-            yield record
+        try:
+            for record in reader.records():
+                try:
+                    reader.stream.source.confirm()
+                except FormatError as error:
+                    raise located(error, reader.stream.name, record[0]) from None
+                yield record
+        except FormatError as error:
+            reader.stream.source.forget(error.offset or 0, reader.stream.tell())  # from any cache
+            raise
 
     return reader.records() if reader.format.native else confirmed()  # the core checks by itself
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_same, matrices, write_table
+from helpers import assert_same, matrices, need, write_table
 from object_server import KEY, SECRET, Proxy, web_address
 
 import kaldiio_fast as kf
@@ -120,3 +120,16 @@ def test_what_is_wrong_with_the_keys_is_said_without_them(s3, url, monkeypatch):
         with pytest.raises((PermissionError, ValueError), match=message) as caught:
             kf.open(url)
         assert SECRET not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.outside
+def test_a_data_loaders_worker_gets_it(s3, url):
+    data = need("torch").utils.data
+    from kaldiio_fast.integrations.torch import LoaderDataset
+
+    table = kf.open(web_address(s3, url), storage_options=HEADERS)
+    dataset = LoaderDataset(kf.BatchLoader({"x": table}, 5))
+    s3.seen.clear()
+    batches = data.DataLoader(dataset, None, num_workers=1, multiprocessing_context="spawn")
+    assert len(list(batches)) == 4
+    assert s3.seen and all("x-token" in seen.headers for seen in s3.seen)

@@ -101,6 +101,14 @@ def test_an_odd_key_fails_only_a_glob_that_it_matches(s3):
         kf.open(f"{s3.folder}/**/*.txt")
 
 
+def test_lookups_share_a_connection(corpus):
+    table = kf.open(f"{corpus.base}/a.arkz")
+    connections = len(corpus._relays)
+    for key in corpus.records:
+        table[key]
+    assert len(corpus._relays) == connections
+
+
 def test_retry_after_is_heeded(s3):
     write_table(url := f"{s3.folder}/a.ark", records := {"k": np.ones(2, "f")})
     fail_first(s3, (429, {"Retry-After": "1"}, b""), 1)
