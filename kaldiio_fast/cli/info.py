@@ -134,8 +134,16 @@ def _facts_of_file(name: str, data: Any) -> dict[str, Any]:
 
 def _directory_facts(path: str, root: str | None) -> dict[str, dict[str, Any]]:
     """Describe each file. One that cannot be read has an "error", and does not hide the others."""
-    files = {name: DEFAULT_STORAGE.file(name, path) for name in _FILES}
-    present = [name for name, file in files.items() if file.store.is_present(file.path)]
+    folder = DEFAULT_STORAGE.file(path)
+    present, denied = [], None
+    for name in _FILES:
+        try:
+            if folder.store.is_present(folder.storage.file(name, path).path):
+                present.append(name)
+        except PermissionError as error:  # a bucket may say so of a file that it lacks
+            denied = error
+    if denied and not present:
+        raise denied
     if not present:
         reason = f"This is no data directory, since it has none of {', '.join(_FILES)}"
         raise FileNotFoundError(errno.ENOENT, reason, without_secrets(path))
