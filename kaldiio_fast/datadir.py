@@ -104,8 +104,7 @@ class DataDir:
     @_OpenedOnce
     def feats(self) -> Table:
         """The features of feats.scp, with the lengths of utt2num_frames if there is one."""
-        table = self._open_scp("feats.scp", ReadOptions())
-        self._agree(reader_behind(table).index, "feats.scp")
+        table = self._feats_alone
         if lengths := self._optional_file("utt2num_frames"):
             trust_lengths(reader_behind(table), lengths)
         return table
@@ -144,9 +143,16 @@ class DataDir:
     def tokens(self, symbols: Symbols, unk: str | int | None = None) -> Table:
         """Return the transcripts as int32 vectors, by a Kaldi symbol table or a mapping.
 
-        `unk` is the symbol, or the number, for words that `symbols` lacks.
+        `unk` is the symbol, or the number, for words that `symbols` lacks. It must have at least
+        half of the words that are spoken.
         """
         return self._transcripts.tokens(symbols, unk)
+
+    @_OpenedOnce
+    def _feats_alone(self) -> Table:
+        table = self._open_scp("feats.scp", ReadOptions())
+        self._agree(reader_behind(table).index, "feats.scp")
+        return table
 
     @_OpenedOnce
     def _transcripts(self) -> Transcripts:

@@ -69,10 +69,8 @@ def _file_facts(sources: Sources) -> Iterator[dict[str, Any]]:
 
 
 def _features(data: Any) -> dict[str, Any]:
-    with data.feats as table:
-        reader = reader_behind(table)
-        reader.archives.trusted = None  # utt2num_frames may be out of date
-        return _contents_of(reader)
+    with data._feats_alone as table:  # utt2num_frames may be out of date
+        return _contents_of(reader_behind(table))
 
 
 def _audio(data: Any) -> dict[str, Any]:

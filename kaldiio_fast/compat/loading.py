@@ -33,7 +33,7 @@ def source_of(
 ) -> Source:
     """Return the source for a call whose name says whether it reads a list or an archive."""
     source = Source.parse(target, decoder, is_list=is_list, permissive=permissive)
-    source.separator, source.takes_over = separator, False
+    source.separator, source.takes_over, source.lenient = separator, False, True
     return source
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import os
-import warnings
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, MutableMapping
 from typing import Any
@@ -86,16 +85,12 @@ class ScpMapping(LazyLoader):
 
     def __getitem__(self, key: str) -> Any:
         locations = self._locations
-        try:
-            if self._dict is not locations or key in locations.replaced or key in locations.added:
-                with naming_key(key):
-                    return self._loader(self._dict[key])
-            if not isinstance(key, str):  # a table would take it for a position
-                raise KeyError(key)
-            return locations.table[key]
-        except (ValueError, OSError):
-            warnings.warn(f"could not load {key!r} from {self._dict[key]!r}", stacklevel=2)
-            raise
+        if self._dict is not locations or key in locations.replaced or key in locations.added:
+            with naming_key(key):
+                return self._loader(self._dict[key])
+        if not isinstance(key, str):  # a table would take it for a position
+            raise KeyError(key)
+        return locations.table[key]
 
 
 @reader_of.register

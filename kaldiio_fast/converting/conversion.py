@@ -127,7 +127,11 @@ class Input:
     """The records that a conversion reads. They can be gone through again unless they are piped."""
 
     count: int | None = None
-    may_share_keys = False  # they come from several sources
+    unique_keys = False  # the writer must refuse a key twice, since no index has checked them
+
+    def excuse_repeats(self) -> bool:
+        """Raise if a key is ambiguous. Return whether that could be checked in full."""
+        return False
 
     def records(self, ahead: Callable[..., ReadAhead], in_runs: bool) -> ClosableIterator[Record]:
         """With `in_runs`, a value may be a StoredRun of short records, under its first key."""
@@ -155,6 +159,14 @@ class IndexedInput(Input):
 class StreamedInput(Input):
     def __init__(self, sources: Sources, wanted: WantedKeys | None) -> None:
         self._sources, self._wanted = sources, wanted
+        self.unique_keys = len(sources) > 1 or any(source.is_named_as for source in sources)
+
+    def excuse_repeats(self) -> bool:
+        if not (self.unique_keys and all(source.can_reopen for source in self._sources)):
+            return False
+        self._sources.unopened_copy().indexed(stored_repeats="all").archives.close()
+        self.unique_keys = False
+        return True
 
     def records(self, ahead: Callable[..., ReadAhead], in_runs: bool) -> ClosableIterator[Record]:
         if self._wanted is None:
@@ -264,16 +276,16 @@ class Conversion:
                 contextlib.closing(self._records(source, in_runs, on_record))
             )
             if self._file_per_key:
-                tally = self._copy(records, self._file_per_key)
+                tally = self._copy(records, self._file_per_key, source)
                 self.companions.commit()
                 return tally
             if self.format.one_record:  # its writer starts from what the record's file says
                 records = itertools.chain(first := list(itertools.islice(records, 1)), records)
                 if first and isinstance(first[0][1], Described):
                     options = options.with_defaults(first[0][1].options).only_for(self.format.name)
-            writer = self._open_writer(options, listing, source.may_share_keys)
+            writer = self._open_writer(options, listing, source.unique_keys)
             stack.callback(writer.abort)
-            tally = self._copy(records, writer)
+            tally = self._copy(records, writer, source)
             if self.format is ARKZ:
                 source.check_error_within(options.inherited_error)
 
@@ -327,19 +339,34 @@ class Conversion:
         except FormatError as error:
             raise FormatError(error.reason, str(job.segments or self._name), key) from None
 
-    def _copy(self, records: Iterable[Record], writer: TableWriter | FilePerKeyWriter) -> Tally:
+    def _copy(
+        self, records: Iterable[Record], writer: TableWriter | FilePerKeyWriter, source: Input
+    ) -> Tally:
+        def write_again(error: FormatError, write: Callable[..., None], *arguments: Any) -> None:
+            # The writer cannot tell a key that two sources share from one that an archive repeats.
+            if not (isinstance(writer, TableWriter) and source.excuse_repeats()):
+                raise error
+            writer.allow_repeated_keys()
+            write(*arguments)
+
         count = size = 0
         for key, value in records:
             if type(value) is StoredRun and isinstance(writer, TableWriter):
                 count, size = count + value.count, size + value.size
-                writer.write_run(value)
+                try:
+                    writer.write_run(value)
+                except FormatError as error:
+                    write_again(error, writer.write_run, value)
                 continue
             said = None
             if type(value) is Described:
                 value, said = value
             count, size = count + 1, size + _bytes_in(value)
             value = self.companions.route(key, value)
-            writer.write(key, Described(value, said) if said and self._file_per_key else value)
+            try:
+                writer.write(key, Described(value, said) if said and self._file_per_key else value)
+            except FormatError as error:
+                write_again(error, writer.write, key, value)
         if count:
             self.companions.check_written()
         return Tally(count, size, writer.encoder.npy_records if self.format is ARK else 0)
@@ -384,13 +411,14 @@ class JobSources:
         """Return a reader of the chosen records. If all have "p", none is read to find them."""
         segments = self._job.segments
         self._indexed = reader = self.sources.indexed(
-            by_key=segments is not None, reading_first=self.skipping is None, segments=segments
+            reading_first=self.skipping is None,
+            stored_repeats="all" if segments is None else "last",
+            segments=segments,
         )
         return self._wanted.part_of(reader) if self._wanted else reader
 
     def as_input(self) -> Input:
         """Stream the records, or index them first where they must be counted or read twice."""
-        source: Input
         if self._needs_index():
             reader = self.index()
             if self._job.shard:
@@ -399,11 +427,8 @@ class JobSources:
                 reader = TableReader(
                     index_part(reader.index, np.arange(first, end)), reader.archives
                 )
-            source = IndexedInput(reader, self.skipping)
-        else:
-            source = StreamedInput(self.sources, self._wanted)
-        source.may_share_keys = len(self.sources) > 1
-        return source
+            return IndexedInput(reader, self.skipping)
+        return StreamedInput(self.sources, self._wanted)
 
     def _needs_index(self) -> bool:
         job, sources = self._job, self.sources
@@ -413,8 +438,8 @@ class JobSources:
         only_lists = all((in_files or source.is_named_as) and source.is_list for source in sources)
         if self._wanted:  # the other records then need not be read
             return in_files or only_lists
-        # A list costs little to index, which gives the progress bar its total.
-        return only_lists and in_files and not any(source.permissive for source in sources)
+        # A list costs little to index, which checks its keys and gives the progress bar its total.
+        return only_lists and in_files
 
     def files(self) -> Iterator[Name | None]:
         """Yield every file that is read."""

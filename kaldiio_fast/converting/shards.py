@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core import KeyIndexBuilder, Listing, TableReader
-from ..errors import FormatError, UsageError, as_usage_errors, naming_file
+from .._core import Listing, TableReader
+from ..errors import UsageError, as_usage_errors, naming_file
 from ..formats.detect import names_scpx
 from ..importing import load
 from ..storage.names import FileName, Name
@@ -86,8 +86,6 @@ class ShardedConversion:
         with contextlib.ExitStack() as stack:
             reader = given.index()
             stack.callback(reader.archives.close)
-            if len(given.sources) > 1:
-                _refuse_shared_keys(reader)
             self.whole.companions.open_inputs(stack)
             tasks = self._tasks(run, reader)
             surplus = self._check_files(tasks, given)
@@ -250,15 +248,6 @@ def _distinct_notes(receipts: list[Receipt]) -> list[str]:
 def _refuse_pipes(reader: TableReader) -> None:
     if reader.archives.held:
         raise UsageError("workers cannot share an archive that comes through a pipe; give a file")
-
-
-def _refuse_shared_keys(reader: TableReader) -> None:
-    """Refuse a key that comes twice. No shard's writer would see both of its records."""
-    builder = KeyIndexBuilder()
-    builder.add_keys(reader.index)
-    if (repeats := builder.hash_keys()).total:
-        reason = "this key comes twice, and a lookup would find only one of its records"
-        raise FormatError(reason, key=builder.key_at(repeats.first))
 
 
 def _part_for(table: Any, records: TablePart) -> TablePart:

@@ -8,7 +8,6 @@ import functools
 import itertools
 import os
 import pickle
-import warnings
 from collections.abc import Iterable, Iterator
 
 from .._core import KeyIndexBuilder, ListingJob, TableReader, sample_of_source, split_location
@@ -20,7 +19,7 @@ from ..storage.names import FileName
 from ..storage.outputs import Output, Writing, open_output, spool_beside
 from ..storage.store import ListedFile
 from ..table.files import TableFiles
-from ..table.source import Source
+from ..table.source import Source, refuse_ambiguous, warn_of_repeats
 from ..threads import run_job, thread_count
 from ..values.decoder import Decoder, plain_decoder
 from ..writing.listing import FileListing, check_path_can_be_listed
@@ -75,6 +74,7 @@ class ScpxCompiler:
         self._numbers: dict[str, int] = {}  # by the path that is stored
         self._final_names: dict[str, str] = {}
         self._sources: list[tuple[int, str]] = []  # where each ends
+        self._lists: dict[int, Source] = {}  # by their numbers among the sources
 
     def __enter__(self) -> ScpxCompiler:
         return self
@@ -93,6 +93,8 @@ class ScpxCompiler:
             readers = self._parts_of_archive(source)
         for reader in readers:
             self._add_records(reader, stream.name)
+        if source.is_list:
+            self._lists[len(self._sources)] = source
         self._sources.append((self._rows.summary.count, stream.name))
 
     def add_archives(self, archives: Iterable[tuple[str, str, Entries]], name: str) -> None:
@@ -172,17 +174,25 @@ class ScpxCompiler:
 
     def _settle(self, repeats: list[list[int]]) -> None:
         """Treat keys that came more than once as `open` does."""
+        ambiguous: dict[int, list[list[int]]] = {}  # by source
         for positions in repeats:
             first, last = self._source_of(positions[0]), self._source_of(positions[-1])
             if first != last:
                 reason = f"the key is also in {self._sources[first][1]}"
                 raise FormatError(reason, self._sources[last][1], self._rows.key_at(positions[0]))
-        total, first = sum(len(positions) - 1 for positions in repeats), repeats[0][0]
-        name = self._sources[self._source_of(first)][1]
-        reason = f"{total} repeated key(s), the first being {self._rows.key_at(first)!r}"
-        warnings.warn(f"{name}: {reason}; the last record of each is used", stacklevel=4)
+            if len(set(map(self._rows.location_at, positions))) > 1:
+                ambiguous.setdefault(first, []).append(positions)
+        dropped = []
+        for number, found in ambiguous.items():
+            keys = [self._rows.key_at(positions[0]) for positions in found]
+            if number in self._lists:
+                refuse_ambiguous(self._lists[number], keys)
+                dropped += found
+            else:
+                total = sum(len(positions) - 1 for positions in found)
+                warn_of_repeats(self._sources[number][1], total, keys[0])
         with contextlib.closing(self._rows) as rows:
-            self._rows = rows.without(repeats)
+            self._rows = rows.without(repeats, dropped)
 
     def finish(self) -> None:
         if repeats := self._rows.finish():

@@ -223,6 +223,11 @@ class RowSpool:
         for first in range(0, self.summary.count, ROWS_AT_ONCE):
             yield self._read(first, ROWS_AT_ONCE)
 
+    def location_at(self, position: int) -> tuple[int, int, bytes]:
+        """Return a row's archive, its address, and its range or whole file."""
+        heads, text = self._read(position, 1)
+        return heads["archive"][0], heads["address"][0], text[heads["key_size"][0] :]
+
     def key_at(self, position: int) -> str:
         heads, text = self._read(position, 1)
         return text[: heads["key_size"][0]].decode("utf-8", "surrogateescape")
@@ -236,10 +241,14 @@ class RowSpool:
             by_key.setdefault(self.key_at(position), []).append(position)
         return sorted(positions for positions in by_key.values() if len(positions) > 1)
 
-    def without(self, repeats: list[list[int]]) -> RowSpool:
-        """Return a finished spool in which each key has its first position and its last row."""
+    def without(self, repeats: list[list[int]], dropped: list[list[int]]) -> RowSpool:
+        """Return a finished spool in which each key has its first position and its last row.
+
+        The keys at the `dropped` positions are left out altogether.
+        """
         changes: dict[int, int | None] = {at: None for found in repeats for at in found[1:]}
         changes.update((found[0], found[-1]) for found in repeats)
+        changes.update((found[0], None) for found in dropped)
         spool, start, waiting = RowSpool(self._near), 0, []
         for end in [*sorted(changes), self.summary.count]:
             spans = [(at, min(ROWS_AT_ONCE, end - at)) for at in range(start, end, ROWS_AT_ONCE)]

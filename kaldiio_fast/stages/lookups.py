@@ -42,7 +42,7 @@ def _name_of(source: Any, parameter: str) -> str:
 
 
 def _by_key(source: Any, name: str, dtype: DTypeLike) -> SideTable:
-    """A table's records stay in their files. Any other mapping's are copied now."""
+    """Open arrays by key. A table's stay in their files, and another mapping's are copied."""
     if isinstance(source, SideTable):
         return source
     if not isinstance(source, Mapping):
@@ -64,7 +64,7 @@ def _is_matrix(source: Any) -> bool:
 
 
 def open_statistics(source: Any) -> SideTable:
-    """As in Kaldi, a file that has a matrix and no key is for all utterances."""
+    """Open CMVN statistics. As in Kaldi, a matrix without a key is for all utterances."""
     name = _name_of(source, "stats")
 
     def for_everyone(matrix: Any) -> SideTable:
@@ -77,7 +77,7 @@ def open_statistics(source: Any) -> SideTable:
     with Sources(source, _WIDE_TEXT) as sources:
         if matrices := sources.lone_value(arrays_too=True):
             return for_everyone(matrices[0])
-        return StoredArrays(sources.indexed(), name)
+        return StoredArrays(sources.indexed(stored_repeats="refuse"), name)
 
 
 def is_global(statistics: SideTable) -> bool:
@@ -107,5 +107,5 @@ def open_speakers(source: Source) -> Speakers:
     sources = Sources(source, ReadOptions("token"))
     if len(sources) == 1 and not sources[0].is_named_as and isinstance(sources[0].name, FileName):
         return Speakers(sources[0].name, None)
-    with Table(sources.indexed()) as table:
+    with Table(sources.indexed(stored_repeats="refuse")) as table:
         return _MappedSpeakers(table.items())

@@ -15,7 +15,7 @@ from .._core import (
     KeyIndex,
     MemorySource,
     Part,
-    TrustedLengths,
+    RecordInfo,
     cut_audio,
     split_location,
 )
@@ -27,6 +27,7 @@ from ..storage.names import FileName, Storage, as_file_name
 from ..threads import Lock, map_in_threads
 from ..values.decoder import Decoder
 from .locations import open_location, read_once, read_with
+from .stored_keys import StoredKeys
 
 _MOST_LOOKED_AT = 64  # far archives, side by side, on opening; the rest wait for their records
 _SECOND = 10**9  # an object's time is no finer
@@ -61,12 +62,6 @@ class _IdleReaders:
                 del idle[next(iter(idle))]
 
 
-def _sound_entries(reader: RecordReader) -> Iterator[tuple[str, int]]:
-    """Yield an archive's entries up to any damage, since an scp may point into such a file."""
-    with contextlib.suppress(FormatError):
-        yield from reader.entries()
-
-
 class TableFiles(Archives):
     """Opens the archives that an index names, by their paths as the index spells them.
 
@@ -83,7 +78,10 @@ class TableFiles(Archives):
         self.decoder, self.storage = decoder, storage
         self.held: dict[str, bytes] = {}  # the archives that came through pipes
         self.indexed: set[str] = set()  # those whose keys were taken from themselves
-        self.doubted: set[str] = set()  # those that are younger than the list that names them
+        # The time of their list, for the archives that may have been written after it.
+        self.newer_than: dict[str, int] = {}
+        self.command_outputs: dict[str, RecordInfo] = {}  # by key, as "p" found them on opening
+        self._refusals: dict[str, str] = {}  # why an archive no longer fits its list
         self._identities: dict[str, object] = {}  # what each held when another process opened it
         self._sources: dict[str, ByteSource] = {}
         self._max_open, self._limit = max_open, DescriptorLimit(max_open)
@@ -92,20 +90,24 @@ class TableFiles(Archives):
 
     def __reduce__(self) -> tuple[Any, ...]:
         seen = {path: source.identity for path, source in self._sources.copy().items()}
-        state = self.held, self.indexed, self.doubted, self._identities | seen, self.trusted
+        identities = self._identities | seen
+        state = self.held, self.indexed, self.newer_than, identities, self.trusted, self.lenient
         return TableFiles, (self.decoder, self.storage, self.root, self._max_open), state
 
-    def __setstate__(self, state: tuple[Any, Any, Any, Any, TrustedLengths | None]) -> None:
-        self.held, self.indexed, self.doubted, self._identities, self.trusted = state
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.held, self.indexed, self.newer_than, self._identities = state[:4]
+        self.trusted, self.lenient = state[4:]
 
     def part_for(self, paths: Iterable[str]) -> TableFiles:
         """Return unopened files for another process, which must find these archives unchanged."""
         part = TableFiles(self.decoder, self.storage, self.root)
+        part.lenient = self.lenient
         for path in paths:
             with contextlib.suppress(OSError):  # which reading the record reports, with its key
                 part._identities[path] = self.open_archive(path).identity
             part.indexed.update(self.indexed & {path})
-            part.doubted.update(self.doubted & {path})
+            if path in self.newer_than:
+                part.newer_than[path] = self.newer_than[path]
         return part
 
     def unopened_copy(self) -> TableFiles:
@@ -146,17 +148,17 @@ class TableFiles(Archives):
             if not self.is_far(path):
                 with contextlib.suppress(OSError):
                     if self.open_archive(path).modified > listed_at:
-                        self.doubted.add(path)
+                        self.newer_than[path] = listed_at
             elif path not in self._sources:
                 far.append(path)
-        self.doubted.update(far)
+        self.newer_than.update(dict.fromkeys(far, listed_at))
         far = far[: _MOST_LOOKED_AT - self._far_looked_at]
         self._far_looked_at += len(far)
         names = list(map(self.name_of, far))
         sources = map_in_threads(lambda name: name.store.refer_quickly(name.path), names)
         for path, source in zip(far, sources, strict=True):
             if source and self._sources.setdefault(path, source).modified + _SECOND <= listed_at:
-                self.doubted.discard(path)
+                del self.newer_than[path]
 
     def stream_over(self, path: str, one_pass: bool = False) -> ByteStream:
         """Return a stream over an archive. With `one_pass`, it will be read from end to end."""
@@ -224,26 +226,20 @@ class TableFiles(Archives):
                 self._uncast = files
             return self._uncast
 
-    def check_listing(self, index: KeyIndex, path: str, suspect: bool) -> None:
-        """Raise if the archive's keys have moved. Unless `suspect`, its first record decides."""
-        reader = open_reader(self.stream_over(path, one_pass=True), self.decoder)
-        if not reader.format.keeps_keys:
-            return
-        listed, stored = set(index.entries_in(path)), _sound_entries(reader)
-        keys = {key for key, _ in listed}
-        first = next(stored, None)
-        first_has_moved = first is not None and first not in listed and first[0] in keys
-        if first is None or not (suspect or first_has_moved):
-            return
-        if first_has_moved and not (path in self.doubted or path in self.indexed):
-            return  # it was so from the start, since the file still begins as it did
-        found = {first, *stored}
-        found_keys = {key for key, _ in found}
-        if any(path in self.indexed or key in found_keys for key, _ in listed - found):
-            raise FormatError(
-                "the archive was rewritten after its keys were listed, and they have moved; list "
-                "them anew with `kaldiio-fast index`, or touch an scp that swaps keys on purpose"
-            )
+    def stored_keys(self, index: KeyIndex, path: str) -> StoredKeys:
+        return StoredKeys(self, index, path)
+
+    def check_listing(self, index: KeyIndex, path: str, has_changed: bool) -> None:
+        """Raise unless the archive still holds the records that the index means."""
+        if path not in self._refusals:
+            listed_at = self.newer_than.get(path)
+            is_newer = listed_at is not None and self.open_archive(path).modified > listed_at
+            is_rewritten = has_changed and path in self.indexed
+            reason = self.stored_keys(index, path).reason_to_refuse(is_rewritten, is_newer)
+            if reason is None:
+                return
+            self._refusals[path] = reason
+        raise FormatError(self._refusals[path])
 
     def python_read(self, key: str, path: str, address: int, part: Part, info: bool) -> Any:
         with naming_key(key):

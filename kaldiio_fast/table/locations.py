@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import warnings
 import weakref
 from collections.abc import MutableMapping
 from typing import Any
@@ -21,6 +20,7 @@ from ..threads import Lock
 from ..values.decoder import Decoder
 
 _BLANK = b"\0 \t\r\n\xef\xbb\xbf"  # with a byte-order mark, and the zeros after an empty CM
+_ARRAY_STARTS = b"B", b"[", b"\x93NUMPY"
 # Threads may share an `fd_dict`. Formats that are read in Python move its files' positions.
 _opening = Lock()
 _reading: weakref.WeakKeyDictionary[Any, Lock] = weakref.WeakKeyDictionary()
@@ -55,13 +55,16 @@ def read_once(
 
 
 def read_keyless(stream: ByteStream, decoder: Decoder) -> Any:
-    """Read a file of one value, and close it."""
+    """Read a file that holds just one value, and close it."""
     with stream:
-        is_kaldis = stream.peek(64).lstrip(_BLANK).startswith((b"B", b"["))  # a sound may have tags
+        is_array = stream.peek(64).lstrip(_BLANK).startswith(_ARRAY_STARTS)  # a sound may have tags
         value = read_with(open_reader(stream, decoder), WHOLE_FILE, Part(), False)
-        if is_kaldis and stream.peek(64).strip(_BLANK):
-            reason = "more follows the file's value, and is left out"
-            warnings.warn(str(FormatError(reason, stream.name, offset=stream.tell())), stacklevel=2)
+        if is_array and stream.peek(64).strip(_BLANK):
+            reason = (
+                "more follows the file's value, as if files had been joined; read each by itself, "
+                "and add statistics up, as Kaldi's matrix-sum does"
+            )
+            raise FormatError(reason, stream.name, offset=stream.tell())
         stream.source.drain()
     return value
 

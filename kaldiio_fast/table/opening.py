@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import errno
+import functools
 import os
 import re
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -13,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from .._core import (
     ARKZ_SIGNATURE,
+    RecordInfo,
     TableReader,
     index_segments,
 )
@@ -34,7 +38,15 @@ from ..storage.names import (
 from ..threads import map_in_threads
 from ..values.decoder import Decoder
 from .files import TableFiles
-from .source import UNREADABLE, Source, build_index, is_location, warn_skipped
+from .source import (
+    UNREADABLE,
+    Source,
+    StoredRepeats,
+    build_index,
+    index_without,
+    is_location,
+    warn_skipped,
+)
 from .table import Table
 
 SourceNames: TypeAlias = "Target | list[Any] | tuple[Any, ...]"
@@ -88,6 +100,12 @@ class Sources(list[Source]):
         for target in matches or [given]:
             self.append(Source.parse(target, self.decoder, self.storage, **how))
 
+    def unopened_copy(self) -> Sources:
+        """Return the same sources, to be read again from their starts."""
+        sources = copy.copy(self)
+        sources[:] = [source.unopened_copy() for source in self]
+        return sources
+
     def __enter__(self) -> Sources:
         return self
 
@@ -138,6 +156,7 @@ class Sources(list[Source]):
         *,
         by_key: bool = True,
         reading_first: bool = True,
+        stored_repeats: StoredRepeats = "last",
         segments: Target | Name | None = None,
     ) -> TableReader:
         """Return a reader of all their records, or of the `segments` that are cut from those.
@@ -147,11 +166,14 @@ class Sources(list[Source]):
         """
         files = TableFiles(self.decoder, self.storage, self.root)
         with self:
-            reader = build_index(self.in_turn(), files, len(self) == 1, by_key, reading_first)
+            reader = build_index(
+                self.in_turn(), files, len(self) == 1, by_key, reading_first, stored_repeats
+            )
         if segments is None:
             return reader
         permissive = any(source.permissive for source in self)
-        return cut_into_segments(reader, self.storage.parse(segments), permissive=permissive)
+        name = self.storage.parse(segments)
+        return cut_into_segments(reader, name, permissive=permissive, reading_first=reading_first)
 
     def names(self) -> Iterator[Name]:
         """Yield what the call itself names."""
@@ -183,20 +205,47 @@ def _fetch_ends(source: Source) -> None:
             stream.seek(0)
 
 
+def _audio_at(recordings: TableReader, position: int) -> RecordInfo:
+    """Describe a recording, without running its command a second time."""
+    known = recordings.archives.command_outputs.get(recordings.index.key_at(position))
+    return known or recordings.describe(position)
+
+
 def cut_into_segments(
-    recordings: TableReader, segments: Name, separator: str | None = None, permissive: bool = False
+    recordings: TableReader,
+    segments: Name,
+    separator: str | None = None,
+    permissive: bool = False,
+    reading_first: bool = False,
 ) -> TableReader:
     """Return a reader of the utterances in a Kaldi `segments` file, over the recordings' files.
 
-    With `permissive`, the segments of a recording that the table lacks are left out.
+    With `permissive`, bad lines are left out. If also `reading_first`, so are those whose samples
+    the recording lacks, which otherwise shows when they are read.
     """
+    skip = audio_at = None
+    if permissive:
+        skip = warn_skipped
+    if permissive and reading_first:
+        audio_at = functools.cache(functools.partial(_audio_at, recordings))
     lines = lines_of(segments.open(), separator)
     try:
-        index = index_segments(lines, recordings.index, warn_skipped if permissive else None)
+        index, ambiguous = index_segments(lines, recordings.index, skip, audio_at)
     except FormatError as error:
         raise SegmentsError(error.reason, lines.stream.name, error.key, None, error.line) from None
     finally:
         lines.stream.close()
+    for position, line in ambiguous.items():
+        reason = "the key is repeated, with another span"
+        repeat = SegmentsError(reason, lines.stream.name, index.key_at(position), None, line)
+        if recordings.archives.lenient:
+            warnings.warn(f"{repeat}; its last line wins", stacklevel=4)
+        elif permissive:
+            warn_skipped(repeat)
+        else:
+            raise repeat
+    if not recordings.archives.lenient:
+        index = index_without(index, ambiguous)
     return TableReader(index, recordings.archives)
 
 

@@ -12,8 +12,10 @@ import re
 import sys
 import time
 import warnings
-from collections.abc import Callable, Generator, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Generator, Iterator
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
 
 from .._core import (
     ARKZ_SIGNATURE,
@@ -23,6 +25,7 @@ from .._core import (
     Part,
     TableReader,
     TableRecords,
+    index_part,
     object_at_start,
     split_location,
 )
@@ -46,6 +49,8 @@ from .locations import open_location, read_keyless, read_once
 
 # Gets the error of each record that Kaldi's "p" option leaves out. None stands for no such option.
 Skipping: TypeAlias = "Callable[[Exception], object] | None"
+# What an index does with a key that one archive stores more than once.
+StoredRepeats: TypeAlias = Literal["last", "all", "refuse"]
 
 UNREADABLE = (FormatError, OSError)  # what Kaldi's "p" option forgives
 _LINES_AT_ONCE = 1 << 16
@@ -123,6 +128,7 @@ class Source:
 
     separator: str | None = None  # between a line's key and its location; by default, white space
     clips_ranges = False  # a range may end any distance past its record, as in kaldi_io
+    lenient = False  # a repeated key or a segment without audio only warns, as kaldiio allows
     takes_over = True  # nobody else will read on from an open stream
     location: tuple[int, Part] | None = None  # the offset and range that follow its name
     _piped_blocks: Any = None  # the reader of a block archive that cannot be looked through
@@ -239,8 +245,15 @@ class Source:
         if stream:
             stream.close()
 
+    def unopened_copy(self) -> Source:
+        source = copy.copy(self)
+        source._stream = None
+        return source
+
     def new_files(self, max_open: int = 0) -> TableFiles:
-        return TableFiles(self.decoder, self.name.storage, self.root, max_open)
+        files = TableFiles(self.decoder, self.name.storage, self.root, max_open)
+        files.lenient = self.lenient
+        return files
 
     # An archive
 
@@ -333,12 +346,15 @@ class Source:
         reader, unreadable = TableReader(index, lines.files), set()
         for position, key in enumerate(index):
             try:
-                if reader.describe(position).rate and reader.probe(position) is False:
+                info = reader.describe(position)
+                if info.rate and reader.probe(position) is False:
                     reader.read(position)  # the header of compressed audio vouches for nothing
             except UNREADABLE as error:
                 warn_skipped(error)
                 unreadable.add(position)
             else:
+                if index.is_command(position):
+                    lines.files.command_outputs[key] = info
                 if compiled is None:
                     builder.add_location(key, index.location_at(position))
         if compiled is not None:
@@ -489,11 +505,35 @@ class _List:
             self._stream.source.confirm()
         except FormatError as error:
             raise located(error, self._stream.name) from None
-        if self._facts and not self.files.doubted.isdisjoint(paths):
+        if self._facts and not self.files.newer_than.keys().isdisjoint(paths):
             now = self._source.name.facts()
             if now is None or now.identity != self._facts.identity:
                 reason = "it was replaced, with its archives, while being read"
                 raise FormatError(reason, self._stream.name)
+
+
+def refuse_ambiguous(source: Source, keys: Collection[str]) -> None:
+    """Raise for keys that have several records. Under "p", say that they are skipped."""
+    for key in keys:
+        reason = "the key comes again, with another record"
+        if source.permissive:
+            warn_skipped(FormatError(reason, str(source), key))
+            continue
+        if len(keys) > 1:
+            reason += f", as do {len(keys) - 1:,} more"
+        reason += '; give each record a key of its own, or leave them out with the option "p"'
+        raise FormatError(reason, str(source), key)
+
+
+def warn_of_repeats(name: str, total: int, first: str) -> None:
+    reason = f"{total} repeated key(s), the first being {first!r}"
+    warnings.warn(f"{name}: {reason}; the last record of each is used", stacklevel=5)
+
+
+def index_without(index: KeyIndex, positions: Collection[int]) -> KeyIndex:
+    if not positions:
+        return index
+    return index_part(index, np.delete(np.arange(len(index)), list(positions)))
 
 
 def build_index(
@@ -502,19 +542,31 @@ def build_index(
     alone: bool = True,
     by_key: bool = True,
     reading_first: bool = True,
+    stored_repeats: StoredRepeats = "last",
 ) -> TableReader:
-    """Index sources into these files. A key that two of them have is an error."""
+    """Index sources into these files.
+
+    With `by_key`, a key may be in only one source, and a list may give it only one location.
+    """
     builder, compiled = KeyIndexBuilder(), None
     ends: list[tuple[int, Source]] = []
+    skipped: list[int] = []
     for source in sources:
         compiled = source.add_to(builder, files, alone=alone, reading_first=reading_first)
-        if by_key and (repeats := builder.hash_keys()).total:
-            if repeats.clash >= 0:
-                earlier = next(earlier for end, earlier in ends if repeats.clash < end)
-                key = builder.key_at(repeats.clash)
-                raise FormatError(f"the key is also in {earlier}", str(source), key)
-            first = builder.key_at(repeats.first)
-            reason = f"{repeats.total} repeated key(s), the first being {first!r}"
-            warnings.warn(f"{source}: {reason}; the last record of each is used", stacklevel=4)
+        if not by_key:
+            continue
+        repeats = builder.hash_keys(keep_repeats=stored_repeats == "all" and not source.is_list)
+        if repeats.clash >= 0:
+            earlier = next(earlier for end, earlier in ends if repeats.clash < end)
+            key = builder.key_at(repeats.clash)
+            raise FormatError(f"the key is also in {earlier}", str(source), key)
+        if ambiguous := sorted(set(repeats.ambiguous)):
+            if source.lenient or not (source.is_list or stored_repeats == "refuse"):
+                warn_of_repeats(str(source), repeats.total, builder.key_at(repeats.first))
+            else:
+                refuse_ambiguous(source, list(map(builder.key_at, ambiguous)))
+                skipped += ambiguous
         ends.append((len(builder), source))
-    return TableReader(builder.build() if compiled is None else compiled, files)
+    if compiled is not None:
+        return TableReader(compiled, files)
+    return TableReader(index_without(builder.build(), skipped), files)

@@ -9,7 +9,6 @@ import contextlib
 import operator
 import os
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -134,20 +133,24 @@ def trust_lengths(reader: TableReader, name: Name) -> None:
         rows = rows[positions]
     if not rows.any():
         return
-    example = reader.describe(int((rows > 0).argmax()))
+    position = int((rows > 0).argmax())
+    example = reader.describe(position)
+    if example.shape and example.shape[0] != rows[position]:
+        reason = f"the record has {example.shape[0]} rows, but {path} gives {rows[position]}"
+        remedy = "make it anew, as with `feat-to-len`"
+        raise FormatError(f"{reason}; {remedy}", path, reader.index.key_at(position))
     with contextlib.suppress(ValueError):  # the records have no rows
         reader.archives.trusted = TrustedLengths(rows, path, example)
 
 
-def _warn_of_joined_key(found: WordLines, path: str) -> None:
-    """Kaldi too takes a word for part of the key if such a space was typed between them."""
+def _refuse_joined_key(found: WordLines, path: str) -> None:
+    """Raise if a key holds a wide space, which has joined a transcript's first word to it."""
     for start in range(0, len(found.keys), _KEYS_AT_ONCE):
         keys = found.keys.spaced_keys(np.arange(start, min(start + _KEYS_AT_ONCE, len(found.keys))))
         for space in _WIDE_SPACES:
             if (at := keys.find(space.encode())) >= 0:
                 reason = f"the key holds {space!r}, but only a space or a tab ends a key"
-                error = error_at(found, start + keys.count(b" ", 0, at), reason, path)
-                return warnings.warn(str(error), stacklevel=6)
+                raise error_at(found, start + keys.count(b" ", 0, at), reason, path)
 
 
 class Speakers(Column[str]):
@@ -184,7 +187,7 @@ class Transcripts(Column[str]):
         self._name, self._path, self._found = name, str(name), read_words(name, like)
         super().__init__(self._found.keys)
         if self.index is not like:
-            _warn_of_joined_key(self._found, self._path)
+            _refuse_joined_key(self._found, self._path)
 
     def value_at(self, position: int) -> str:
         _, vocabulary, words, bounds, _ = self._found
@@ -210,16 +213,26 @@ class Transcripts(Column[str]):
             unk = _checked_number(unk, symbols[unk])
         elif unk is not None:
             unk = _checked_number("unk", unk)
-        words = self._found.vocabulary
-        if unk is not None and len(words) and not any(word in symbols for word in words):
-            example = words.key_at(0)
-            reason = f"none of its words, such as {example!r}, is in {name}, so all become unk"
-            warnings.warn(f"{self._path}: {reason}", stacklevel=3)
+        if unk is not None:
+            self._check_most_are_known(symbols, name)
         numbers = self._numbers_of_words(symbols, unk, name)[self._found.words]
         ark = HeldBytes(
             int_vector_ark(self.index, numbers, self._found.bounds), self._path, self._name
         )
         return Table(Sources(ark, ReadOptions("int-vector", format="ark")).indexed())
+
+    def _check_most_are_known(self, symbols: Mapping[str, int], name: str) -> None:
+        """Raise if most words would become unk, as with symbols of another case or language."""
+        _, vocabulary, words, _, _ = self._found
+        counts = np.bincount(words, minlength=len(vocabulary))
+        counts[np.fromiter((word in symbols for word in vocabulary), bool)] = 0
+        if 2 * counts.sum() > len(words):
+            example = vocabulary.key_at(int(counts.argmax()))
+            reason = (
+                f"{counts.sum() / len(words):.0%} of its words, such as {example!r}, are not in "
+                f"{name}; if that is meant, give the symbols as a defaultdict, without unk="
+            )
+            raise FormatError(reason, self._path)
 
     def _numbers_of_words(
         self, symbols: Mapping[str, int], unk: int | None, name: str

@@ -4,7 +4,7 @@ cdef enum:
     HASH_BATCH = 64
     MOST_VALUES_A_BYTE = MAX_EXPANSION  # that a block can hold
 
-Repeats = namedtuple("Repeats", "total first clash")
+Repeats = namedtuple("Repeats", "total first clash ambiguous")
 
 
 cdef int32_t archive_number(Index* index, Line path) except -1:
@@ -66,6 +66,13 @@ cdef inline void move_entry(Index* index, size_t source, size_t target) noexcept
         listed_at(index, target)[0] = listed_at(index, source)[0]
 
 
+cdef bint same_location(const Index* index, size_t one, size_t other) noexcept nogil:
+    cdef Entry a = entry_at(index, one)[0], b = entry_at(index, other)[0]
+    if a.archive == AS_TEXT and b.archive == AS_TEXT:
+        return same_text(string_at(&index.texts, a.offset), string_at(&index.texts, b.offset))
+    return a.archive == b.archive and a.offset == b.offset
+
+
 cdef object hash_new_keys(Index* index, bint keep_repeats):
     """Enter the keys that were appended into the hash table, and return their Repeats.
 
@@ -81,6 +88,7 @@ cdef object hash_new_keys(Index* index, bint keep_repeats):
     cdef uint64_t read_to = ends[earlier - 1] if earlier else 0
     cdef uint64_t kept_to = read_to
     cdef i64 known, repeats = 0, first = -1, clash = -1
+    cdef list ambiguous = []
     cdef KeyTraits blank
     if not index.traits.size:
         memset(&blank, 0, sizeof(blank))
@@ -96,14 +104,17 @@ cdef object hash_new_keys(Index* index, bint keep_repeats):
             prefetch_memory(first_slot(keys, hashes[i]))
         for i in range(min(<size_t>HASH_BATCH, total - batch)):
             slot = find_slot(keys, texts[i], hashes[i])
-            if slot[0] and not keep_repeats:
+            if slot[0]:
                 known = <uint32_t>slot[0] - 1
-                move_entry(index, batch + i, known)
-                first = first if repeats else known
-                repeats += 1
                 if known < <i64>earlier and clash < 0:
                     clash = known
-                continue
+                if not keep_repeats:
+                    if not same_location(index, batch + i, known):
+                        ambiguous.append(known)
+                    move_entry(index, batch + i, known)
+                    first = first if repeats else known
+                    repeats += 1
+                    continue
             size = texts[i].end - texts[i].at
             if repeats:
                 memmove(keys.text.data + kept_to, texts[i].at, size)
@@ -118,7 +129,7 @@ cdef object hash_new_keys(Index* index, bint keep_repeats):
     keys.ends.size = 8 * keys.hashed
     index.entries.size = sizeof(Entry) * keys.hashed
     index.listed.size = min(index.listed.size, sizeof(ListedInfo) * keys.hashed)
-    return Repeats(repeats, first, clash)
+    return Repeats(repeats, first, clash, ambiguous)
 
 
 cdef ListedInfo listed_in(const IndexColumns* columns, i64 number) noexcept nogil:
@@ -197,8 +208,8 @@ cdef class PathRewriter:
     cdef bytes answer
     cdef bytes location
 
-    def __cinit__(self, fence):
-        self.url_policy, self.fetched = fence, fence.fetched
+    def __cinit__(self, url_policy):
+        self.url_policy, self.fetched = url_policy, url_policy.fetched
 
     cdef int rewrite(self, ListLines lines) except -1:
         """Replace the path in `lines.rest` with the one that the policy gives."""
@@ -245,13 +256,13 @@ cdef class KeyIndexBuilder:
         return self.growing.archives(first)
 
     def add_lines(self, ListLines lines not None, bint may_run, i64 most=PY_SSIZE_T_MAX,
-                  fence=None):
+                  url_policy=None):
         """Add the lines of an scp, and return whether more may follow.
 
-        With `most`, stop after that many, or earlier rather than wait for a pipe. `fence` is the
-        URL policy that says where each path leads, or refuses it.
+        With `most`, stop after that many, or earlier rather than wait for a pipe. `url_policy`
+        says where each path leads, or refuses it.
         """
-        cdef PathRewriter rewriter = None if fence is None else PathRewriter(fence)
+        cdef PathRewriter rewriter = None if url_policy is None else PathRewriter(url_policy)
         cdef Cursor* c = &lines.stream.cursor
         cdef Location location
         cdef i64 count = 0
@@ -335,15 +346,16 @@ cdef class KeyIndexBuilder:
             if not position & 0xFFFF:
                 PyErr_CheckSignals()
 
-    def hash_keys(self):
-        """Make the keys added since the last call findable.
+    def hash_keys(self, bint keep_repeats=False):
+        """Make the keys added since the last call findable, and return their Repeats.
 
-        A key that comes again keeps its first position and takes its last location. Return how
-        many did, the position of the first, and that of one which an earlier call had, or -1.
+        Unless `keep_repeats`, a key that comes again keeps its first position and takes its last
+        location. `total` counts those, `first` is the position of one, and `ambiguous` lists the
+        positions whose locations differed. `clash` is that of a key from an earlier call, or -1.
         """
         if self.growing.index.listed.size:
             pad_listed_info(&self.growing.index)
-        return hash_new_keys(&self.growing.index, False)
+        return hash_new_keys(&self.growing.index, keep_repeats)
 
     def build(self):
         """Hand the index over. Where keys come again that `hash_keys` never saw, all are kept."""

@@ -89,7 +89,8 @@ cdef inline void ref_at(const Index* index, size_t position, RecordRef* ref) noe
     if index.recordings != NULL:
         ref.key = string_at(&index.keys, position)
         ref.location.range.segment = NamedSegment(
-            segment_at(index, position), ref.record_key, Line(name.data, &name.data[name.size]))
+            segment_at(index, position), ref.record_key, Line(name.data, &name.data[name.size]),
+            False)
 
 
 cdef inline void ref_of_record(const Index* index, size_t position, RecordRef* ref) noexcept nogil:

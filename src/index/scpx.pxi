@@ -70,8 +70,8 @@ cdef inline bint is_absolute(Line path) noexcept nogil:
 cdef class CompiledList:
     """An open scpx. `header` has been checked against the size of `pages`.
 
-    `files` has a ListedFile for each archive. `reference` is what a pickle stores. `fence` is the
-    URL policy that decides which whole files its rows may name.
+    `files` has a ListedFile for each archive. `reference` is what a pickle stores. `url_policy`
+    decides which whole files its rows may name.
 
     Its methods run without the GIL. One that fails leaves its exception for `error` to return.
     """
@@ -95,10 +95,10 @@ cdef class CompiledList:
     cdef object last_error
 
     def __cinit__(self, Pages pages not None, str name not None, header, str folder not None,
-                  list files not None, tuple reference not None, fence=None):
+                  list files not None, tuple reference not None, url_policy=None):
         self.pages, self.name, self.header, self.files = pages, name, header, files
         self.reference, self.folder_data = reference, encoded(os.path.join(folder, ""))
-        self.folder, self.url_policy = line_of(self.folder_data), fence
+        self.folder, self.url_policy = line_of(self.folder_data), url_policy
         self.count, self.archive_count, self.width = header.keys, len(files), header.width
         self.rows_at, self.buckets_at = header.rows_at, header.buckets_at
         self.home_buckets, self.buckets, self.seal = header.homes, header.buckets, header.seal

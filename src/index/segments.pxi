@@ -40,42 +40,69 @@ def segment_spans(ListLines lines not None):
         yield recording.decode("utf-8", "surrogateescape"), segment.start, segment.end
 
 
-def index_segments(ListLines lines not None, KeyIndex recordings not None, skip=None):
-    """Return the index of the utterances in a `segments` file.
+cdef bint same_span(const Segment* a, const Segment* b) noexcept:
+    return (a.recording == b.recording and a.channel == b.channel and a.start == b.start
+            and a.end == b.end)
 
-    A line whose recording is missing is an error, which goes to `skip` if that is given.
+
+cdef int take_segment(ListLines lines, KeyIndex recordings, audio_at, Segment* segment) except -1:
+    """Fill in the segment of the current line, or raise FormatError."""
+    recording = parse_segment(lines, segment)
+    segment.recording = recordings.find_text(line_of(recording))
+    if segment.recording >= 0 and audio_at is None:
+        return 0
+    shown = recording.decode("utf-8", "surrogateescape")
+    if segment.recording < 0:
+        reason = f"the recording {shown!r} is not in the scp"
+    else:
+        audio = audio_at(segment.recording)
+        if not audio.rate or not audio.shape:  # reading it will say that it is no audio
+            return 0
+        if segment.channel >= (*audio.shape, 1)[1]:
+            reason = f"there is no channel {segment.channel}"
+        elif is_bad_segment(segment, int(audio.rate), audio.shape[0]):
+            reason = missing_audio_text(segment, shown, int(audio.rate), audio.shape[0])
+        else:
+            return 0
+    raise FormatError(reason, lines.stream.name, lines.key_text(), line=lines.line)
+
+
+def index_segments(ListLines lines not None, KeyIndex recordings not None, skip=None,
+                   audio_at=None):
+    """Return the index of the utterances in a `segments` file, and those that have several spans.
+
+    The latter are a dict from position to line number, and the index has their last span. A bad
+    line is an error, which goes to `skip` if that is given. `audio_at(position)` gives a
+    recording's RecordInfo, and makes a line bad whose samples the recording lacks.
     """
     cdef KeyIndex utterances = KeyIndex.__new__(KeyIndex)
     cdef Index* index = &utterances.index
     cdef Segment segment
     cdef size_t position
+    cdef dict ambiguous = {}
     if recordings.recordings is not None:
         raise ValueError("segments are cut out of whole recordings")
     utterances.cut_from(recordings)
-    name = lines.stream.name
-    cdef bytes recording, name_data = encoded(name)
+    cdef bytes name_data = encoded(lines.stream.name)
     append_or_raise(&index.segments_name, <const char*>name_data, len(name_data))
+    lines.may_be_empty = skip is not None  # so that a key alone is a bad line like any other
     while lines.advance():
         if not lines.line & 0xFFFF:
             PyErr_CheckSignals()
-        recording = parse_segment(lines, &segment)
-        segment.recording = recordings.find_text(line_of(recording))
-        if segment.recording < 0:
-            shown = recording.decode("utf-8", "surrogateescape")
-            absent = FormatError(f"the recording {shown!r} is not in the scp", name,
-                                 lines.key_text(), line=lines.line)
+        try:
+            take_segment(lines, recordings, audio_at, &segment)
+        except FormatError as error:
             if skip is None:
-                raise absent
-            skip(absent)
+                raise
+            skip(error)
             continue
         position = intern_string(&index.keys, lines.key)
         if position * sizeof(Segment) == index.segments.size:
             append_or_raise(&index.segments, &segment, sizeof(Segment))
-        else:
+        elif not same_span(segment_at(index, position), &segment):
             segment_at(index, position)[0] = segment
-            where = place_name(name, lines.key_text(), None, lines.line)
-            warnings.warn(f"{where}: the key is repeated; its last line wins", stacklevel=3)
-    return utterances
+            ambiguous.setdefault(position, lines.line)
+    return utterances, ambiguous
 
 
 # A subset is an index of its own, so that it is small to send to another process.

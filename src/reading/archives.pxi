@@ -84,6 +84,12 @@ cdef inline str name_of(const RecordRef* ref, void* archive):
     return text_of(ref.location.path, ref.location.path_size)
 
 
+# The sizes of what a list has been seen to add to stored keys. Bit n stands for n bytes.
+cdef struct Affixes:
+    i64 prefixes
+    i64 suffixes
+
+
 cdef class Archives:
     """The files behind a table. Relative paths start from `root`, or else the current folder.
 
@@ -100,6 +106,9 @@ cdef class Archives:
     cdef dict by_path
     cdef Latency latency
     cdef public TrustedLengths trusted  # or None; set before any thread reads
+    cdef public bint lenient  # a segment gives whichever of its samples there are, as in kaldiio
+    cdef Affixes affixes
+    cdef i64 overlaps_checked  # how often a longer key only seemed to be stored before a record
 
     def __init__(self, Options options not None, root):
         self.options, self.root, self.listed, self.by_path = options, root, {}, {}
@@ -127,6 +136,13 @@ cdef class Archives:
         if is_set(&self.closed):
             raise ValueError("the table is closed")
         return 0
+
+    cdef void allow_affixes(self, int prefix, int suffix) noexcept:
+        """Let lookups accept, without Python, keys that add so many bytes to the stored ones."""
+        cdef Affixes* known = &self.affixes
+        if max(prefix, suffix) < 63:
+            store_relaxed(&known.prefixes, load_relaxed(&known.prefixes) | <i64>1 << prefix)
+            store_relaxed(&known.suffixes, load_relaxed(&known.suffixes) | <i64>1 << suffix)
 
     cdef Archive archive_at(self, str path):
         """Return the Archive for a path. Open it now, to record its identity, unless it is remote.

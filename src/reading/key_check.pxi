@@ -6,12 +6,15 @@
 # How the stored key compares with the one that the index has.
 cdef enum KeyMatch:
     SAME_KEY
-    UNLISTED_KEY  # a key that the list does not have, as where an scp renames its keys
-    SUSPECT  # another of the list's keys stands here, or none at all
+    RENAMED  # the listed key is the stored one, with affixes of sizes that are known
+    NO_KEY  # the record starts its file, or lies beyond the end
+    OVERLAP  # the same key, unless it is just the end of a longer one that the list has too
+    OTHER_KEY
     STALE  # something else stood here when the list was compiled
 
 
 cdef enum:
+    MOST_OVERLAP_CHECKS = 32  # for a table. After so many, overlaps are taken for chance.
     LEAST_WITNESS = 32
     WITNESS_LEAD = 9  # the key's space, and enough before it to tell a longer key
 
@@ -21,6 +24,28 @@ cdef inline bint is_listed(const Index* index, const uint8_t* start,
     """Return whether the index has the key that lies between two pointers."""
     return (key_traits(index).first_bytes[start[0]]
             and find_string(&index.keys, Line(start, end)) >= 0)
+
+
+cdef inline bint splits_a_number(Line key, const uint8_t* at) noexcept nogil:
+    return key.at < at < key.end and c'0' <= (at - 1)[0] <= c'9' and c'0' <= at[0] <= c'9'
+
+
+cdef bint is_renamed(Affixes* known, Line key, Line stored, bint exact) noexcept nogil:
+    """Return whether `key` less known affixes is `stored`, or unless `exact` the end of that."""
+    cdef i64 prefixes = load_relaxed(&known.prefixes), suffixes = load_relaxed(&known.suffixes)
+    cdef i64 prefix, suffix = 0, size, room = stored.end - stored.at
+    while suffixes >> suffix:
+        prefix = 0
+        while suffixes >> suffix & 1 and prefixes >> prefix:
+            size = key.end - key.at - prefix - suffix
+            if (prefixes >> prefix & 1 and 0 < size <= room and (size == room or not exact)
+                    and not memcmp(key.at + prefix, stored.end - size, size)
+                    and not splits_a_number(key, key.at + prefix)
+                    and not splits_a_number(key, key.end - suffix)):
+                return True
+            prefix += 1
+        suffix += 1
+    return False
 
 
 cdef inline int witness_in_ark(Cursor* c, const RecordRef* ref, uint32_t* witness) noexcept nogil:
@@ -43,7 +68,8 @@ cdef inline bint is_witnessed(const RecordRef* ref) noexcept nogil:
     return ref.listed != NULL and ref.listed.witnessed
 
 
-cdef int key_before(ArchiveReader* a, const Index* index, const RecordRef* ref) noexcept nogil:
+cdef int key_before(ArchiveReader* a, const Index* index, Affixes* affixes,
+                    const RecordRef* ref) noexcept nogil:
     """Compare the key in front of a record in an ark. Return a KeyMatch, or -1.
 
     Nothing marks where a stored key starts, so "utt1" also matches the end of "sp0.9-utt1". That
@@ -61,10 +87,10 @@ cdef int key_before(ArchiveReader* a, const Index* index, const RecordRef* ref) 
     cdef bint one_read = not buffered(c) or <i64>buffered(c) > span
     cdef int status = available(c, span + 1)
     if status <= 0 or span == 0:
-        return -1 if status < 0 else UNLISTED_KEY
+        return -1 if status < 0 else NO_KEY
     cdef const uint8_t* end = here(c) + span - 1
     cdef bint same = size < span and not memcmp(end - size, ref.record_key.at, size)
-    cdef const uint8_t* start = end - size if same else end
+    cdef const uint8_t* start
     if is_witnessed(ref):
         if kf_crc32c(here(c), span) != ref.listed.witness:
             return STALE
@@ -72,16 +98,20 @@ cdef int key_before(ArchiveReader* a, const Index* index, const RecordRef* ref) 
         a.reads_verified = c.reads if one_read else a.reads_verified
         return SAME_KEY
     if not kf_is_space(end[0]):
-        return SUSPECT
+        return OTHER_KEY
+    if not same:
+        if is_renamed(affixes, ref.record_key, Line(here(c), end), False):
+            return RENAMED
+        return OTHER_KEY
+    start = end - size
     while start > here(c) and (start - 1)[0] > c' ':
         start -= 1
         if is_listed(index, start, end):
-            return SUSPECT
-    if same:
-        a.stored_key = ref.record_key
-    if same and one_read:
+            return OVERLAP
+    a.stored_key = ref.record_key
+    if one_read:
         a.reads_verified = c.reads
-    return SAME_KEY if same else UNLISTED_KEY
+    return SAME_KEY
 
 
 cdef inline bint is_split_and_short(ArchiveReader* a, const Header* h) noexcept nogil:
@@ -94,24 +124,24 @@ cdef inline bint is_split_and_short(ArchiveReader* a, const Header* h) noexcept 
             and (c.reads != a.reads_verified or h.end > tell(c) + <i64>buffered(c)))
 
 
-cdef inline int describe_with_key(ArchiveReader* a, const Index* index, const RecordRef* ref,
-                                  Header* h, int* key_match) noexcept nogil:
+cdef inline int describe_with_key(ArchiveReader* a, const Index* index, Affixes* affixes,
+                                  const RecordRef* ref, Header* h, int* key_match) noexcept nogil:
     """Parse the header of a record in an ark, and compare the key in front of it.
 
     Returns 0 or -1, and sets `key_match` to what `key_before` gave.
     """
-    key_match[0] = key_before(a, index, ref)
+    key_match[0] = key_before(a, index, affixes, ref)
     if key_match[0] < 0 or describe_at(a, h, ref.location.offset) < 0:
         return -1
     if key_match[0] != SAME_KEY or not is_split_and_short(a, h):
         return 0
     drop_window(&a.cursor, h.address)
     a.cursor.ahead = max(a.cursor.ahead, <size_t>(h.end - h.address + 32))
-    key_match[0] = key_before(a, index, ref)
+    key_match[0] = key_before(a, index, affixes, ref)
     return -1 if key_match[0] < 0 else describe_at(a, h, ref.location.offset)
 
 
-cdef inline KeyMatch key_in_block(const ArchiveReader* a, const Index* index,
+cdef inline KeyMatch key_in_block(const ArchiveReader* a, Affixes* affixes,
                                   const RecordRef* ref) noexcept nogil:
     """Compare the key in the slot of the record that was just described."""
     cdef Line stored = Line(a.block.slot.key, a.block.slot.key + a.block.slot.key_size)
@@ -121,7 +151,7 @@ cdef inline KeyMatch key_in_block(const ArchiveReader* a, const Index* index,
         if kf_crc32c(stored.at, stored.end - stored.at) == ref.listed.witness:
             return SAME_KEY
         return STALE
-    return SUSPECT if is_listed(index, stored.at, stored.end) else UNLISTED_KEY
+    return RENAMED if is_renamed(affixes, ref.record_key, stored, True) else OTHER_KEY
 
 
 cdef inline bint has_other_shape(const ListedInfo* listed, const Header* h) noexcept nogil:

@@ -38,8 +38,9 @@ cdef class TableReader:
         for archive in self.by_number:
             pointer = <void*>archive
             append_or_raise(&self.pointers, &pointer, sizeof(pointer))
-            changes = -1 if (<Archive>archive).path in archives.doubted else 0
-            self_indexed = (<Archive>archive).path in archives.indexed
+            path = (<Archive>archive).path
+            self_indexed = path in archives.indexed
+            changes = 0 if self_indexed or path in archives.listed else -1
             append_or_raise(&self.keys_checked, &changes, sizeof(changes))
             append_or_raise(&self.self_indexed, &self_indexed, sizeof(self_indexed))
 
@@ -57,6 +58,7 @@ cdef class TableReader:
     cdef inline void* locate(self, size_t position, RecordRef* ref) noexcept nogil:
         """Fill in `ref`, and return the record's Archive, or NULL for a whole file or a command."""
         ref_at(&self.index.index, position, ref)
+        ref.location.range.segment.lenient = self.archives.lenient
         if self.archives.trusted is not None:
             self.archives.trusted.expect_rows(position, &ref.location.range)
         return self.archive_at(ref.archive) if ref.archive >= 0 else NULL
@@ -144,21 +146,19 @@ cdef class TableReader:
         """Parse the header of a record in an archive, and check its stored key. Return 0 or -1."""
         cdef const Index* listing = records_of(&self.index.index)
         cdef int status, key_match
-        cdef bint suspect
+        cdef Affixes* affixes = &self.archives.affixes
         if a.in_blocks:
             status = describe_at(a, h, ref.location.offset)
-            key_match = UNLISTED_KEY if status < 0 else key_in_block(a, listing, ref)
+            key_match = OTHER_KEY if status < 0 else key_in_block(a, affixes, ref)
         else:
-            status = describe_with_key(a, listing, ref, h, &key_match)
+            status = describe_with_key(a, listing, affixes, ref, h, &key_match)
         if key_match == SAME_KEY:
             return status
         if key_match == STALE:
             clear_failure_nogil(&a.reader.failure)
             status = fail_stale(&a.reader.failure)
         elif status == 0 or is_bad_data(a.reader.failure.fault):
-            # Any word may stand before an offset that has come to lie within a line of text.
-            suspect = key_match == SUSPECT or (status == 0 and h.text)
-            if self.check_unmatched_key(a, ref, suspect) < 0:
+            if self.check_unmatched_key(a, ref, key_match, status == 0) < 0:
                 status = -1
         if status < 0:
             a.reader.failure.offset = ref.location.offset
@@ -172,32 +172,56 @@ cdef class TableReader:
             return fail_stale(&a.reader.failure)
         return fail_damaged(&a.cursor, h.address, "its index gives this record another shape")
 
-    cdef int check_unmatched_key(self, ArchiveReader* a, const RecordRef* ref,
-                                 bint suspect) noexcept nogil:
-        """Decide whether a record whose stored key is not the listed one may be read.
+    cdef int check_unmatched_key(self, ArchiveReader* a, const RecordRef* ref, int key_match,
+                                 bint described) noexcept nogil:
+        """Decide whether a record may be read although its stored key may not be the listed one.
 
-        An scp may rename its keys, so that alone is no error. The file's identity is checked. If
-        the key is `suspect`, or the index was made from this very archive, Python also compares the
-        archive's keys with the index. Returns 0 or -1.
+        An scp may rename its keys, so that alone is no error. The file's identity is checked, and
+        Python judges whatever is not known to be a renaming. Returns 0 or -1.
         """
         cdef int changes = a.cursor.source.confirm(&a.cursor)
         if changes < 0:
             return -1
         a.reads_verified = a.cursor.reads
-        if load_relaxed(self.keys_checked_at(ref.archive)) == changes or not (
-                suspect or self.is_self_indexed(ref.archive)):
+        if load_relaxed(self.keys_checked_at(ref.archive)) == changes:
+            return 0
+        if key_match in (RENAMED, NO_KEY) and not self.is_self_indexed(ref.archive):
+            return 0
+        if (key_match == OVERLAP and not changes
+                and load_relaxed(&self.archives.overlaps_checked) >= MOST_OVERLAP_CHECKS):
             return 0
         with gil:
             try:
-                self.check_listing(ref.archive, changes, True)
+                if changes or not described or not self.explain_key(a, ref, key_match):
+                    self.compare_all_keys(ref.archive, changes)
             except BaseException as error:
                 return fail_with(&a.reader.failure, -1, error)
         return 0
 
-    cdef int check_listing(self, int number, int changes, bint suspect) except -1:
+    cdef object stored_keys(self, int number):
+        listing = self.index if self.index.recordings is None else self.index.recordings
+        return self.archives.stored_keys(listing, (<Archive>self.by_number[number]).path)
+
+    cdef bint explain_key(self, ArchiveReader* a, const RecordRef* ref, int key_match) except -1:
+        """Return whether a look at this record shows that its key is right."""
+        cdef i64* overlaps = &self.archives.overlaps_checked
+        keys, stored = self.stored_keys(ref.archive), None
+        if key_match == OVERLAP:
+            if not keys.longer_keys_are_in_place(record_key_of(ref), ref.location.offset):
+                return False
+            store_relaxed(overlaps, load_relaxed(overlaps) + 1)
+            return True
+        if a.in_blocks:
+            stored = text_of(a.block.slot.key, a.block.slot.key_size)
+        sizes = keys.affixes(record_key_of(ref), ref.location.offset, stored)
+        if sizes is not None:
+            self.archives.allow_affixes(sizes[0], sizes[1])
+        return sizes is not None
+
+    cdef int compare_all_keys(self, int number, int changes) except -1:
         """Have Python compare an archive's keys with the index, and note that they passed."""
         listing = self.index if self.index.recordings is None else self.index.recordings
-        self.archives.check_listing(listing, (<Archive>self.by_number[number]).path, suspect)
+        self.archives.check_listing(listing, (<Archive>self.by_number[number]).path, changes > 0)
         store_relaxed(self.keys_checked_at(number), changes)
         return 0
 
@@ -223,7 +247,10 @@ cdef class TableReader:
         try:
             changes = archive.source.confirm()
             if load_relaxed(self.keys_checked_at(ref.archive)) != changes:
-                self.check_listing(ref.archive, changes, changes > 0)
+                keys = self.stored_keys(ref.archive)
+                if changes or not keys.seems_in_order(record_key_of(ref), ref.location.offset):
+                    self.compare_all_keys(ref.archive, changes)
+                store_relaxed(self.keys_checked_at(ref.archive), changes)
         except FormatError as error:
             raise located(error, archive.path, key, ref.location.offset) from None
         if is_set(&archive.in_order):
@@ -305,6 +332,10 @@ cdef class TableReader:
         cdef void* archive = self.locate(position, &ref)
         name = name_of(&ref, archive)
         return self.archives.error_of(&a.reader.failure, name, self.index.key_at(position))
+
+
+cdef inline str record_key_of(const RecordRef* ref):
+    return text_of(ref.record_key.at, ref.record_key.end - ref.record_key.at)
 
 
 cdef i64 likely_size(TableReader table, const RecordRef* ref, bint in_blocks) noexcept nogil:

@@ -13,11 +13,12 @@ cdef struct Segment:
     int32_t recording  # its position in the index of recordings
 
 
-# A segment, with the names that a warning about it needs.
+# A segment, with the names that a message about it needs.
 cdef struct NamedSegment:
     const Segment* times  # NULL where the whole record is meant
     Line recording
     Line list_name
+    bint lenient  # samples that the recording lacks cause a warning, and no error
 
 
 cdef inline i64 sample_at(double seconds, int rate) noexcept nogil:
@@ -38,15 +39,31 @@ cdef inline bint is_bad_segment(const Segment* segment, int rate, i64 rows) noex
     return count == 0 or segment.end > reached + MOST_OVERSHOOT
 
 
+cdef str missing_audio_text(const Segment* segment, str recording, int rate, i64 rows):
+    complaint = "runs past the end" if samples_within(segment, rate, rows) else "holds no sample"
+    span = segment.start, segment.end
+    return f"the span {span} {complaint} of {recording!r}, which lasts {<double>rows / rate:g} s"
+
+
 cdef int warn_of_segment(const NamedSegment* segment, int rate, i64 rows, key) except -1:
     recording = text_of(segment.recording.at, segment.recording.end - segment.recording.at)
     name = text_of(segment.list_name.at, segment.list_name.end - segment.list_name.at)
-    complaint = f"holds no sample of {recording!r}"
-    if samples_within(segment.times, rate, rows):
-        complaint = f"runs past the end of {recording!r}, which is at {<double>rows / rate:g} s"
-    span = segment.times.start, segment.times.end
-    warnings.warn(f"{place_name(name, key, None, None)}: the span {span} {complaint}", stacklevel=1)
+    reason = missing_audio_text(segment.times, recording, rate, rows)
+    warnings.warn(f"{place_name(name, key, None, None)}: {reason}", stacklevel=1)
     return 0
+
+
+cdef int refuse_missing_audio(const NamedSegment* segment, int rate, i64 rows,
+                              Failure* failure) noexcept with gil:
+    """Fail because the recording lacks the segment's samples."""
+    try:
+        recording = text_of(segment.recording.at, segment.recording.end - segment.recording.at)
+        name = text_of(segment.list_name.at, segment.list_name.end - segment.list_name.at)
+        reason = missing_audio_text(segment.times, recording, rate, rows)
+        return fail_with(failure, -1, SegmentsError(
+            f'{reason}; correct {name}, or open the recordings with "scp,p:" to skip such lines'))
+    except BaseException as error:
+        return fail_with(failure, -1, error)
 
 
 cdef int refuse_segment(const Segment* segment, int rate, Failure* failure) noexcept with gil:
@@ -192,6 +209,8 @@ cdef int narrow_to_record(const Range* wanted, int rate, int* ndim, Selection* s
         return check_expected_rows(wanted, s.rows.count, failure)
     if not rate or segment.channel >= s.cols.count:
         return refuse_segment(segment, rate, failure)
+    if not wanted.segment.lenient and is_bad_segment(segment, rate, s.rows.count):
+        return refuse_missing_audio(&wanted.segment, rate, s.rows.count, failure)
     cdef i64 first = sample_at(segment.start, rate)
     apply_slice(Slice(True, first, first + samples_within(segment, rate, s.rows.count), 1), &s.rows)
     if segment.channel >= 0:

@@ -162,6 +162,9 @@ cdef class WriterCore:
         """Whether this is a forked child's copy, which must leave the files alone."""
         return self.born_at_fork != fork_count
 
+    def allow_repeated_keys(self):
+        self.keys = None
+
     cpdef check_usable(self):
         """Raise unless more can be written. The caller holds the lock."""
         cdef OutputBuffer output = self.sink.output
