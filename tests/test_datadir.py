@@ -95,11 +95,10 @@ def test_only_ascii_white_space_parts_words():
 
 
 @pytest.mark.parametrize("space", ["\xa0", "\u3000"])
-def test_a_wide_space_after_a_key_is_pointed_out(space):
+def test_a_wide_space_after_a_key_is_refused(space):
     write("text", f"a go\nb{space}go on\n")
-    with pytest.warns(UserWarning, match="text, line 2, key 'b.*only a space or a tab") as caught:
-        assert kf.DataDir("d").text[f"b{space}go"] == "on"
-    assert caught[0].filename == __file__
+    with pytest.raises(kf.FormatError, match=r"text, line 2, key 'b.*only a space or a tab"):
+        len(kf.DataDir("d").text)
 
 
 def test_words_that_are_not_utf8_still_match_their_symbols():
@@ -152,10 +151,38 @@ def test_unknown_words(small):
         small.tokens("d/words.txt", unk="<UNK>")
 
 
-def test_symbols_that_match_no_word_are_warned_of(small):
-    with pytest.warns(UserWarning, match="d/text: none of its words, such as 'go'") as caught:
-        assert small.tokens({"GO": 2, "ON": 3}, unk=1)["a-1"].tolist() == [1, 1]
-    assert caught[0].filename == __file__
+def test_mostly_unknown_words_are_refused():
+    write("text", "a <noise> " + "go " * 6 + "\nb on on on\n")
+    data = kf.DataDir("d")
+    with pytest.raises(kf.FormatError, match="d/text: 90% of its words, such as 'go'"):
+        data.tokens({"<noise>": 2, "GO": 3, "ON": 4}, unk=1)
+    assert data.tokens({"go": 3}, unk=1)["b"].tolist() == [1, 1, 1]
+    assert data.tokens(collections.defaultdict(lambda: 1))["b"].tolist() == [1, 1, 1]
+
+
+def test_lengths_are_checked_against_the_header_that_is_read(small, cli):
+    write("utt2num_frames", lines(dict.fromkeys(TEXT, 9)))
+    with pytest.raises(kf.FormatError, match=r"'a-1'.*1 rows.*utt2num_frames gives 9"):
+        len(small.feats)
+    assert not cli("info", "d")[1]
+
+
+@pytest.mark.parametrize("form", ["binary", "text", "npy", "by key"])
+def test_joined_statistics_are_refused(form):
+    stats = np.float64([[4, 6, 2], [10, 20, 0]])
+    if form == "npy":
+        np.save("one.npy", stats)
+    elif form == "by key":
+        kf.save_ark("one.ark", {"speaker": stats})
+    elif form == "text":
+        Path("one.txt").write_text(" [\n 4 6 2\n 10 20 0 ]\n")
+    else:
+        kf.save_mat("one.mat", stats)
+    [one] = Path().glob("one.*")
+    kf.stages.Cmvn(one)
+    one.write_bytes(2 * one.read_bytes())
+    with pytest.raises(kf.FormatError, match=r"joined|comes again"):
+        kf.stages.Cmvn(one)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import errno
 import json
 import math
@@ -69,7 +70,9 @@ def _file_facts(sources: Sources) -> Iterator[dict[str, Any]]:
 
 
 def _features(data: Any) -> dict[str, Any]:
-    with data._feats_alone as table:  # utt2num_frames may be out of date
+    with data._feats_alone as table:
+        with contextlib.suppress(FormatError):  # utt2num_frames may be out of date
+            reader_behind(data.feats).archives.trusted = None
         return _contents_of(reader_behind(table))
 
 

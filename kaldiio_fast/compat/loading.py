@@ -131,8 +131,12 @@ def load_scp_sequential(
 
 
 def _segments_of(scp: Source, segments: Target) -> Generator[Record, None, None]:
-    utterances = load(".compat.mappings").Segments(_index(scp, segments))
-    yield from utterances.generator(scp.permissive)
+    mappings = load(".compat.mappings")  # now, since the rest may run on another thread
+
+    def records() -> Generator[Record, None, None]:
+        yield from mappings.Segments(_index(scp, segments)).generator(scp.permissive)
+
+    return records()
 
 
 def load_wav_scp(

@@ -13,10 +13,10 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from .._core import KeyIndex, split_location
+from .._core import ARKZ_SLOT_BITS, KeyIndex, split_location
 from ..errors import FormatError
 from ..formats.base import RecordReader, bytes_at
-from ..formats.detect import ARK, open_reader
+from ..formats.detect import ARK, ARKZ, open_reader
 
 if TYPE_CHECKING:
     from .files import TableFiles
@@ -161,7 +161,7 @@ class StoredKeys:
             return None
         stored = {address: key for key, address in _sound_entries(reader)}
         names, last = set(stored.values()), max(stored, default=0)
-        unrelated = []
+        unrelated, furthest = [], 0
         for key, address in self._index.entries_in(self._path):
             found = stored.get(address, "")
             if found == key:
@@ -174,14 +174,18 @@ class StoredKeys:
                 return _MOVED
             if found or 0 < address < last:
                 unrelated.append((key, found))
+                furthest = max(furthest, address)
         # Records may also have moved between the archives of one list.
         listed = next((found for _, found in unrelated if found in self._index), None)
         if listed is not None and not self._is_in_place(listed):
             return _MOVED
-        return self._judge_unrelated(unrelated, is_newer, reader.format is ARK)
+        # An address that has a key in front of it would have moved with that key's length.
+        shift = ARKZ_SLOT_BITS if reader.format is ARKZ else 0
+        follows_keys = reader.format is ARK or furthest >> shift > min(stored, default=0) >> shift
+        return self._judge_unrelated(unrelated, is_newer, follows_keys)
 
     def _judge_unrelated(
-        self, pairs: list[tuple[str, str]], is_newer: bool, is_ark: bool
+        self, pairs: list[tuple[str, str]], is_newer: bool, follows_keys: bool
     ) -> str | None:
         """Tell new names from another set's keys. `pairs` are the listed and the stored ones."""
         # Sub-segments have names of their own, and ranges.
@@ -189,13 +193,15 @@ class StoredKeys:
         pairs = [pair for pair in pairs if not (pair[1] and location_at(find(pair[0]))[-1] == "]")]
         if all(found and (found in key or key in found) for key, found in pairs):
             return None
-        key, stored = pairs[0]
-        if all(_differ_in_digits(*pair) for pair in pairs):
+        hits = [pair for pair in pairs if pair[1]]
+        if not hits:  # the offsets lie within records
+            return _MOVED if is_newer else None
+        key, stored = hits[0]
+        if all(_differ_in_digits(*pair) for pair in hits):
             remedy = "give them names that differ in more than their digits"
             return _OTHER_KEYS.format(key=key, stored=stored, remedy=remedy)
-        # An ark's offsets cannot all have stayed right under keys of other lengths.
-        offsets_tell = is_ark and all(found for _, found in pairs)
-        if offsets_tell and any(len(key) != len(found) for key, found in pairs):
+        all_hit = follows_keys and len(hits) == len(pairs)
+        if all_hit and any(len(key) != len(found) for key, found in pairs):
             return None
         if is_newer:
             remedy = "touch the list, which is older than the archive"

@@ -36,6 +36,7 @@ Symbols = str | os.PathLike[str] | Mapping[str, int]
 
 MOST_NUMBER = 2**31 - 1
 _KEYS_AT_ONCE = 1 << 16
+_ENOUGH_WORDS = 10  # for most of them to be unknown by more than chance
 _WIDE_SPACES = "\xa0", "\u3000"
 
 
@@ -226,10 +227,11 @@ class Transcripts(Column[str]):
         _, vocabulary, words, _, _ = self._found
         counts = np.bincount(words, minlength=len(vocabulary))
         counts[np.fromiter((word in symbols for word in vocabulary), bool)] = 0
-        if 2 * counts.sum() > len(words):
+        share = counts.sum() / max(len(words), 1)
+        if share == 1 or (share > 0.5 and len(words) >= _ENOUGH_WORDS):
             example = vocabulary.key_at(int(counts.argmax()))
             reason = (
-                f"{counts.sum() / len(words):.0%} of its words, such as {example!r}, are not in "
+                f"{share:.0%} of its words, such as {example!r}, are not in "
                 f"{name}; if that is meant, give the symbols as a defaultdict, without unk="
             )
             raise FormatError(reason, self._path)

@@ -5,8 +5,8 @@
 
 # How the stored key compares with the one that the index has.
 cdef enum KeyMatch:
-    SAME_KEY
-    RENAMED  # the listed key is the stored one, with affixes of sizes that are known
+    SAME_KEY  # perhaps less affixes of the sizes that the list is known to add
+    RENAMED  # the stored key ends in the listed one less known affixes, but may be longer
     NO_KEY  # the record starts its file, or lies beyond the end
     OVERLAP  # the same key, unless it is just the end of a longer one that the list has too
     OTHER_KEY
@@ -30,8 +30,11 @@ cdef inline bint splits_a_number(Line key, const uint8_t* at) noexcept nogil:
     return key.at < at < key.end and c'0' <= (at - 1)[0] <= c'9' and c'0' <= at[0] <= c'9'
 
 
-cdef bint is_renamed(Affixes* known, Line key, Line stored, bint exact) noexcept nogil:
-    """Return whether `key` less known affixes is `stored`, or unless `exact` the end of that."""
+cdef Line stem_of(Affixes* known, Line key, Line stored, bint exact) noexcept nogil:
+    """Return `key` less known affixes, if that is `stored` or, unless `exact`, the end of that.
+
+    Otherwise the result starts at NULL.
+    """
     cdef i64 prefixes = load_relaxed(&known.prefixes), suffixes = load_relaxed(&known.suffixes)
     cdef i64 prefix, suffix = 0, size, room = stored.end - stored.at
     while suffixes >> suffix:
@@ -42,10 +45,15 @@ cdef bint is_renamed(Affixes* known, Line key, Line stored, bint exact) noexcept
                     and not memcmp(key.at + prefix, stored.end - size, size)
                     and not splits_a_number(key, key.at + prefix)
                     and not splits_a_number(key, key.end - suffix)):
-                return True
+                return Line(key.at + prefix, key.end - suffix)
             prefix += 1
         suffix += 1
-    return False
+    return Line(NULL, NULL)
+
+
+cdef inline bint is_common_in_keys(uint8_t byte) noexcept nogil:
+    """Return whether a byte is likelier in a key than as the top byte of a float."""
+    return c'a' <= byte <= c'z' or c'-' <= byte <= c'9' or byte == c'_'
 
 
 cdef inline int witness_in_ark(Cursor* c, const RecordRef* ref, uint32_t* witness) noexcept nogil:
@@ -99,16 +107,21 @@ cdef int key_before(ArchiveReader* a, const Index* index, Affixes* affixes,
         return SAME_KEY
     if not kf_is_space(end[0]):
         return OTHER_KEY
-    if not same:
-        if is_renamed(affixes, ref.record_key, Line(here(c), end), False):
+    cdef Line key = ref.record_key
+    if same:
+        start = end - size
+        while start > here(c) and (start - 1)[0] > c' ':
+            start -= 1
+            if is_listed(index, start, end):
+                return OVERLAP
+    else:
+        key = stem_of(affixes, key, Line(here(c), end), False)
+        if key.at == NULL:
+            return OTHER_KEY
+        start = end - (key.end - key.at)
+        if start > here(c) and is_common_in_keys((start - 1)[0]):
             return RENAMED
-        return OTHER_KEY
-    start = end - size
-    while start > here(c) and (start - 1)[0] > c' ':
-        start -= 1
-        if is_listed(index, start, end):
-            return OVERLAP
-    a.stored_key = ref.record_key
+    a.stored_key = key
     if one_read:
         a.reads_verified = c.reads
     return SAME_KEY
@@ -151,7 +164,7 @@ cdef inline KeyMatch key_in_block(const ArchiveReader* a, Affixes* affixes,
         if kf_crc32c(stored.at, stored.end - stored.at) == ref.listed.witness:
             return SAME_KEY
         return STALE
-    return RENAMED if is_renamed(affixes, ref.record_key, stored, True) else OTHER_KEY
+    return OTHER_KEY if stem_of(affixes, ref.record_key, stored, True).at == NULL else SAME_KEY
 
 
 cdef inline bint has_other_shape(const ListedInfo* listed, const Header* h) noexcept nogil:

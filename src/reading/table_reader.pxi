@@ -185,7 +185,8 @@ cdef class TableReader:
         a.reads_verified = a.cursor.reads
         if load_relaxed(self.keys_checked_at(ref.archive)) == changes:
             return 0
-        if key_match in (RENAMED, NO_KEY) and not self.is_self_indexed(ref.archive):
+        if (key_match == RENAMED and not changes) or (
+                key_match == NO_KEY and not self.is_self_indexed(ref.archive)):
             return 0
         if (key_match == OVERLAP and not changes
                 and load_relaxed(&self.archives.overlaps_checked) >= MOST_OVERLAP_CHECKS):

@@ -168,10 +168,10 @@ def test_files_of_one_array_are_compared_whatever_their_names(cli):
 
 @pytest.mark.parametrize("value", [b" [ 1 2\r\n 3 4 ]\r\n\r\n", ark_bytes({"k": np.eye(2)})[2:]])
 @pytest.mark.parametrize("form", ["{}", "cat {} |"])
-def test_keyless_files_that_were_joined_are_warned_of(cli, value, form):
+def test_keyless_files_that_were_joined_are_refused(cli, value, form):
     Path("one").write_bytes(value)
     Path("two").write_bytes(2 * value)
     assert cli("diff", form.format("one"), "one")[1] == ""
-    assert "more follows the file's value" in cli("diff", form.format("two"), "one")[1]
-    with pytest.warns(UserWarning, match="two.*offset .*more follows"):
+    assert "more follows the file's value" in cli("diff", form.format("two"), "one", status=2)[1]
+    with pytest.raises(kf.FormatError, match=r"two.*offset .*more follows"):
         Cmvn(form.format("two"))

@@ -33,7 +33,8 @@ def test_a_subset_keeps_the_sources_order(cli, chosen, source):
 
 
 def test_repeated_records_are_kept_and_a_shard_is_of_the_subset(cli, chosen):
-    cli("convert", "a.ark", "a.arkz", "out.ark", "--keys", "cat list |")
+    Path("twice.ark").write_bytes(2 * Path("a.ark").read_bytes())
+    cli("convert", "twice.ark", "out.ark", "--keys", "cat list |")
     assert Path("out.ark").read_bytes() == ark_bytes(chosen) * 2
     cli("convert", "a.scp", "part.ark", "--keys", "list", "--shard", "2/3")
     assert list(kf.open("part.ark")) == ["utt0017"]

@@ -128,7 +128,7 @@ def test_load_scp_reads_only_on_lookup():
         table = kaldiio.load_scp(stream, separator="=")
     assert stream.closed and len(caught) == 1
     assert list(table._dict.items()) == [("a", "other.ark:5"), ("b", "x y.ark:4")]
-    with pytest.warns(UserWarning, match="'b'"), pytest.raises(FileNotFoundError):
+    with pytest.raises(FileNotFoundError, match="'b'"):
         table["b"]
 
 

@@ -12,8 +12,6 @@ from helpers import assert_same
 
 import kaldiio_fast as kf
 
-pytestmark = pytest.mark.filterwarnings("ignore:could not load")
-
 
 class Interrupting(dict):
     """Is interrupted once all its records have been taken."""

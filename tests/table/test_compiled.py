@@ -127,8 +127,8 @@ def test_ranges_whole_files_and_long_keys_go_there_and_back(records, cli):
     listed = reference("moved/a.scpx")
     assert listed.width < 100 and listed.example == -1 and listed.flags == 2
     assert [row.location for row in listed.rows()[62:64]] == [b"wav/m.mat", b"wav/m.mat[0:0]"]
-    with pytest.warns(UserWarning, match="root= has no effect"):
-        kf.open("link.scpx", root="elsewhere")
+    with pytest.raises(FileNotFoundError, match="elsewhere"):
+        kf.open("link.scpx", root="elsewhere")["big"]
 
 
 def test_the_reference_reader_agrees(rng, monkeypatch, cli):
@@ -160,11 +160,14 @@ def test_an_empty_one():
 def test_repeated_keys_are_settled_as_open_does(records, cli):
     write_table("a.ark", records, scp="a.scp")
     lines = Path("a.scp").read_text().splitlines()
-    again = [f"utt000{n} {lines[at].split()[1]}" for n, at in ((3, 20), (0, 21), (3, 22))]
-    Path("b.scp").write_text("\n".join(lines[:9] + again + lines[9:]))
-    assert "3 repeated key(s)" in cli("index", "b.scp", "-o", "b.scpx")[1]
-    with pytest.warns(UserWarning, match="repeated"):
-        assert_same(dict(kf.open("b.scpx")), dict(kf.open("b.scp")))
+    write_table("b.ark", {"utt0003": records["utt0020"]}, scp="b.scp")
+    Path("b.scp").write_text("\n".join([*lines, lines[5], Path("b.scp").read_text()]))
+    assert "'utt0003': the key comes again" in cli("index", "b.scp", "-o", "b.scpx", status=1)[1]
+    assert "skipping" in cli("index", "scp,p:b.scp", "-o", "b.scpx")[1]
+    assert list(kf.open("b.scpx")) == [key for key in records if key != "utt0003"]
+    Path("both.ark").write_bytes(Path("a.ark").read_bytes() + Path("b.ark").read_bytes())
+    assert "1 repeated key(s)" in cli("index", "both.ark", "-o", "both.scpx")[1]
+    assert_same(kf.open("both.scpx")["utt0003"], records["utt0020"])
     assert "also in a.scp" in cli("index", "a.scp", "a.ark", "-o", "c.scpx", status=1)[1]
 
 

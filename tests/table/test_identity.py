@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,6 @@ from helpers import assert_same, linux_only, write_table
 
 import kaldiio_fast as kf
 
-pytestmark = pytest.mark.filterwarnings("ignore:could not load")
 NAMES = ["a.ark", "a.arkz", "a.ark.gz", "a.tfrecord", "a.npz", "a.pfile"]
 COUNT = 60
 
@@ -125,6 +125,106 @@ def test_an_scp_that_is_older_than_its_archive(reader, name, order):
     assert check_own_values(READERS[reader](name)) < COUNT
 
 
+def relist(rename="{}", lines=slice(None)):
+    """Write a.scp anew, and so after its archive, with some of its lines and other keys."""
+    pairs = [line.split() for line in Path("a.scp").read_text().splitlines()[lines]]
+    Path("a.scp").write_text("".join(f"{rename.format(key)} {place}\n" for key, place in pairs))
+
+
+RENAMINGS = ["sp0.9-{}", "{}-reverb", "rev1_{}-00000000-00000150", "A{}"]
+
+
+@pytest.mark.parametrize("name", NAMES[:5])
+@pytest.mark.parametrize("rename", ["{}", *RENAMINGS])
+@pytest.mark.parametrize("lines", [slice(None), slice(3, 9), slice(50, 51)], ids=str)
+@pytest.mark.parametrize("key", ["utt{:02d}", "spk{:02d}-utt1"])
+def test_a_stale_list_is_refused_however_young(name, rename, lines, key):
+    write_table(name, records(key=key), scp="a.scp")
+    write_table(name, records(reversed(range(COUNT)), key=key))
+    relist(rename, lines)
+    table = kf.open("a.scp")
+    for listed in table:
+        with pytest.raises(kf.FormatError, match="kaldiio-fast index"):
+            table[listed]
+
+
+def test_a_stale_key_that_is_the_end_of_another():
+    def write(*keys, **options):
+        kf.save_ark("a.ark", {key: np.full(2, len(key), "f") for key in keys}, **options)
+
+    write("pad", "utt7", "p", "r-utt7", scp="a.scp")
+    write("p", "r-utt7", "pad", "utt7")
+    relist()
+    with pytest.raises(kf.FormatError, match="rewritten"):
+        kf.open("a.scp")["utt7"]
+
+
+@pytest.mark.parametrize("name", NAMES[:5])
+@pytest.mark.parametrize(("key", "copied"), [("dev{:02d}", False), ("utt{:02d}", True)])
+def test_an_archive_overwritten_by_another_set(name, key, copied):
+    write_table(name, records(range(30)), scp="a.scp")
+    age("a.scp")
+    write_table(name, records(range(30, 60), key=key))
+    if copied:
+        relist()
+    with pytest.raises(kf.FormatError, match="other records"):
+        kf.open("a.scp")["utt00"]
+
+
+@linux_only
+@pytest.mark.parametrize("rename", RENAMINGS)
+@pytest.mark.parametrize("compression", [None, 2])
+def test_renamed_keys_cost_no_pass_in_a_copied_corpus(rng, rename, compression):
+    stored = {f"spk{n % 7}-utt{n}": rng.normal(5, 3, (20, 30)).astype("f") for n in range(2000)}
+    kf.save_ark("a.ark", stored, scp="a.scp", compression_method=compression)
+    relist(rename, slice(1500, None, 5))
+    age("a.scp")
+    time.sleep(0.05)  # a file that has only just been written is sampled at each check
+    calls = lambda: int(Path("/proc/self/io").read_text().split()[5])  # noqa: E731
+    table, before = kf.open("a.scp"), calls()
+    found = [table[n] for n in reversed(range(100))]
+    assert calls() - before < 130
+    assert_same(found[-1], kf.open("a.ark")[1500])
+
+
+def test_lists_that_are_combined_after_renaming():
+    for name, order in {"b": range(9, -1, -1), "a": range(10)}.items():
+        write_table(f"{name}.ark", records(order), scp=f"{name}.scp")
+    own, other = Path("a.scp").read_text(), Path("b.scp").read_text()
+    renamed = (
+        own.replace("utt", "r-utt") + other.replace("utt", "tr-") + other.replace("utt", "a-utt")
+    )
+    Path("all.scp").write_text(renamed + own)
+    assert check_own_values(kf.open("all.scp").items()) == 40
+
+
+@pytest.mark.filterwarnings("ignore:skipping")
+@pytest.mark.parametrize("shards", [None, 2])
+def test_a_key_with_two_locations(shards):
+    write_table("a.ark", records(range(3)), scp="a.scp")
+    write_table("b.ark", records([2, 3]), scp="b.scp")
+    Path("same.scp").write_text(2 * Path("a.scp").read_text())
+    Path("all.scp").write_text(Path("a.scp").read_text() + Path("b.scp").read_text())
+    Path("twice.ark").write_bytes(2 * Path("a.ark").read_bytes())
+    write_table("c.ark", records([7]))
+
+    def converted(sources):
+        target = "out.JOB.ark" if shards else "out.ark"
+        kf.convert(sources, target, shards=shards, force=True)
+        return [int(key[3:]) for key, _ in kf.prefetch("out*.ark")]
+
+    assert len(kf.open("same.scp")) == 3 and converted("same.scp") == [0, 1, 2]
+    for read in (kf.open, converted):
+        with pytest.raises(kf.FormatError, match="'utt02': the key comes again"):
+            read("all.scp")
+        with pytest.raises(kf.FormatError, match=r"'utt02': the key is also in a\.ark"):
+            read(["a.ark", "b.ark"])
+    assert len(kf.open("scp,p:all.scp")) == 3 and converted("scp,p:all.scp") == [0, 1, 3]
+    assert converted(["twice.ark", "c.ark"]) == [0, 1, 2, 0, 1, 2, 7]
+    with pytest.warns(UserWarning, match="repeated"):
+        assert (len(kf.load_scp("all.scp")), len(kf.open("twice.ark"))) == (4, 3)
+
+
 def test_an_old_offset_into_text():
     kf.save_ark("a.ark", {"a": np.int32([1, 2]), "b": np.int32([3, 4])}, "a.scp", text=True)
     age("a.scp")
@@ -146,7 +246,7 @@ def take_an_append_back(name):
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("rows", [1, 30])
-@pytest.mark.parametrize("keys", ["as stored", "renamed", "numbered", "exchanged"])
+@pytest.mark.parametrize("keys", ["as stored", "renamed", "numbered"])
 def test_the_same_bytes_keep_working(name, rows, keys):
     stored = records(rows=rows)
     write_table(name, stored, scp="a.scp")
@@ -154,7 +254,6 @@ def test_the_same_bytes_keep_working(name, rows, keys):
         "as stored": list(stored),
         "renamed": [f"sp-{key}" for key in stored],
         "numbered": [str(n) for n in reversed(range(COUNT))],
-        "exchanged": list(reversed(stored)),
     }[keys]
     places = [line.split()[1] for line in Path("a.scp").read_text().splitlines()]
     Path("a.scp").write_text("".join(map("{} {}\n".format, listed, places)))
@@ -165,7 +264,7 @@ def test_the_same_bytes_keep_working(name, rows, keys):
     for change in (lambda name: age(name, seconds=-60), copy_over, take_an_append_back):
         change(name)
         assert_same([*map(dict, tables), pickle.loads(pickled)], [wanted] * 4)
-    if keys != "exchanged":  # which only the files' times tell from an scp that is out of date
+    if (keys, name) != ("numbered", "a.arkz"):  # where only the times tell that from another set
         assert_same([kf.open("a.scp"), dict(kf.load_scp_sequential("a.scp"))], [wanted] * 2)
 
 

@@ -92,8 +92,7 @@ def test_a_bad_list_is_named(records):
     with pytest.raises(kf.FormatError, match="'utt0003': the key has no length"):
         kf.open("a.ark", lengths=write_lengths(records))
     write_table("b.ark", {"k": 7}, kind="int")
-    with pytest.warns(UserWarning, match="lengths= has no effect"):
-        kf.open("b.ark", kind="int", lengths=write_lengths({}, k=1))
+    assert kf.open("b.ark", kind="int", lengths=write_lengths({}, k=1))["k"] == 7
 
 
 def test_a_data_directory_uses_its_file(records):

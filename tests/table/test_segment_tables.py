@@ -84,11 +84,11 @@ def test_times_count_from_the_start_of_a_range(location):
 def test_faults_name_the_utterance(location):
     write("segments", "late rec 1 3\nthird rec 0 1 2\n")
     table = kf.open(source_for(location), segments="segments")
-    with pytest.warns(UserWarning, match="segments, key 'late'.*'rec', which is at 2 s"):
-        assert len(next(iter(kf.BatchLoader({"a": table}, 1, keys=["late"]))).data["a"][0]) == 8000
-    for read in (table.lengths, lambda: table.read_many(["third"])):
-        with pytest.raises(kf.FormatError, match=r"key 'third'.*no channel 2"):
-            read()
+    for read in (table.lengths, lambda: table["late"], lambda: kf.BatchLoader({"a": table}, 1)):
+        with pytest.raises(kf.FormatError, match=r"key 'late'.*'rec', which lasts 2 s.*scp,p:"):
+            list(read())
+    with pytest.raises(kf.FormatError, match=r"key 'third'.*no channel 2"):
+        table.read_many(["third"])
     kf.save_ark("feats.ark", {"rec": np.zeros((9, 2), np.float32)})
     with pytest.raises(kf.FormatError, match=r"key 'late'.*not audio"):
         kf.open("feats.ark", segments="segments")["late"]
@@ -96,7 +96,8 @@ def test_faults_name_the_utterance(location):
 
 def test_a_rewritten_archive_is_noticed():
     table = kf.open(source_for("a.ark"), segments="segments")
-    kf.save_ark("a.ark", {"rec": (8000, SAMPLES), "u1": (8000, SAMPLES[::-1])})
+    kf.save_ark("new.ark", {"rec": (8000, SAMPLES), "u1": (8000, SAMPLES[::-1])})
+    Path("a.ark").write_bytes(Path("new.ark").read_bytes())
     with pytest.raises(kf.FormatError):
         table["u1"]
 

@@ -78,6 +78,25 @@ def test_a_repeated_key_warns(read):
         assert_same(read(), {"u": (8000, SAMPLES[8000:])})
 
 
+@pytest.mark.parametrize("name", ["file", "pipe"])
+def test_p_leaves_out_the_lines_that_kaldi_does(kaldi, name):
+    spans = ["0 1", "1 1", "2.1 2.3", "3 -1", "1 2.499", "1 2.501", "1.5 1.2", "0 1 x", "0 1 1", ""]
+    write("wav.scp", "file a.wav\npipe echo pipe >> runs; cat a.wav |\n")
+    write("segments", "".join(f"u{n} {name} {span}\n" for n, span in enumerate(spans)) + "alone\n")
+    with pytest.warns(UserWarning, match="skipping") as caught:
+        table = kf.open("scp,p:wav.scp", segments="segments")
+    assert (list(table), len(caught), runs()) == (["u0", "u4"], 9, ["pipe"])
+    assert_same(table, dict(parse(kaldi("extract-segments", "scp:wav.scp", "segments", "ark:-"))))
+
+
+def test_an_utterance_with_two_spans_is_refused():
+    write("segments", "u file 0 1\nv file 0 1\nv file 0 1.0\nu file 1 2\n")
+    with pytest.raises(kf.FormatError, match=r"line 4, key 'u'.*repeated"):
+        kf.open("wav.scp", segments="segments")
+    with pytest.warns(UserWarning, match="skipping.*key 'u'"):
+        assert list(kf.open("scp,p:wav.scp", segments="segments")) == ["v"]
+
+
 @pytest.mark.parametrize("switches", ["p", "p,bg"])
 def test_permissive_reading_skips_what_cannot_be_had(switches):
     write("wav.scp", "good a.wav\nlost lost.wav\nfails echo fails >> runs; false |\n")

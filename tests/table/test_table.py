@@ -38,6 +38,10 @@ def records(rng):
 def test_the_corpus_by_key(case, monkeypatch):
     monkeypatch.chdir(CORPUS)
     wanted = dict(expected_records(case))
+    if case["rspecifier"].endswith("scp_shuffled.scp"):
+        with pytest.raises(kf.FormatError, match="'a': the key comes again"):
+            kf.open(case["rspecifier"])
+        return
     with kf.open(case["rspecifier"], kind=case["kind"]) as table:
         assert_same(table, wanted)
         assert_same(table.read_many(reversed(wanted)), list(reversed(wanted.values())))
@@ -231,7 +235,6 @@ def test_5000_archives_under_a_low_descriptor_limit():
 
 
 @pytest.mark.parametrize("opener", [kf.open, kf.load_scp])
-@pytest.mark.filterwarnings("ignore:could not load")
 def test_a_replaced_archive_gives_old_values_or_an_error(records, opener):
     used, unused = opener("a.scp"), opener("a.scp")
     assert_same(used["utt0001"], records["utt0001"])

@@ -76,9 +76,9 @@ def test_shards_have_about_equal_bytes(source):
     assert max(sizes("f.*")) < 1.15 * min(sizes("f.*"))
 
 
-def test_ranges_repeated_keys_and_more_shards_than_records(records):
+def test_ranges_and_more_shards_than_records(records):
     first = Path("in.scp").read_text().splitlines()[0]
-    Path("two.scp").write_text(f"{first}[1:2]\n{first}\n")
+    Path("two.scp").write_text(f"{first}[1:2]\nall-{first}\n")
     convert("two.scp", shards=4)
     assert_same([v for _, v in kf.prefetch(LIST)], [records["utt0"][1:3], records["utt0"]])
     assert [len(kf.open(f"out/f.{n}.arkz")) for n in (1, 2, 3, 4)] == [1, 1, 0, 0]
