@@ -10,10 +10,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 import re
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from .._core import ARKZ_SLOT_BITS, KeyIndex, split_location
+from .._core import ARKZ_SLOT_BITS, KeyIndex, Part, split_location
 from ..errors import FormatError
 from ..formats.base import RecordReader, bytes_at
 from ..formats.detect import ARK, ARKZ, open_reader
@@ -54,6 +55,19 @@ def _is_made_from(key: str, stored: str) -> bool:
     return stored in key and any(stem == stored for _, stem, _ in _stems(key))
 
 
+def _are_numbered_like(keys: list[str], names: set[str]) -> bool:
+    """Whether cutting the same affixes off all keys leaves names that hold numbers."""
+    first = keys[0][:_LONGEST_KEY]
+    for start, end in itertools.combinations(range(len(first) + 1), 2):
+        if first[start:end] in names and re.search("[0-9]", first[start:end]):
+            prefix, suffix = first[:start], first[end:]
+            if re.search("[0-9]{2}", f"{prefix[-1:]}{first[start]} {first[end - 1]}{suffix[:1]}"):
+                continue  # a cut within a number
+            if all(key.removeprefix(prefix).removesuffix(suffix) in names for key in keys):
+                return True
+    return False
+
+
 def _differ_in_digits(key: str, stored: str) -> bool:
     return re.sub("[0-9]", "0", key) == re.sub("[0-9]", "0", stored)
 
@@ -62,6 +76,15 @@ def _sound_entries(reader: RecordReader) -> Iterator[tuple[str, int]]:
     """Yield an archive's entries up to any damage, since an scp may point into such a file."""
     with contextlib.suppress(FormatError):
         yield from reader.entries()
+
+
+def _passes_for_a_record(reader: RecordReader, address: int) -> bool:
+    """Whether a value can be read from within a record, as from the middle of a line of text."""
+    try:
+        reader.describe(address, Part())
+    except FormatError:
+        return False
+    return True
 
 
 class StoredKeys:
@@ -119,7 +142,10 @@ class StoredKeys:
         prefix, stem, suffix = max(splits, key=lambda split: len(split[1]))
         if is_exact and stem != stored:
             return None
-        if _ENDS_LIKE_A_KEY.search(stored.removesuffix(stem)):
+        before = stored.removesuffix(stem)
+        if re.fullmatch("[0-9 ][0-9]", before[-1:] + stem[0]):  # it may lie in a line of numbers
+            return None
+        if _ENDS_LIKE_A_KEY.search(before):
             # Those bytes may be the last record's, or the start of a longer key.
             examples = itertools.islice(_sound_entries(self._reader()), _EXAMPLE_KEYS)
             if all(len(example) > len(stem) for example, _ in examples):
@@ -159,11 +185,19 @@ class StoredKeys:
         reader = self._reader(one_pass=True)
         if not reader.format.keeps_keys:
             return None
-        stored = {address: key for key, address in _sound_entries(reader)}
-        names, last = set(stored.values()), max(stored, default=0)
-        unrelated, furthest = [], 0
+        stored: dict[int, str] = {}
+        sound_end = sys.maxsize
+        try:
+            for key, address in reader.entries():
+                stored[address] = key
+        except FormatError:  # an scp may point into a damaged file, or one that stores no keys
+            sound_end = max(stored, default=0)
+        names = set(stored.values())
+        if "[" in names:  # text matrices without keys
+            return None
+        unrelated, furthest, all_hit = [], 0, True
         for key, address in self._index.entries_in(self._path):
-            found = stored.get(address, "")
+            found = stored.get(address) or stored.get(address - 1, "")  # text may skip a space
             if found == key:
                 continue
             if is_rewritten or key in names:
@@ -172,9 +206,16 @@ class StoredKeys:
                 continue
             if any(stem in names and not stem.isdigit() for _, stem, _ in _stems(key)):
                 return _MOVED
-            if found or 0 < address < last:
+            if not found and 0 < address < sound_end:
+                if _passes_for_a_record(reader, address):
+                    return _MOVED
+                all_hit = False  # and reading this one fails by itself
+            if found:
                 unrelated.append((key, found))
                 furthest = max(furthest, address)
+        strangers = [key for key, found in unrelated if not key.endswith(found)]
+        if strangers and _are_numbered_like(strangers, names):
+            return _MOVED
         # Records may also have moved between the archives of one list.
         listed = next((found for _, found in unrelated if found in self._index), None)
         if listed is not None and not self._is_in_place(listed):
@@ -182,26 +223,25 @@ class StoredKeys:
         # An address that has a key in front of it would have moved with that key's length.
         shift = ARKZ_SLOT_BITS if reader.format is ARKZ else 0
         follows_keys = reader.format is ARK or furthest >> shift > min(stored, default=0) >> shift
-        return self._judge_unrelated(unrelated, is_newer, follows_keys)
+        return self._judge_unrelated(unrelated, is_newer, follows_keys and all_hit)
 
     def _judge_unrelated(
-        self, pairs: list[tuple[str, str]], is_newer: bool, follows_keys: bool
+        self, pairs: list[tuple[str, str]], is_newer: bool, offsets_tell: bool
     ) -> str | None:
-        """Tell new names from another set's keys. `pairs` are the listed and the stored ones."""
+        """Tell new names from another set's keys. `pairs` are the listed and the stored ones.
+
+        `offsets_tell` says that keys of other lengths would not have left the offsets right.
+        """
         # Sub-segments have names of their own, and ranges.
         location_at, find = self._index.location_at, self._index.find
-        pairs = [pair for pair in pairs if not (pair[1] and location_at(find(pair[0]))[-1] == "]")]
-        if all(found and (found in key or key in found) for key, found in pairs):
+        pairs = [pair for pair in pairs if not location_at(find(pair[0])).endswith("]")]
+        if all(found in key or key in found for key, found in pairs):
             return None
-        hits = [pair for pair in pairs if pair[1]]
-        if not hits:  # the offsets lie within records
-            return _MOVED if is_newer else None
-        key, stored = hits[0]
-        if all(_differ_in_digits(*pair) for pair in hits):
+        key, stored = pairs[0]
+        if all(_differ_in_digits(*pair) for pair in pairs):
             remedy = "give them names that differ in more than their digits"
             return _OTHER_KEYS.format(key=key, stored=stored, remedy=remedy)
-        all_hit = follows_keys and len(hits) == len(pairs)
-        if all_hit and any(len(key) != len(found) for key, found in pairs):
+        if offsets_tell and any(len(key) != len(found) for key, found in pairs):
             return None
         if is_newer:
             remedy = "touch the list, which is older than the archive"

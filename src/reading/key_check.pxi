@@ -26,8 +26,18 @@ cdef inline bint is_listed(const Index* index, const uint8_t* start,
             and find_string(&index.keys, Line(start, end)) >= 0)
 
 
+cdef inline bint is_digit_byte(uint8_t byte) noexcept nogil:
+    return c'0' <= byte <= c'9'
+
+
+cdef inline bint is_among_numbers(const uint8_t* start, const uint8_t* end) noexcept nogil:
+    """Return whether what looks like a key may be one of the numbers in a line of text."""
+    return (is_digit_byte(end[1]) and is_digit_byte(start[0])
+            and ((start - 1)[0] == c' ' or is_digit_byte((start - 1)[0])))
+
+
 cdef inline bint splits_a_number(Line key, const uint8_t* at) noexcept nogil:
-    return key.at < at < key.end and c'0' <= (at - 1)[0] <= c'9' and c'0' <= at[0] <= c'9'
+    return key.at < at < key.end and is_digit_byte((at - 1)[0]) and is_digit_byte(at[0])
 
 
 cdef Line stem_of(Affixes* known, Line key, Line stored, bint exact) noexcept nogil:
@@ -118,9 +128,11 @@ cdef int key_before(ArchiveReader* a, const Index* index, Affixes* affixes,
         key = stem_of(affixes, key, Line(here(c), end), False)
         if key.at == NULL:
             return OTHER_KEY
-        start = end - (key.end - key.at)
-        if start > here(c) and is_common_in_keys((start - 1)[0]):
-            return RENAMED
+    start = end - (key.end - key.at)
+    if start > here(c) and is_among_numbers(start, end):
+        return OTHER_KEY
+    if not same and start > here(c) and is_common_in_keys((start - 1)[0]):
+        return RENAMED
     a.stored_key = key
     if one_read:
         a.reads_verified = c.reads

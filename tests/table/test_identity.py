@@ -137,7 +137,7 @@ RENAMINGS = ["sp0.9-{}", "{}-reverb", "rev1_{}-00000000-00000150", "A{}"]
 @pytest.mark.parametrize("name", NAMES[:5])
 @pytest.mark.parametrize("rename", ["{}", *RENAMINGS])
 @pytest.mark.parametrize("lines", [slice(None), slice(3, 9), slice(50, 51)], ids=str)
-@pytest.mark.parametrize("key", ["utt{:02d}", "spk{:02d}-utt1"])
+@pytest.mark.parametrize("key", ["utt{:02d}", "spk{:02d}-utt1", "{:02d}"])
 def test_a_stale_list_is_refused_however_young(name, rename, lines, key):
     write_table(name, records(key=key), scp="a.scp")
     write_table(name, records(reversed(range(COUNT)), key=key))
@@ -167,7 +167,7 @@ def test_an_archive_overwritten_by_another_set(name, key, copied):
     write_table(name, records(range(30, 60), key=key))
     if copied:
         relist()
-    with pytest.raises(kf.FormatError, match="other records"):
+    with pytest.raises(kf.FormatError, match="rewritten"):
         kf.open("a.scp")["utt00"]
 
 
@@ -231,6 +231,15 @@ def test_an_old_offset_into_text():
     kf.save_ark("a.ark", {"a": np.int32([1, 2, 5, 6, 7]), "b": np.int32([3, 4])}, text=True)
     with pytest.raises(kf.FormatError, match=r"key 'b'.*rewritten"):
         kf.open("a.scp")["b"]
+
+
+def test_a_number_in_a_line_of_text_is_no_key():
+    labels = {str(n): np.full(4, n % 10, np.int32) for n in range(40)}
+    kf.save_ark("a.ark", labels, "a.scp", text=True)
+    kf.save_ark("a.ark", dict(reversed(labels.items())), text=True)
+    relist()
+    with pytest.raises(kf.FormatError, match="rewritten"):
+        kf.open("a.scp")["5"]
 
 
 def copy_over(name):
