@@ -195,7 +195,7 @@ class StoredKeys:
         names = set(stored.values())
         if "[" in names:  # text matrices without keys
             return None
-        unrelated, furthest, all_hit = [], 0, True
+        unrelated, missed, furthest = [], [], 0
         for key, address in self._index.entries_in(self._path):
             found = stored.get(address) or stored.get(address - 1, "")  # text may skip a space
             if found == key:
@@ -209,11 +209,11 @@ class StoredKeys:
             if not found and 0 < address < sound_end:
                 if _passes_for_a_record(reader, address):
                     return _MOVED
-                all_hit = False  # and reading this one fails by itself
+                missed.append(key)  # reading this one fails by itself
             if found:
                 unrelated.append((key, found))
                 furthest = max(furthest, address)
-        strangers = [key for key, found in unrelated if not key.endswith(found)]
+        strangers = [key for key, found in unrelated if not key.endswith(found)] + missed
         if strangers and _are_numbered_like(strangers, names):
             return _MOVED
         # Records may also have moved between the archives of one list.
@@ -223,7 +223,7 @@ class StoredKeys:
         # An address that has a key in front of it would have moved with that key's length.
         shift = ARKZ_SLOT_BITS if reader.format is ARKZ else 0
         follows_keys = reader.format is ARK or furthest >> shift > min(stored, default=0) >> shift
-        return self._judge_unrelated(unrelated, is_newer, follows_keys and all_hit)
+        return self._judge_unrelated(unrelated, is_newer, follows_keys and not missed)
 
     def _judge_unrelated(
         self, pairs: list[tuple[str, str]], is_newer: bool, offsets_tell: bool
