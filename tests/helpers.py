@@ -22,6 +22,8 @@ ROOT = Path(__file__).parent.parent
 CORPUS = ROOT / "tests" / "corpus"
 SAMPLE = ROOT / "examples" / "data"
 CASES = json.loads((CORPUS / "cases.json").read_text())
+# Kaldi gives what there is of a cut WAV file. Here only the names of kaldiio do.
+WHOLE_CASES = [case for case in CASES if case["name"] != "wav_truncated"]
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 # A sanitizer reserves terabytes of address space and holds on to freed memory.
@@ -137,6 +139,24 @@ def running_threads():
         if frame.f_code is Task._run.__code__ and not frame.f_locals["self"].wait(0):
             found.add(ident)
     return found
+
+
+@contextlib.contextmanager
+def profiling_all_threads(profile):
+    """Profile this thread, and those that the library starts meanwhile."""
+    run = Task._run
+
+    def profiled(task, call):
+        sys.setprofile(profile)
+        run(task, call)
+
+    Task._run = profiled
+    sys.setprofile(profile)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+        Task._run = run
 
 
 def facts_of(path):

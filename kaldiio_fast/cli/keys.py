@@ -6,14 +6,11 @@ import argparse
 import sys
 from collections.abc import Iterator
 
-import numpy as np
-
-from .._core import TableReader
+from ..errors import FormatError
 from ..table.source import Source
-from ..table.survey import Numbers
 from . import common
 
-_AT_ONCE = 1 << 14
+_AT_ONCE = 256
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,23 +18,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_reading_arguments(parser)
 
 
-def in_pieces(source: Source) -> Iterator[tuple[TableReader, Numbers]]:
-    """Index a source, and yield its positions some at a time."""
-    for reader in source.readers(_AT_ONCE):
-        for first in range(0, count := len(reader.index), _AT_ONCE):
-            yield reader, np.arange(first, min(first + _AT_ONCE, count))
-
-
 def _keys_in(source: Source) -> Iterator[list[str]]:
-    """No archive that an scp names is opened, unless "p" asks to leave out what is unreadable."""
+    """Yield the keys, some at a time. Only "p" makes this open the archives that a list names."""
+    most = 1 if source.peek().live else _AT_ONCE  # a pipe's keys are shown as they come
     if source.is_list:
-        return (reader.index.keys_at(positions) for reader, positions in in_pieces(source))
-    return ([key] for key, _ in source.entries())
+        for reader, positions in common.in_pieces(source):
+            yield reader.index.keys_at(positions)
+        return
+    keys = []
+    try:
+        for key, _ in source.entries():
+            keys.append(key)
+            if len(keys) == most:
+                yield keys
+                keys = []
+    except FormatError:
+        yield keys  # those before the damage
+        raise
+    yield keys
 
 
 def run(arguments: argparse.Namespace) -> None:
     with common.sources_named(arguments, arguments.sources) as sources:
         for source in sources.in_turn():
-            source.peek()
             for keys in _keys_in(source):
-                sys.stdout.write("\n".join(keys) + "\n")
+                common.check_listable(keys, source)
+                sys.stdout.write("\n".join([*keys, ""]))

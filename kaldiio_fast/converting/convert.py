@@ -127,11 +127,13 @@ def _job_for(chosen: Mapping[str, Any], as_flags: bool) -> Job:
             **picked(*(name for name in OTHER_OPTIONS if FORMAT_OPTIONS[name].reading)),
         )
         writing = write_options(
-            **picked("text", "kind", "format", "compression_method", "max_error", "level", "codec"),
+            **picked("text", "kind", "audio", "format"),
+            **picked("compression_method", "max_error", "level", "codec"),
             **picked(*(name for name in OTHER_OPTIONS if FORMAT_OPTIONS[name].writing)),
         )
     # Whole records are copied as they are stored, along with all that their files say.
     is_whole = chosen["segments"] is None
+    reading = reading._replace(decodes_matrices=writing.compression_method is not None)
     if keys is not None:
         keys = storage.parse(keys) if isinstance(keys, (str, os.PathLike)) else tuple(keys)
     return Job(

@@ -29,7 +29,7 @@ from .._core import (
     object_at_start,
     split_location,
 )
-from ..errors import CommandError, FormatError, located
+from ..errors import CommandError, FormatError, MixedScales, located
 from ..formats import detect
 from ..formats.base import Record, RecordReader, bare_name, bytes_at
 from ..importing import load
@@ -75,7 +75,7 @@ def all_records(
             yield from records
             break
         except UNREADABLE as error:
-            if skipping is None:
+            if skipping is None or isinstance(error, MixedScales):
                 raise
             skipping(error)
     if then:
@@ -349,6 +349,8 @@ class Source:
                 info = reader.describe(position)
                 if info.rate and reader.probe(position) is False:
                     reader.read(position)  # the header of compressed audio vouches for nothing
+            except MixedScales:
+                raise
             except UNREADABLE as error:
                 warn_skipped(error)
                 unreadable.add(position)

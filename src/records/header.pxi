@@ -29,6 +29,7 @@ KIND_NAMES = (
     "NPY", "PKL", "AUDIO",
 )
 PUBLIC_KINDS = tuple([name for name in KIND_NAMES[1:TOKEN_VECTOR + 1] if name[0] != "_"])
+cdef dict KINDS_BY_NAME = {name: kind for kind, name in enumerate(KIND_NAMES[:TOKEN_VECTOR + 1])}
 
 cdef const char* kind_labels[17]
 kind_labels[:] = [
@@ -39,9 +40,9 @@ kind_labels[:] = [
 
 
 cdef Kind kind_from_name(name) except *:
-    if name not in KIND_NAMES[:TOKEN_VECTOR + 1]:
+    if not (name is None or isinstance(name, str)) or name not in KINDS_BY_NAME:
         raise ValueError(f"unknown kind {name!r}; the kinds are {', '.join(PUBLIC_KINDS)}")
-    return <Kind><int>KIND_NAMES.index(name)
+    return <Kind><int>KINDS_BY_NAME[name]
 
 
 # The number types that native code handles. A `type` is always NumPy's number for one.
@@ -176,12 +177,13 @@ cdef struct Header:
     i64 samples  # in a FLAC stream, whose own header may not say
     bint swap
     bint text
-    bint bracketed
     int layout  # in a block
     i64 head_size  # in a block; or before the samples of a WAV file whose sizes are wrong
     bint wrong_sizes  # a WAV file whose header does not give its true length
     const char* foreign_name  # of a sound file that no archive could hold as it is
-    bint cut  # a WAV file of its own that ends early
+    bint cut  # a WAV file of its own that ends early, which `reads_cut_wav` has let pass
+    bint alone  # the record has its file or command to itself
+    int sample_type  # of a WAV file, even when it is STORED
 
 
 # The caller's options that parsers need.
@@ -193,6 +195,8 @@ cdef struct Settings:
     bint copying  # give records as they are stored
     bint decode_floats  # even when copying
     bint decode_audio  # even when copying
+    bint decode_matrices  # even when copying
+    bint reads_cut_wav  # give the samples that a file of its own has, as kaldiio does
 
 
 # Where a table's lines end, as far as that is known. text.pxi finds it out.
