@@ -36,7 +36,7 @@ def test_repeated_records_are_kept_and_a_shard_is_of_the_subset(cli, chosen):
     cli("convert", "cat a.ark a.ark |", "out.ark", "--keys", "cat list |")
     assert Path("out.ark").read_bytes() == ark_bytes(chosen) * 2
     error = cli("convert", "a.ark", "a.arkz", "shared.ark", "--keys", "list", status=1)[1]
-    assert "'utt0002'" in error and not Path("shared.ark").exists()
+    assert "also in a.ark" in error and not Path("shared.ark").exists()
     cli("convert", "a.scp", "part.ark", "--keys", "list", "--shard", "2/3")
     assert list(kf.open("part.ark")) == ["utt0017"]
 
