@@ -126,10 +126,10 @@ def _facts_of_file(name: str, data: Any) -> dict[str, Any]:
         return {"records": len(data.text), **data.text.counts()}
     if name == "utt2spk":
         return {"records": len(data.utt2spk), "speakers": len(data.utt2spk.names)}
-    with data.feats as table:
-        reader = reader_behind(table)
-        reader.archives.trusted = None  # utt2num_frames may be out of date
-        return _contents_of([(reader, None)])
+    with data._feats_alone as table:
+        with contextlib.suppress(FormatError):  # utt2num_frames may be out of date
+            reader_behind(data.feats).archives.trusted = None
+        return _contents_of([(reader_behind(table), None)])
 
 
 def _directory_facts(path: str, root: str | None) -> dict[str, dict[str, Any]]:

@@ -33,7 +33,7 @@ def source_of(
 ) -> Source:
     """Return the source for a call whose name says whether it reads a list or an archive."""
     source = Source.parse(target, decoder, is_list=is_list, permissive=permissive)
-    source.separator, source.takes_over = separator, False
+    source.separator, source.takes_over, source.lenient = separator, False, True
     return source
 
 
@@ -131,8 +131,12 @@ def load_scp_sequential(
 
 
 def _segments_of(scp: Source, segments: Target) -> Generator[Record, None, None]:
-    utterances = load(".compat.mappings").Segments(_index(scp, segments))
-    yield from utterances.generator(scp.permissive)
+    mappings = load(".compat.mappings")  # now, since the rest may run on another thread
+
+    def records() -> Generator[Record, None, None]:
+        yield from mappings.Segments(_index(scp, segments)).generator(scp.permissive)
+
+    return records()
 
 
 def load_wav_scp(

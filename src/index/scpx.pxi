@@ -88,8 +88,8 @@ cdef inline bint is_absolute(Line path) noexcept nogil:
 cdef class CompiledList:
     """An open scpx. `header` has been checked against the size of `pages`.
 
-    `files` has a ListedFile for each archive. `reference` is what a pickle stores. `url_policy` is
-    the URL policy that decides which whole files its rows may name.
+    `files` has a ListedFile for each archive. `reference` is what a pickle stores. `url_policy`
+    decides which whole files its rows may name.
 
     Its methods run without the GIL. One that fails leaves its exception for `error` to return.
     """
