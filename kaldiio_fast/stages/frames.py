@@ -13,16 +13,26 @@ from numpy.typing import ArrayLike, NDArray
 from .._core import (
     CmvnStage,
     DeltasStage,
+    KeyIndex,
     SelectFramesStage,
     SideTable,
     SlidingCmnStage,
     SpliceStage,
     SubsampleStage,
+    index_part,
 )
 from ..errors import without_secrets
 from ..table.words import Speakers
 from ..values.arguments import switch, whole_number
-from .lookups import Source, is_global, open_speakers, open_statistics, open_voice_activity
+from .lookups import (
+    Source,
+    fetched_for,
+    is_far,
+    is_global,
+    open_speakers,
+    open_statistics,
+    open_voice_activity,
+)
 
 MOST_CONTEXT = 10_000  # frames on one side of a frame, or repeats of it
 _MOST_DELTA_REACH = 999  # order times window: the frames that Deltas takes on each side
@@ -43,7 +53,7 @@ def _require_key(stage: str, key: str | None) -> None:
 
 
 class _Settings:
-    """Gives a stage its pickle and its repr.
+    """Gives a stage its pickle and its repr, and makes one anew for a survey of slow storage.
 
     `_settings` has the constructor's arguments in order, with files already opened.
     """
@@ -58,6 +68,20 @@ class _Settings:
             f"{name}={without_secrets(_shown(value))}" for name, value in self._settings.items()
         )
         return f"{type(self).__name__}({shown})"
+
+    def looks_up_afar(self) -> bool:
+        return any(map(is_far, self._settings.values()))
+
+    def fetched_for(self, keys: KeyIndex) -> Any:
+        """Return a stage like this one, which has fetched what it looks up for these keys."""
+        if not self.looks_up_afar():
+            return self
+        if (speakers := self._settings.get("utt2spk")) is not None:
+            found = speakers.index.find_keys_of(keys)
+            named = np.unique(speakers.name_positions[found[found >= 0]])
+            keys = index_part(speakers.names, named.astype(np.int64))
+        settings = self._settings.values()
+        return type(self)(*(fetched_for(each, keys) if is_far(each) else each for each in settings))
 
 
 class Cmvn(_Settings, CmvnStage):

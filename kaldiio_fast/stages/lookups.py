@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from .._core import (
     HeldArrays,
+    KeyIndex,
     SideTable,
     StoredArrays,
     side_array,
@@ -18,6 +19,7 @@ from .._core import (
 from ..options import ReadOptions
 from ..storage.names import FileName
 from ..table.opening import SourceNames, Sources
+from ..table.survey import fetched, reads_wait
 from ..table.table import Table, reader_of
 from ..table.words import Column, Speakers, index_of
 
@@ -49,6 +51,17 @@ def _by_key(source: Any, name: str, dtype: DTypeLike) -> SideTable:
         source = Table(Sources(source, _WIDE_TEXT).indexed())
     reader = reader_of(source)
     return _held(source, name, dtype) if reader is None else StoredArrays(reader, name)
+
+
+def is_far(setting: object) -> bool:
+    """Whether a stage's setting is a table in which each lookup would wait."""
+    return isinstance(setting, StoredArrays) and reads_wait(setting.table)
+
+
+def fetched_for(side: StoredArrays, keys: KeyIndex) -> StoredArrays:
+    """Return a side table that has fetched the records of these keys."""
+    positions = side.index.find_keys_of(keys)
+    return StoredArrays(fetched(side.table, positions[positions >= 0]), side.name)
 
 
 def open_voice_activity(source: Source) -> SideTable:

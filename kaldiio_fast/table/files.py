@@ -265,8 +265,21 @@ class TableFiles(Archives):
             if not part.is_segment:
                 return self._read(path, address, part, info)
             held = self.decoder.recent.holder(path, address)
+            if not held.size and address == WHOLE_FILE and (wave := self._open_far_wave(path)):
+                return read_once(wave, address, part, self.decoder, info)
             audio = held.get(lambda: self._read(path, address, Part(), False))
             return cut_audio(audio, part, path, key, info)
+
+    def _open_far_wave(self, path: str) -> ByteStream | None:
+        """Open a far WAV file, whose segments cost only their own bytes. Others give None."""
+        name = self.storage.listed(path, self.root)
+        if not (isinstance(name, FileName) and name.store.is_far):
+            return None
+        source = name.store.refer(name.path, None, self._limit)  # which fetches just a header
+        if (stream := ByteStream(source, str(name), name.path)).starts_with(b"RIFF"):
+            return stream
+        stream.close()
+        return None
 
     def _read(self, path: str, address: int, part: Part, info: bool) -> Any:
         if address == WHOLE_FILE:

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from .._core import (
     UNREAD,
+    FetchJob,
     Stretches,
     SurveyJob,
     TableReader,
+    index_part,
     read_number_column,
     record_places,
     survey_records,
@@ -23,6 +25,8 @@ from ..threads import map_in_threads, run_job, thread_count
 Numbers = NDArray[np.int64]
 
 _HEADERS_AT_ONCE = 1 << 20
+_LOOKED_UP_AT_ONCE = 1 << 15
+_MOST_FETCHED = 256 << 20
 _NUMBERS_A_THREAD = 1 << 15
 _KEY_ROOM = 260  # an ark's record is checked against the key in front of it
 _LONGEST_GAP = 4096
@@ -58,6 +62,18 @@ def number_column(reader: TableReader, positions: Numbers) -> NDArray[np.float64
 
 def survey(reader: TableReader, positions: Numbers) -> Numbers:
     """Return each record's shape as `survey_records` does, reading the headers that it lacks."""
+    stages: tuple[Any, ...] = reader.stages
+    if not any(stage.looks_up_afar() for stage in stages):
+        return _survey(reader, positions)
+    parts = []
+    for some in np.array_split(positions, len(positions) // _LOOKED_UP_AT_ONCE + 1):
+        keys = index_part(reader.index, some)
+        twin = reader.with_stages(tuple(stage.fetched_for(keys) for stage in stages))
+        parts.append(_survey(twin, some))
+    return np.concatenate(parts)
+
+
+def _survey(reader: TableReader, positions: Numbers) -> Numbers:
     found = survey_records(reader, positions, False)
     unread = np.flatnonzero(found[:, 0] == UNREAD)
     for start in range(0, len(unread), _HEADERS_AT_ONCE):
@@ -99,3 +115,17 @@ def stretches_of(reader: TableReader, positions: Numbers, most_bytes: int) -> Nu
 def fetching(reader: TableReader, positions: Numbers, most_bytes: int) -> TableReader:
     """Return a reader that gets these records by whole stretches, and any others as usual."""
     return reader.over(Stretches(stretches_of(reader, positions, most_bytes)))
+
+
+def reads_wait(reader: TableReader) -> bool:
+    """Whether the table is on slow storage, as far as is known, or its first archive is far."""
+    return bool(reader.archives.wait) or any(
+        map(reader.archives.is_far, reader.index.archives()[:1])
+    )
+
+
+def fetched(reader: TableReader, positions: Numbers) -> TableReader:
+    """Return a reader that has fetched these records, neighbours together and many at once."""
+    twin = fetching(reader, positions, _MOST_FETCHED)
+    run_job(FetchJob(twin), thread_count(None), [reader])
+    return twin

@@ -152,9 +152,7 @@ class Table(Lookups, Mapping[str, Any]):
                     f"apply takes stages such as Deltas(), not {stage!r}; a function goes in a "
                     "loader's transform=, and SpecAugment in its augment="
                 )
-        reader = TableReader(self._index, self._reader.archives, self._reader.stages + stages)
-        reader.clipped = self._reader.clipped
-        return Table(reader)
+        return Table(self._reader.with_stages(self._reader.stages + stages))
 
     def get(self, key: Any, default: Any = None) -> Any:
         try:

@@ -11,6 +11,7 @@ cdef enum:
     PART_HEAD = PART_BYTES // CACHE_PAGE * CHECK_BYTES
     PAGES_A_CALL = 64  # so that they are checked while the processor still has them
     PART_PATH_ROOM = 4200
+    WORTH_A_REQUEST = 64 << 10  # cached bytes between two gaps, which are then fetched apart
 
 cdef i64 TOUCH_NANOSECONDS = 10_000_000_000
 
@@ -114,10 +115,10 @@ cdef inline i64 call_end(i64 start, i64 end) noexcept nogil:
     return min(end, part_end(start), page_start(start) + PAGES_A_CALL * CACHE_PAGE)
 
 
-cdef i64 last_gap_end(LocalCopy* copy, i64 start, i64 end) noexcept nogil:
-    """Return the end of the last missing page before `end`, or `start` if none is missing.
+cdef i64 first_gap_end(LocalCopy* copy, i64 start, i64 end) noexcept nogil:
+    """Return where the first missing pages before `end` end, or `start` if none is missing.
 
-    Only the pages' labels are looked at.
+    Gaps that lie close together count as one. Only the pages' labels are looked at.
     """
     cdef uint64_t checks[PAGES_A_CALL]
     cdef i64 stop, count, page, found = start, at = page_start(start)
@@ -133,6 +134,8 @@ cdef i64 last_gap_end(LocalCopy* copy, i64 start, i64 end) noexcept nogil:
         for page in range((stop - at + CACHE_PAGE - 1) // CACHE_PAGE):
             if page >= count or not is_labelled(copy, at + page * CACHE_PAGE, checks[page]):
                 found = at + (page + 1) * CACHE_PAGE
+            elif found > start and at + (page + 1) * CACHE_PAGE - found >= WORTH_A_REQUEST:
+                return found
         at = stop
     return min(found, end)
 
@@ -320,10 +323,11 @@ cdef int fetch_pages(Cursor* c, i64 start, i64 end, uint8_t* out) noexcept nogil
 cdef i64 read_or_fetch(Cursor* c, i64 start, i64 end, i64 needed_end, uint8_t* out) noexcept nogil:
     """Read from the copy, and fetch what it lacks. Return how many bytes came, or -1.
 
-    The bytes from `needed_end` to `end` are read-ahead, and may be left out.
+    It fills one gap, and stops at the next. The bytes from `needed_end` to `end` are read-ahead,
+    which is not always worth a request.
     """
     cdef LocalCopy* copy = &(<CachedSource>c.source.owner).copy
-    cdef i64 now = nanoseconds_now(), gap = start, gap_end = end
+    cdef i64 now = nanoseconds_now(), gap = start, gap_end = end, reached = end
     if not stamp_of(copy) and borrow_part(copy, start) >= 0:  # else the fetch tells the version
         return_part(copy, start)
         if learn_stamp(c, True) < 0:
@@ -335,10 +339,11 @@ cdef i64 read_or_fetch(Cursor* c, i64 start, i64 end, i64 needed_end, uint8_t* o
                                   or gap - start > 2 * CACHE_PAGE):
             note_hit(latency_of(c), now, gap - start)
             return gap - start
-        gap_end = min(max(last_gap_end(copy, gap, end), page_end(copy, gap + 1)), end)
-        if read_copy(copy, gap_end, end, out + (gap_end - start), now) < end:
-            gap_end = end
-    return -1 if fetch_pages(c, gap, gap_end, out + (gap - start)) < 0 else end - start
+        gap_end = min(max(first_gap_end(copy, gap, end), page_end(copy, gap + 1)), end)
+        reached = read_copy(copy, gap_end, end, out + (gap_end - start), now)
+        if reached < min(gap_end + WORTH_A_REQUEST, end):  # pages are damaged, or have just gone
+            gap_end = reached = end
+    return -1 if fetch_pages(c, gap, gap_end, out + (gap - start)) < 0 else reached - start
 
 
 cdef i64 read_cached(Cursor* c, i64 offset, Span* parts, int count, size_t needed) noexcept nogil:
@@ -357,7 +362,7 @@ cdef bint is_in_cache(Cursor* c, i64 offset, i64 size) noexcept nogil:
     """Serve as `Source.is_cached`."""
     cdef LocalCopy* copy = &(<CachedSource>c.source.owner).copy
     return (stamp_of(copy) != 0 and 0 <= offset < copy.size and size > 0
-            and last_gap_end(copy, offset, min(offset + size, copy.size)) == offset)
+            and first_gap_end(copy, offset, min(offset + size, copy.size)) == offset)
 
 
 @cython.no_gc_clear
@@ -426,7 +431,7 @@ cdef class CachedSource(ByteSource):
         init_failure(&failure)
         size = self.copy.size if size >= self.copy.size else page_start(size)
         with nogil:
-            if stamp_of(&self.copy) and last_gap_end(&self.copy, 0, size):
+            if stamp_of(&self.copy) and first_gap_end(&self.copy, 0, size):
                 status = self.room.keep(&self.copy, 0, size, &data[0], &failure)
         if status < 0:
             raise exception_of(&failure, None)

@@ -19,7 +19,7 @@ cdef ArchiveReader* side_reader(StageWork* work) noexcept nogil:
 cdef class StoredArrays(SideTable):
     """A side table that reads each record when it is needed, on the thread that needs it."""
 
-    cdef TableReader table
+    cdef readonly TableReader table
 
     def __cinit__(self, TableReader table not None, str name not None):
         self.set_up(table.index, name)

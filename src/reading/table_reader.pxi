@@ -90,6 +90,12 @@ cdef class TableReader:
             twin.keys_checked_at(i)[0] = load_relaxed(self.keys_checked_at(i))
         return twin
 
+    def with_stages(self, tuple stages not None):
+        """Return a reader of the same records, after these stages in place of its own."""
+        cdef TableReader twin = TableReader(self.index, self.archives, stages)
+        twin.clipped = self.clipped
+        return twin
+
     cdef int allocate_measured_sizes(self) except -1:
         """Make room for a survey to note each record's stored size."""
         cdef void* sizes

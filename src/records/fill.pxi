@@ -3,6 +3,7 @@
 cdef enum:
     DECODE_CHUNK = 128 << 10  # stored bytes buffered at a time
     CM_GAP = 4096  # a gap between columns' rows that is worth a system call to skip
+    SLOW_CM_GAP = 1 << 20  # and one that is worth a request
 
 
 cdef int fail_cells(Reader* r, const uint8_t* cells) noexcept nogil:
@@ -61,7 +62,7 @@ cdef int decode_cm_columns(Reader* r, const Header* h, i64 first, i64 rows,
     cdef i64 col
     cdef size_t ahead = c.ahead
     cdef int status = 0
-    if h.rows - rows <= CM_GAP:
+    if h.rows - rows <= (SLOW_CM_GAP if reads_are_slow(r.input) else CM_GAP):
         seek(c, h.body - 8 * h.cols)
         if need(c, (8 + h.rows) * h.cols) < 0 or load_anchors(r, h) < 0:
             return -1
