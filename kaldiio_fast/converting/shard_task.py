@@ -8,18 +8,21 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import io
 import pickle
 import re
+import sys
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import __version__
 from .._core import KeyIndex, Listing, TableReader, index_part, segment_fields
-from ..storage.names import FileName, pickle_for_worker
+from ..storage.names import FileName
+from ..storage.store import Store
 from ..table.source import skipped_text
 from ..table.survey import Numbers
 from ..table.table import Table
@@ -74,6 +77,20 @@ def _addresses(keys: KeyIndex, listing: Listing) -> Numbers:
     return addresses
 
 
+def _pickled_with_credentials(value: object) -> bytes:
+    """Pickle a worker's task together with its credentials, which an ordinary pickle refuses."""
+    base: Any = (sys.modules.get("cloudpickle") or pickle).Pickler  # Dask's also takes a lambda
+
+    class Pickler(base):  # type: ignore[misc]
+        def reducer_override(self, part: object) -> Any:
+            if isinstance(part, Store) and hasattr(part, "reduce_for_worker"):
+                return part.reduce_for_worker()
+            return super().reducer_override(part) if base is not pickle.Pickler else NotImplemented
+
+    Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
 class ShardedRun(NamedTuple):
     """What all the shards of one call share."""
 
@@ -117,7 +134,7 @@ class ShardTask:
         self.archive, self._next_look = targets.ark, 0.0
 
     def __getstate__(self) -> bytes:
-        return pickle_for_worker(vars(self))
+        return _pickled_with_credentials(vars(self))
 
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(pickle.loads(state))

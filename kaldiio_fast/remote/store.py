@@ -23,7 +23,7 @@ from ..errors import (
     UsageError,
     without_secrets,
 )
-from ..storage.names import FileName, is_for_worker
+from ..storage.names import FileName
 from ..storage.outputs import Output, Writing
 from ..storage.store import WEB, FileFacts, ListedFile, Store, UrlPolicy
 from .cache import cache_for
@@ -176,7 +176,7 @@ class RemoteStore(Store):
         return f"for {origin}, with the options {sorted(self.settings.options)}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        for_worker = is_for_worker.get() or multiprocessing.context.get_spawning_popen()
+        for_worker = multiprocessing.context.get_spawning_popen()
         if (self._has_credentials or self._has_secret_url) and not for_worker:
             raise pickle.PicklingError(
                 "this holds a credential, from storage_options or a URL, and so is pickled only by "

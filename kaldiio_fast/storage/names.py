@@ -5,7 +5,6 @@ A public call parses each of its names once, by `Storage.parse`. Nothing later l
 
 from __future__ import annotations
 
-import contextvars
 import io
 import os
 import sys
@@ -23,14 +22,12 @@ Target: TypeAlias = "str | os.PathLike[str] | IO[Any] | io.IOBase"
 # Further stores, for paths of the form SCHEME://NAME.
 STORES_BY_SCHEME: dict[str, Store] = {}
 
-is_for_worker = contextvars.ContextVar("is_for_worker", default=False)  # what is being pickled
-
 
 class Storage:
     """The credentials and the cache of one call, with which its names find their stores.
 
     The arguments are the `storage_options`, `cache` and `cache_bytes` of `open`. Credentials go to
-    one origin, and are pickled only by multiprocessing and by `pickle_for_worker`.
+    one origin, and are pickled only by multiprocessing and in a shard's task.
     """
 
     _remote: Store | None = None  # it is made on first use, so local files load none of its code
@@ -106,16 +103,6 @@ class Storage:
 
 
 DEFAULT_STORAGE = Storage()
-
-
-def pickle_for_worker(value: object) -> bytes:
-    """Pickle a worker's task together with its credentials, which an ordinary pickle refuses."""
-    pickler = sys.modules.get("cloudpickle") or load("pickle")  # Dask's also takes a lambda
-    before = is_for_worker.set(True)
-    try:
-        return bytes(pickler.dumps(value))
-    finally:
-        is_for_worker.reset(before)
 
 
 def in_url(path: str) -> str:

@@ -352,10 +352,13 @@ cdef i64 read_cached(Cursor* c, i64 offset, Span* parts, int count, size_t neede
     if size <= 0 or offset < 0:
         return 0
     cdef PyThreadState* paused = suspend_gil(c)
-    size = read_or_fetch(c, offset, offset + size, offset + max(min(<i64>needed, size), 1),
-                         <uint8_t*>parts.data)
+    cdef i64 got = 0, done = 0, least = max(min(<i64>needed, size), 1)
+    while got >= 0 and done < least:
+        got = read_or_fetch(c, offset + done, offset + size, offset + least,
+                            <uint8_t*>parts.data + done)
+        done += got
     restore_gil(c, paused)
-    return size
+    return -1 if got < 0 else done
 
 
 cdef bint is_in_cache(Cursor* c, i64 offset, i64 size) noexcept nogil:

@@ -73,8 +73,11 @@ def test_the_specification_reads_what_is_written_today(speech):
 def test_the_corpus_there_and_back(case, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(CORPUS)
     arkz, scp, back = (tmp_path / name for name in ("a.arkz", "a.scp", "back.ark"))
-    cli("convert", case["rspecifier"], arkz, "--scp", scp, "--kind", case["kind"], "--verify")
     wanted = expected_records(case)
+    if case["name"] == "scp_shuffled":  # it gives one key two records
+        assert "comes again" in cli("convert", case["rspecifier"], arkz, status=1)[1]
+        return
+    cli("convert", case["rspecifier"], arkz, "--scp", scp, "--kind", case["kind"], "--verify")
     for source in (arkz, scp, f"ark:cat {arkz} |"):  # the kind is no longer needed
         assert_same(list(kf.prefetch(source)), wanted)
     assert_same(kf.open(arkz), dict(wanted))

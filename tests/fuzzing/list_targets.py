@@ -166,6 +166,12 @@ def _read_text(folder):
 
 def _model_text(rows):
     text = _one_word_each([(key, " ".join(words)) for key, *words in rows])
+    spoken = [word for _, *words in rows for word in words]
+    unknown = sum(word not in ("one", "two") for word in spoken)
+    if spoken and (unknown == len(spoken) or 2 * unknown > len(spoken) >= 10):
+        raise ValueError("most words are unknown")
+    if any(space in key for key in text for space in "\xa0\u3000"):
+        raise ValueError("a key holds a wide space")
     return text, {key: [{"one": 1, "two": 2}.get(w, 9) for w in words] for key, *words in rows}
 
 
@@ -195,8 +201,10 @@ def _read_lengths(folder):
 
 def _model_lengths(rows):
     lengths = _numbers(rows)
-    # Headers are read instead if no length is above zero.
-    return [lengths["a"], lengths["b"]] if lengths["a"] or lengths["b"] else [3, 2]
+    a, b = lengths["a"], lengths["b"]
+    if a not in (0, 3) or (a == 0 and b not in (0, 2)):
+        raise ValueError("the first length above zero is not the header's")
+    return [a, b] if a or b else [3, 2]  # headers are read instead if no length is above zero
 
 
 def _read_segments(folder):
@@ -204,13 +212,13 @@ def _read_segments(folder):
     for key in folder.audio:
         try:
             found[key] = plain(folder.audio[key][1])
-        except NoSuchChannel:
-            found[key] = "no such channel"
+        except (NoSuchChannel, kf.FormatError):
+            found[key] = "no such audio"
     return found
 
 
 def _model_segments(rows):
-    found = {}
+    found, spans = {}, {}
     for key, recording, *span in rows:
         start, end, *channel = (word.encode("ascii") for word in span)
         start, end, channel = float(start), float(end), [*map(int, channel)]
@@ -218,11 +226,16 @@ def _model_segments(rows):
             raise ValueError("no recording or channel")
         if not (0 <= start < math.inf and (start <= end or end == -1)) or "_" in "".join(span):
             raise ValueError("no span")
+        if spans.setdefault(key, (start, end, channel)) != (start, end, channel):
+            raise ValueError("a key has two spans")
         first, last = (int(min(time * _RATE + 0.5, 99)) for time in (start, 9 if end < 0 else end))
         try:
             found[key] = plain(_SAMPLES[(slice(first, last), *(min(c, 2) for c in channel))])
         except IndexError:
-            found[key] = "no such channel"
+            found[key] = "no such audio"
+        reached = min(last, len(_SAMPLES))
+        if first >= reached or end > reached / _RATE + 0.5:
+            found[key] = "no such audio"
     return found
 
 

@@ -35,10 +35,10 @@ def test_a_child_forked_while_a_worker_wants_a_module():
         table = kf.open("wav.scp")
         records = kf.prefetch(table, threads=1)
         time.sleep(0.002)
-        if not os.fork():
+        if not (child := os.fork()):
             signal.alarm(20)
             os._exit(len(table["utt"][1]))
-        print(os.waitstatus_to_exitcode(os.wait()[1]), len(next(records)[1][1]))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), len(next(records)[1][1]))
     """
     assert run_python(code).stdout == b"9 9\n"
 

@@ -83,10 +83,10 @@ def test_an_archive_rewritten_larger_is_not_taken_for_an_appended_one():
         table["a"]
 
 
-def test_converting_text_says_what_it_assumed(cli):
+def test_converting_text_stores_what_open_gives(cli):
     Path("a.txt").write_text("a [ 0 1 ]\nb [ 123456789.125 ]\nc rows=1 dim=9 [ 3 0.5 ]\n")
-    warned = cli("convert", "a.txt", "b.ark")[1]
-    assert "--kind vector" in warned and "--dtype float64" in warned
+    cli("convert", "a.txt", "b.ark")
+    assert_same(kf.open("b.ark"), dict(kf.open("a.txt")))
     assert b"SM " in Path("b.ark").read_bytes()
     assert "warning" not in cli("convert", "a.txt", "c.arkz", "--dtype", "float64")[1]
     assert_same(kf.open("c.arkz")["b"], np.float64([123456789.125]))
