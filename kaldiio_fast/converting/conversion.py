@@ -217,7 +217,11 @@ class Conversion:
                 and self.format.name not in FORMAT_OPTIONS[option].writing
             }
             self.options = options._replace(threads=thread_count(job.threads), **unsuited)
-            self.reading = job.reading._replace(target_format=self.format.name)
+            self.reading = job.reading._replace(
+                target_format=self.format.name,
+                described=targets.ark is None or self.format.one_record,
+                decodes_matrices=job.reading.decodes_matrices or not self.format.native,
+            )
             self._check()
             if targets.ark is None:
                 assert targets.scp is not None

@@ -137,7 +137,7 @@ def _job_for(chosen: Mapping[str, Any], as_flags: bool) -> Job:
     if keys is not None:
         keys = storage.parse(keys) if isinstance(keys, (str, os.PathLike)) else tuple(keys)
     return Job(
-        reading._replace(copying=is_whole, bundled=True, described=True, as_flags=as_flags),
+        reading._replace(copying=is_whole, bundled=True, as_flags=as_flags),
         writing._replace(any_array=True, as_flags=as_flags),
         storage,
         None if is_whole else storage.parse(chosen["segments"]),

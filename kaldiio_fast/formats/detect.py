@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import codecs
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from .._core import ARKZ_SIGNATURE, ByteStream, add_format_rule, format_name_of, object_at_start
+from .._core import ARKZ_SIGNATURE, ByteStream, add_format_rule, format_name_of, is_tfrecord_head, object_at_start
 from ..errors import FormatError
 from ..importing import load
 from ..options import FORMAT_OPTIONS, ReadOptions, check_format_takes
@@ -22,18 +22,18 @@ SCPX_SIGNATURE = b"\x89SCPX\r\n\x1a"
 _ENOUGH_TO_TELL = 64  # bytes of an object
 
 
-def _asks_tfrecord(function: str) -> Callable[[bytes, str], bool]:
-    return lambda head, _: bool(getattr(load(".formats.tfrecord"), function)(head))
+def _is_zlib_of_tfrecords(head: bytes, _: str) -> bool:
+    return bool(load(".formats.tfrecord").is_zlib_of_records(head))
 
 
 def _tfrecord_signatures() -> Iterator[Signature]:
     """A length under 4 GiB, or any of zlib's headers. One that may start a key is not waited on."""
-    yield Signature(bytes(4), 4, _asks_tfrecord("is_record_head"), 12)
+    yield Signature(bytes(4), 4, lambda head, _: is_tfrecord_head(head), 12)
     for first in range(0x08, 0x80, 0x10):
         for level in range(0, 0x100, 0x40):
             header = bytes([first, level + -(first << 8 | level) % 31])
             wait_for = 0 if header.decode("latin-1").isprintable() else 1024
-            yield Signature(header, 0, _asks_tfrecord("is_zlib_of_records"), wait_for)
+            yield Signature(header, 0, _is_zlib_of_tfrecords, wait_for)
 
 
 ARK = FileFormat("ark", "ark.ArkReader", "ark.ArkWriter", (".ark",), appendable=True)

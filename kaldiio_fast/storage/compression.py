@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import codecs
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from .._core import ByteSource, ByteStream, ListLines
 from ..errors import FormatError, Problem, with_problem, without_secrets
 from ..importing import load
+from ..threads import Lock
 
 GZIP = (b"\x1f\x8b\x08",)
 BZIP2 = tuple(
@@ -23,6 +24,7 @@ _NOT_GZIP = bytes.fromhex("1f8b080000000000d09184ea")
 # Each call into zlib gives up the GIL, so a worker beside busy Python needs them large.
 _CHUNK = 1 << 20
 _MAX_CHECKPOINTS = 256
+_MOST_KEPT_CHUNKS = 256  # for a table
 
 
 def inflater() -> Any:
@@ -33,17 +35,60 @@ def _bzip2() -> Any:
     return load("bz2").BZ2Decompressor()
 
 
+class KeptContents:
+    """What a table's readers have decompressed, so that lookups need not do it again.
+
+    It is held in chunks that start at multiples of `_CHUNK`, and the oldest make room for new ones.
+    `file` stands for one version of one file.
+    """
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._chunks: dict[tuple[Hashable, int], bytearray] = {}
+        self._sizes: dict[Hashable, int] = {}
+
+    def clear(self) -> None:
+        with self._lock.held:
+            self._chunks, self._sizes = {}, {}
+
+    def add(self, file: Hashable, offset: int, data: bytes) -> None:
+        """Keep bytes that lie within one chunk. No bytes say that the contents end here."""
+        number, start = divmod(offset, _CHUNK)
+        with self._lock.held:
+            if not data:
+                self._sizes[file] = offset
+                return
+            chunk = self._chunks.setdefault((file, number), bytearray())
+            if start <= len(chunk):
+                chunk += memoryview(data)[len(chunk) - start :]
+            if len(self._chunks) > _MOST_KEPT_CHUNKS:
+                del self._chunks[next(iter(self._chunks))]
+
+    def read_at(self, file: Hashable, offset: int, view: memoryview) -> int | None:
+        """Read as a source does, or return None if the bytes are not here."""
+        number, start = divmod(offset, _CHUNK)
+        with self._lock.held:
+            if part := self._chunks.get((file, number), b"")[start : start + len(view)]:
+                view[: len(part)] = part
+                return len(part)
+            return 0 if offset >= self._sizes.get(file, offset + 1) else None
+
+
 class Decompressed(ByteSource):
     """The contents of a compressed stream, at any offset.
 
     Reading forward goes on from the last place, and going back restarts at a checkpoint. These are
-    kept from the first step back. bzip2's state cannot be copied, so it has none.
+    kept from the first step back. bzip2's state cannot be copied, so it has none. What is in
+    `kept` is not decompressed again.
     """
 
-    def __init__(self, packed: ByteStream, new_codec: Callable[[], Any]) -> None:
+    def __init__(
+        self, packed: ByteStream, new_codec: Callable[[], Any], kept: KeptContents | None = None
+    ) -> None:
         super().__init__(live=packed.live)
         self._packed, self.stored = packed, packed.source
-        self._new_codec = new_codec
+        self._new_codec, self._kept = new_codec, kept
+        self._file = (packed.path or packed.name, packed.tell(), self.confirm()) if kept else None
         self._checkpoints: list[tuple[int, int, Any]] = [(0, packed.tell(), None)]
         self._spacing = 0
         self._codec: Any = None
@@ -52,6 +97,8 @@ class Decompressed(ByteSource):
         self._start = 0  # the offset of _output
 
     def read_at(self, offset: int, view: memoryview, needed: int) -> int:
+        if self._kept and (count := self._kept.read_at(self._file, offset, view)) is not None:
+            return count
         if offset < self._start or self._spacing:
             self._jump_towards(offset)
         while offset >= self._start + len(self._output):
@@ -59,6 +106,8 @@ class Decompressed(ByteSource):
             self._output = b""
             self._add_checkpoint()
             self._output = self._decompress()
+            if self._kept:
+                self._kept.add(self._file, self._start, self._output)
             if not self._output:
                 return 0
         part = memoryview(self._output)[offset - self._start :][: len(view)]
@@ -100,6 +149,7 @@ class Decompressed(ByteSource):
                 self._spacing *= 2
 
     def _decompress(self) -> bytes:
+        """Return the next bytes, up to the end of their chunk."""
         while True:
             hungry = not self._input and getattr(self._codec, "needs_input", True)
             if hungry:
@@ -114,9 +164,11 @@ class Decompressed(ByteSource):
                     continue
                 self._codec = self._new_codec()
             try:
-                output: bytes = self._codec.decompress(self._input, _CHUNK)
+                output: bytes = self._codec.decompress(self._input, _CHUNK - self._start % _CHUNK)
             except (zlib.error, OSError) as error:
                 self.stored.forget(0, self.stored.size or 0)  # a cache must not keep the damage
+                if self._kept:
+                    self._kept.clear()
                 raise FormatError(f"the compressed data is damaged ({error})") from None
             if self._codec.eof:
                 self._input, self._codec = self._codec.unused_data, None
@@ -138,9 +190,9 @@ def compression_of(stream: ByteStream) -> str | None:
     return "bz2" if stream.starts_with(b"BZh") and any(map(stream.starts_with, BZIP2)) else None
 
 
-def decompressing(stream: ByteStream, how: str) -> ByteStream:
+def decompressing(stream: ByteStream, how: str, kept: KeptContents | None = None) -> ByteStream:
     """Return a stream of what a compressed one holds. Closing the result closes both."""
-    source = Decompressed(stream, _bzip2 if how == "bz2" else inflater)
+    source = Decompressed(stream, _bzip2 if how == "bz2" else inflater, kept)
     contents = ByteStream(source, stream.name, stream.path)
     contents.origin = stream.origin
     return contents
@@ -151,14 +203,14 @@ def stored_source(stream: ByteStream) -> ByteSource:
     return stream.source.stored if isinstance(stream.source, Decompressed) else stream.source
 
 
-def unpacked(stream: ByteStream) -> ByteStream:
+def unpacked(stream: ByteStream, kept: KeptContents | None = None) -> ByteStream:
     """Undo the stream's compression, if it has any. A failure closes it."""
     try:
         how = None if isinstance(stream.source, Decompressed) else compression_of(stream)
     except BaseException:
         stream.close()
         raise
-    return decompressing(stream, how) if how else stream
+    return decompressing(stream, how, kept) if how else stream
 
 
 class Compressor:

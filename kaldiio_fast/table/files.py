@@ -24,7 +24,7 @@ from .._core import (
 from ..errors import FormatError, naming_key, without_secrets
 from ..formats.base import WHOLE_FILE, RecordReader
 from ..formats.detect import open_reader
-from ..storage.compression import stored_source
+from ..storage.compression import KeptContents, stored_source, unpacked
 from ..storage.names import FileName, Storage, as_file_name
 from ..threads import Lock, map_in_threads
 from ..values.decoder import Decoder, plain_decoder
@@ -102,6 +102,7 @@ class TableFiles(Archives):
         self._max_open, self._limit = max_open, DescriptorLimit(max_open)
         self._far_looked_at = 0
         self._idle, self._lock = _IdleReaders(), Lock()
+        self._kept = KeptContents()
 
     def __reduce__(self) -> tuple[Any, ...]:
         seen = {path: source.identity for path, source in self._sources.copy().items()}
@@ -135,6 +136,7 @@ class TableFiles(Archives):
     def close(self) -> None:
         super().close()
         self._idle.clear()
+        self._kept.clear()
         self.decoder.recent.clear()
         self._limit.close_all()
         for path, source in self._sources.copy().items():
@@ -184,6 +186,10 @@ class TableFiles(Archives):
         stream = ByteStream(source, without_secrets(path), full_path, borrowed=True)
         stream.origin = name
         return stream
+
+    def reader_of(self, stream: ByteStream) -> RecordReader:
+        """Return a reader for one of the archives. What it decompresses is kept for the others."""
+        return open_reader(unpacked(stream, self._kept), self.decoder)
 
     def largest_error(self, index: KeyIndex) -> float:
         """Return how far the archives of an index say that their floats were rounded."""
@@ -241,6 +247,7 @@ class TableFiles(Archives):
                 files = TableFiles(decoder, self.storage, self.root)
                 files.held, files._identities = self.held, self._identities
                 files._sources, files._limit = self._sources, self._limit
+                files._kept = self._kept
                 files.listed.update(self.listed)
                 self._uncast = files
             return self._uncast
@@ -272,7 +279,7 @@ class TableFiles(Archives):
         if address == WHOLE_FILE:
             stream = open_location(path, address, self.storage, self.root, not (info or part))
             return read_once(stream, address, part, self.decoder, info)
-        reader = self._idle.take(path) or open_reader(self.stream_over(path), self.decoder)
+        reader = self._idle.take(path) or self.reader_of(self.stream_over(path))
         try:
             return read_with(reader, address, part, info)
         finally:

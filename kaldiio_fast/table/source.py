@@ -306,7 +306,7 @@ class Source:
             stream = files.stream_over(path)  # anew, so that its identity is noted before its keys
             stream.seek(start)
         files.indexed.add(path)
-        detect.open_reader(stream, self.decoder).add_entries(builder, path)
+        files.reader_of(stream).add_entries(builder, path)
 
     # A list
 

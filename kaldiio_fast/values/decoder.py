@@ -56,6 +56,7 @@ class Decoder(Options):
             options.reads_cut_wav,
             options.decodes_matrices,
         )
+        self.keeps_file_facts = options.described
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Decoder, (self.options, self.scale)
@@ -72,7 +73,7 @@ class Decoder(Options):
             raise FormatError(
                 f'kind="{kind}" was asked for, but got {array.dtype} of shape {array.shape}'
             )
-        return self.cast(array)
+        return array if self.dtype is None else self.cast(array)
 
     def check_scale(self, dtype: np.dtype[Any], name: str, key: str | None) -> None:
         """Raise if a recording whose samples have this type is not on the scale of its list."""

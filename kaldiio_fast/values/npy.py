@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import io
 import math
 import re
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import ByteStream, bfloat16, is_numeric
+from .._core import ByteStream, bfloat16, is_numeric, ordinary_npy_header
 from ..errors import FormatError
 from ..importing import load
 
@@ -78,6 +79,8 @@ def read_npy_header(stream: ByteStream) -> NpyHeader:
     if size > MAX_HEADER:
         raise FormatError(f"the .npy header claims {size} bytes")
     text = stream.take(size)
+    if ordinary := ordinary_npy_header(text):
+        return checked_header(NpyHeader(ordinary[0], False, ordinary[1]))
     try:
         header = _parse_header(text.decode("utf-8" if lead[6] == 3 else "latin-1"))
     except ImportError:
@@ -110,17 +113,23 @@ def check_readable(array: NDArray[Any]) -> None:
         checked_header(NpyHeader(array.shape, False, array.dtype))
 
 
+@functools.lru_cache(4096)
+def _encode_header(descr: str, shape: tuple[int, ...]) -> bytes:
+    data, facts = io.BytesIO(), {"descr": descr, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(data, facts)
+    return data.getvalue()
+
+
 def encode_npy(value: Any, **settings: Any) -> list[Any]:
     """Return the file's bytes in parts."""
-    data = io.BytesIO()
     if isinstance(value, np.ndarray):
         check_readable(value)
         if value.dtype.isbuiltin == 2 and not is_numeric(value.dtype):
             raise FormatError(f".npy has no name for {value.dtype}; store a view of it as integers")
     numbers = type(value) is np.ndarray and value.dtype.kind in "fiu" and value.size
     if numbers and value.flags.c_contiguous and not settings:  # so that they are not copied
-        np.lib.format.write_array_header_1_0(data, np.lib.format.header_data_from_array_1_0(value))
-        return [data.getvalue(), value.reshape(-1).view(np.uint8).data]
+        return [_encode_header(value.dtype.str, value.shape), value.ravel().view(np.uint8).data]
+    data = io.BytesIO()
     try:
         np.save(data, value, **{**settings, "allow_pickle": False})
         if not (isinstance(value, np.ndarray) and is_numeric(value.dtype)):

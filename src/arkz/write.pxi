@@ -1,20 +1,5 @@
 # Encodes the records, blocks and index of a block archive.
 
-cdef enum:
-    LONGEST_VARINT = 10
-
-
-cdef int append_varint(Buffer* out, uint64_t number) except -1:
-    cdef uint8_t digits[LONGEST_VARINT]
-    cdef int size = 0
-    while number > 127:
-        digits[size] = number & 127 | 128
-        number >>= 7
-        size += 1
-    digits[size] = number
-    return append_or_raise(out, digits, size + 1)
-
-
 cdef bytes bare_array_head(const Header* h):
     """Return the head of a BARE_ARRAY: its type's letter and width, and its sizes."""
     cdef const NumberType* named = types_by_number[h.type]

@@ -59,6 +59,27 @@ cdef int append_decimal(Buffer* buffer, i64 number, uint8_t after) except -1:
     return append_or_raise(buffer, &digits[first], 24 - first)
 
 
+cdef enum:
+    LONGEST_VARINT = 10
+
+
+cdef inline uint8_t* put_varint(uint8_t* out, uint64_t number) noexcept:
+    """Write a number seven bits at a time, and return where it ends."""
+    while number > 127:
+        out[0] = <uint8_t>number | 128
+        number >>= 7
+        out += 1
+    out[0] = <uint8_t>number
+    return out + 1
+
+
+cdef inline int append_varint(Buffer* buffer, uint64_t number) except -1:
+    if reserve(buffer, buffer.size + LONGEST_VARINT) < 0:
+        raise MemoryError()
+    buffer.size = put_varint(buffer.data + buffer.size, number) - buffer.data
+    return 0
+
+
 cdef inline void release(Buffer* buffer) noexcept nogil:
     """Free the buffer's memory, and leave it empty."""
     free(buffer.data)

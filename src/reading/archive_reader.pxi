@@ -64,6 +64,7 @@ cdef struct ArchiveReader:
     Cursor cursor  # the input, unless that is a ByteStream's
     const void* entered  # the table's archive that `cursor` is on
     File whole_file  # or the file that it has opened for one record
+    Header in_file  # of that file's array, if `array_file` is set in it
 
 
 # What reading a described record will give.
@@ -93,6 +94,7 @@ cdef inline void read_from(ArchiveReader* a, const Source* source) noexcept nogi
     """Put the reader at the start of a source, and forget what it knew of the last one."""
     attach(&a.cursor, source)
     a.block.offset, a.entered, a.stored_key = -1, NULL, Line(NULL, NULL)
+    a.in_file.array_file = False
 
 
 cdef inline int describe_next(ArchiveReader* a, Header* h) noexcept nogil:
@@ -106,7 +108,10 @@ cdef inline int describe_next(ArchiveReader* a, Header* h) noexcept nogil:
 
 
 cdef inline int describe_at(ArchiveReader* a, Header* h, i64 address) noexcept nogil:
-    """Describe the record at an address, in either format."""
+    """Describe the record at an address, in any native format."""
+    if address < 0 and a.in_file.array_file:
+        h[0] = a.in_file
+        return 0
     if a.in_blocks:
         return describe_in_arkz(&a.reader, &a.block, h, address)
     return describe_in_ark(&a.reader, h, address)
@@ -135,7 +140,7 @@ cdef inline bint is_copied(const Reader* r, const Header* h) noexcept nogil:
 
     Text arrays are better kept parsed, and a whole-file integer vector fits no archive.
     """
-    return not ((h.text and is_array(h) and h.kind != SPARSE_MATRIX)
+    return not (h.array_file or (h.text and is_array(h) and h.kind != SPARSE_MATRIX)
                 or (h.kind == INT_VECTOR and h.encoding == WORDS and r.standalone)
                 or (r.settings.decode_audio and h.kind in (WAVE, SOUND_FILE))
                 or (r.settings.decode_matrices and h.kind == MATRIX)

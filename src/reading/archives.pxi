@@ -258,9 +258,34 @@ cdef class Archives:
         return self.start_reading(a, ref, self.enter_archive(a, archive))
 
     @cython.final
+    cdef int enter_array_file(self, ArchiveReader* a, const Range* range,
+                              int format) noexcept nogil:
+        """Describe an HTK or .npy file. Return ARK if it can be read as a record, IN_PYTHON or -1.
+
+        Python takes HTK's own form of range, and a kind that the array may not have.
+        """
+        cdef Header* h = &a.in_file
+        cdef Kind kind = self.options.settings.kind
+        if range.segment.times != NULL or (format == HTK_FILE and (
+                (range.axes and range.bare) or self.options.keeps_file_facts)):
+            return IN_PYTHON
+        memset(h, 0, sizeof(Header))
+        cdef int status = (describe_htk_file(&a.cursor, h) if format == HTK_FILE
+                           else describe_npy_file(&a.cursor, h))
+        if status <= 0:
+            return -1 if status < 0 else IN_PYTHON
+        if not (kind == ANY_KIND or (kind == MATRIX and h.ndim == 2)
+                or (kind == VECTOR and h.ndim == 1)):
+            return IN_PYTHON
+        h.array_file, a.reader.cursor, a.reader.standalone = True, &a.cursor, True
+        return ARK
+
+    @cython.final
     cdef inline int start_reading(self, ArchiveReader* a, const RecordRef* ref,
                                   int format) noexcept nogil:
         """Set the reader up for the format that was found. Return 0, -1 or NEEDS_PYTHON."""
+        if (format == HTK_FILE or format == NPY_FILE) and ref.location.offset < 0:
+            format = self.enter_array_file(a, &ref.location.range, format)
         if format < 0:
             a.reader.failure.offset = ref.location.offset
         if format < 0 or format > ARKZ:

@@ -7,6 +7,8 @@ cdef enum:
     ARKZ = 1
     COMPRESSED = 2  # so the format shows only once Python has unpacked it
     IN_PYTHON = 3  # this and all above: the formats that are not native
+    HTK_FILE = 4  # of these two, ordinary files are read natively all the same
+    NPY_FILE = 5
     MAX_RULES = 128
     CONFIRMED_BY = 1024  # bytes
 
@@ -25,7 +27,7 @@ cdef struct Rule:
 cdef Rule rules[MAX_RULES]
 cdef int rule_count = 0
 cdef list rule_owners = []  # keeps alive what the rules point to
-cdef list format_names = ["ark", "arkz", "compressed"]
+cdef list format_names = ["ark", "arkz", "compressed", "any other", "htk", "npy"]
 
 
 def add_format_rule(str format not None, *, bytes signature=b"", size_t at=0, bytes suffix=None,
@@ -83,7 +85,17 @@ cdef inline int has_signature(Cursor* c, const Rule* rule) noexcept nogil:
 
 
 cdef int is_confirmed(Cursor* c, const Rule* rule, const char* path) noexcept nogil:
-    """Call the rule's Python test. Return 1, 0 or -1."""
+    """Call the rule's Python test. Return 1, 0 or -1.
+
+    An HTK header that gives the very size of a file with HTK's suffix needs no more proof.
+    """
+    cdef Header h
+    cdef int found
+    if rule.format == HTK_FILE and rule.suffix != NULL and not strncasecmp(
+            strrchr(path, c'.'), rule.suffix, strlen(rule.suffix) + 1):
+        found = describe_htk_file(c, &h)
+        if found:
+            return found
     if available(c, rule.wait_for if c.live else <size_t>CONFIRMED_BY) < 0:
         return -1
     with gil:

@@ -21,6 +21,7 @@ cdef class Options:
     cdef bint one_scale
     cdef i64 passed_type  # of the samples that `check_scale` let pass last, or -1
     cdef readonly bint python_only
+    cdef public bint keeps_file_facts  # a copy wants what an HTK header says beside the shape
     cdef readonly object kind
     cdef readonly object dtype
 

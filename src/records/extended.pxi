@@ -159,20 +159,33 @@ cdef bint set_any_array(Header* h, const ArrayHead* head, i64 body, i64 end) noe
     return True
 
 
-cdef int describe_npy(Reader* r, Header* h) noexcept nogil:
-    cdef Cursor* c = r.cursor
+def ordinary_npy_header(bytes text not None):
+    """Return the shape and dtype in an NPY header's dict, or None unless it is an ordinary one."""
     cdef ArrayHead head
-    if describe_sized(r, h, NPY) < 0 or need(c, min(h.rows, 10)) < 0:
+    if not parse_npy_header(line_of(text), &head):
+        return None
+    return tuple([head.sizes[axis] for axis in range(head.ndim)]), dtype_of(head.type)
+
+
+cdef int describe_npy_data(Cursor* c, Header* h, i64 length) noexcept nogil:
+    """Describe the next `length` bytes as an ordinary array. Return 1, 0 if they are not, or -1."""
+    cdef ArrayHead head
+    if need(c, min(length, 10)) < 0:
         return -1
-    if h.rows < 10 or memcmp(here(c), b"\x93NUMPY\x01\x00", 8):
+    if length < 10 or memcmp(here(c), b"\x93NUMPY\x01\x00", 8):
         return 0
     cdef i64 size = 10 + kf_load16(here(c) + 8)
-    if size > min(h.rows, <i64>LONGEST_NPY_HEADER):
+    if size > min(length, <i64>LONGEST_NPY_HEADER):
         return 0
     if need(c, size) < 0:
         return -1
-    if parse_npy_header(Line(&here(c)[10], &here(c)[size]), &head):
-        set_any_array(h, &head, h.body + size, h.end)
+    return (parse_npy_header(Line(&here(c)[10], &here(c)[size]), &head)
+            and set_any_array(h, &head, tell(c) + size, tell(c) + length))
+
+
+cdef int describe_npy(Reader* r, Header* h) noexcept nogil:
+    if describe_sized(r, h, NPY) < 0 or describe_npy_data(r.cursor, h, h.rows) < 0:
+        return -1
     return 0
 
 

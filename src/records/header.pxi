@@ -182,6 +182,7 @@ cdef struct Header:
     bint wrong_sizes  # a WAV file whose header does not give its true length
     const char* foreign_name  # of a sound file that no archive could hold as it is
     bint cut  # a WAV file of its own that ends early, which `reads_cut_wav` has let pass
+    bint array_file  # an HTK or .npy file, which no archive could hold as it is
     bint alone  # the record has its file or command to itself
     int sample_type  # of a WAV file, even when it is STORED
 

@@ -137,3 +137,42 @@ def test_compression_goes_before_the_suffix(suffix, compression, bits):
 def test_a_tuple_that_is_no_transcribed_array_is_refused(value):
     with pytest.raises(kf.FormatError, match=r"key 'k'.*TFRecord holds"):
         write_table("a.tfrecord", {"k": value})
+
+
+def test_integers_of_every_width_are_tensorflows(tf):
+    edges = [sign * 2**bits + step for bits in range(31) for sign in (1, -1) for step in (-1, 0)]
+    numbers = np.int32([*edges, 2**31 - 1, -(2**31)]).reshape(-1, 2)
+    for given in (numbers, numbers.astype(">i4"), np.asfortranarray(numbers)):
+        data = Path(write_table("a.tfrecord", {"k": given})).read_bytes()
+        stored = tf.train.Example.FromString(data[12:-4]).features.feature["frames"]
+        assert stored.int64_list.value == numbers.ravel().tolist()
+        assert_same(kf.open("a.tfrecord"), {"k": numbers})
+
+
+@pytest.mark.parametrize("number", [2**31, -(2**31) - 1, 2**32, -(2**63)])
+def test_an_integer_beyond_int32_is_refused(tf, number):
+    features = {
+        "uttid": {"bytes_list": {"value": [b"u"]}},
+        "frames": {"int64_list": {"value": [1, number]}},
+    }
+    example = tf.train.Example(features={"feature": features}).SerializeToString()
+    Path("a.tfrecord").write_bytes(as_tfrecord(example))
+    with pytest.raises(kf.FormatError, match="fits int32"):
+        kf.open("a.tfrecord")["u"]
+
+
+@pytest.mark.parametrize(
+    ("example", "complaint"),
+    [
+        (b"\x0a" + b"\xff" * 9 + b"\x01", "past its end"),
+        (b"\x08" + b"\x80" * 10 + b"\x00", "cut short"),
+        (b"\x13" * 101 + b"\x14" * 101, "too deeply"),
+        (b"\x13", "no end"),
+        (b"\x13\x1c", "impossible"),
+        (b"\x0e", "impossible"),
+    ],
+    ids=lambda _: "",
+)
+def test_a_malformed_example_with_sound_checksums(example, complaint):
+    Path("a.tfrecord").write_bytes(as_tfrecord(example))
+    assert complaint in str(read_until_error(kf.load_ark("a.tfrecord"))[1])

@@ -193,8 +193,18 @@ def pfile(data):
     read_every_way("a.pfile", data, format="pfile", labels=len(data) % 3 == 0)
 
 
+def _read_as_listed(name, data, format):
+    """A file that a list names may be read by the core, which must agree with Python."""
+    wanted, _ = outcome(in_memory(data), decoder_for(format=format))
+    found, listing = [], written("a.scp", f"k {written(name, data)}\n".encode())
+    with refusals(), kf.open(listing, format=format) as table:
+        found.append(plain(table["k"]))
+    assert found == wanted
+
+
 def htk(data):
     read_every_way("a.htk", data, format="htk")
+    _read_as_listed("a.htk", data, "htk")
 
 
 def bloscpack(data):
@@ -203,6 +213,8 @@ def bloscpack(data):
 
 def numpy_files(data):
     read_every_way("a.npz", data, format="npz" if data.startswith(b"P") else "npy")
+    if not data.startswith(b"P"):
+        _read_as_listed("a.npy", data, "npy")
 
 
 def any_file(data):

@@ -3,7 +3,14 @@
 import struct
 
 from kaldiio_fast._core import crc32c
-from kaldiio_fast.formats.tfrecord import varint
+
+
+def varint(number):
+    digits = bytearray()
+    while number > 127:
+        digits.append(number & 127 | 128)
+        number >>= 7
+    return bytes([*digits, number])
 
 
 def section(tag, table, payload_size=0):
