@@ -117,7 +117,7 @@ def advice_on_doubles(code: str) -> str:
 
 def float32_matrix(value: Any, holder: str) -> NDArray[Any]:
     array = plain_array(value, holder)
-    if array.ndim != 2 or array.dtype.str[1:] != "f4":
+    if array.ndim != 2 or array.dtype.type is not np.float32:
         reason = f"{holder} holds float32 matrices, not {array.dtype} of shape {array.shape}"
         raise FormatError(reason + advice_on_doubles(array.dtype.str[1:]))
     return array

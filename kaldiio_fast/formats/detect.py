@@ -10,7 +10,14 @@ import codecs
 import functools
 from collections.abc import Iterator
 
-from .._core import ARKZ_SIGNATURE, ByteStream, add_format_rule, format_name_of, is_tfrecord_head, object_at_start
+from .._core import (
+    ARKZ_SIGNATURE,
+    ByteStream,
+    add_format_rule,
+    format_name_of,
+    is_tfrecord_head,
+    object_at_start,
+)
 from ..errors import FormatError
 from ..importing import load
 from ..options import FORMAT_OPTIONS, ReadOptions, check_format_takes

@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import ByteStream, ListLines, Part, take_big_endian_rows
+from .._core import ByteStream, ListLines, Part, encode_pfile_rows, take_big_endian_rows
 from ..errors import FormatError, located, naming_file
 from ..storage.compression import lines_of
 from ..storage.names import DEFAULT_STORAGE
@@ -311,16 +311,16 @@ class PFileReader(ArrayReader):
         return {"label_columns": len(self._header.labels)}
 
 
-def _split(value: Any) -> tuple[NDArray[Any], NDArray[np.int32]]:
-    """Return the features and the labels as matrices, either of which may have no columns."""
+def _split(value: Any) -> tuple[NDArray[Any], NDArray[np.int32] | None]:
+    """Return the features and any labels as matrices. Either may have no columns."""
     if isinstance(value, Bundle):
         value = value.value, value.companions["labels"]
     value = decoded(value)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.ndim == 1:
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "iu":
         value = np.empty((len(value), 0), np.float32), value
-    paired = isinstance(value, tuple) and len(value) == 2
-    features = float32_matrix(value[0] if paired else value, "a PFile")
-    labels = as_int32(value[1]) if paired else np.empty((len(features), 0), np.int32)
+    if not (isinstance(value, tuple) and len(value) == 2):
+        return float32_matrix(value, "a PFile"), None
+    features, labels = float32_matrix(value[0], "a PFile"), as_int32(value[1])
     if labels.ndim not in (1, 2) or len(labels) != len(features):
         raise FormatError(f"there are {len(features)} frames, but labels of shape {labels.shape}")
     return features, labels[:, None] if labels.ndim == 1 else labels
@@ -341,7 +341,7 @@ class PFileWriter(RecordWriter):
     def write(self, key: bytes, value: Any) -> None:
         features, labels = _split(value)
         sentence, frames = len(self._starts) - 1, len(features)
-        widths = features.shape[1], labels.shape[1]
+        widths = features.shape[1], 0 if labels is None else labels.shape[1]
         if not frames:
             raise FormatError("a PFile cannot hold an empty sentence")
         if sentence and widths != self._widths:
@@ -352,16 +352,12 @@ class PFileWriter(RecordWriter):
             )
         if self._starts[-1] + frames >= 2**31 or 2 + sum(widths) > _MAX_COLUMNS:
             raise FormatError("a PFile holds under 2**31 frames, of at most 2**20 columns")
-        rows = np.empty((frames, 2 + sum(widths)), ">i4")
-        rows[:, 0], rows[:, 1] = sentence, np.arange(frames)
-        rows[:, 2 : 2 + widths[0]] = features.view(features.dtype.str.replace("f", "i"))
-        rows[:, 2 + widths[0] :] = labels
-        self._put(rows.reshape(-1).view(np.uint8).data)
+        self._put(encode_pfile_rows(sentence, features, labels))
         self._widths = widths
         self._starts.append(self._starts[-1] + frames)
         self.list_written(key, sentence)
 
-    def _put(self, data: memoryview) -> None:
+    def _put(self, data: bytes) -> None:
         if self._spool is None:
             return self.output.write([data])
         self.output.guarded(self._spool.write, data)

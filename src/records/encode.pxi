@@ -350,3 +350,27 @@ def relabel_bfloat16(capsule):
         return False
     tensor.code = DLPACK_UNSIGNED
     return True
+
+
+def encode_pfile_rows(uint32_t sentence, cnp.ndarray features not None, cnp.ndarray labels):
+    """Return a PFile's big-endian rows: two numbers, float32 features, and any int32 labels."""
+    features = cnp.PyArray_FROM_OTF(features, cnp.NPY_FLOAT32, cnp.NPY_ARRAY_IN_ARRAY)
+    if labels is not None:
+        labels = cnp.PyArray_FROM_OTF(labels, cnp.NPY_INT32, cnp.NPY_ARRAY_IN_ARRAY)
+    if features.ndim != 2 or (labels is not None and (labels.ndim != 2
+                                                      or labels.shape[0] != features.shape[0])):
+        raise ValueError("the features and the labels are not matrices of one length")
+    cdef i64 row, rows = features.shape[0], cols = features.shape[1]
+    cdef i64 label_cols = 0 if labels is None else labels.shape[1]
+    cdef bytes data = PyBytes_FromStringAndSize(NULL, <object>rows * 4 * (2 + cols + label_cols))
+    cdef uint8_t* out = <uint8_t*>PyBytes_AS_STRING(data)
+    for row in range(rows):
+        kf_store32(out, swap32(sentence))
+        kf_store32(out + 4, swap32(<uint32_t>row))
+        kf_copy_swapped(<uint8_t*>cnp.PyArray_DATA(features) + 4 * cols * row, cols, out + 8)
+        out += 8 + 4 * cols
+        if label_cols:
+            kf_copy_swapped(<uint8_t*>cnp.PyArray_DATA(labels) + 4 * label_cols * row, label_cols,
+                            out)
+            out += 4 * label_cols
+    return data

@@ -430,7 +430,7 @@ def encode_tfrecord(names, bytes key not None, cnp.ndarray array not None, bytes
     if type not in (cnp.NPY_FLOAT32, cnp.NPY_INT32) or not 1 <= array.ndim <= 2:
         return None
     key_name, frames_name, transcript_name, shape_name = names
-    if None in (key_name, frames_name, transcript_name, shape_name):
+    if key_name is None or frames_name is None or transcript_name is None or shape_name is None:
         raise TypeError("a feature's name is bytes")
     array = cnp.PyArray_FROM_OTF(array, type, cnp.NPY_ARRAY_IN_ARRAY)
     for axis in range(array.ndim):

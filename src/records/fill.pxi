@@ -191,8 +191,9 @@ def take_big_endian_rows(ByteStream stream not None, i64 row_size, i64 skipped,
     cdef uint8_t* target = <uint8_t*>cnp.PyArray_DATA(out)
     cdef i64 row, taken, done = 0, rows = out.shape[0], cols = out.shape[1]
     cdef int status = 0
-    cdef PyThreadState* paused = suspend_gil(c)
-    c.ahead = 8  # a PFile's reader looks at the next row's numbers
+    cdef bint is_short = 4 * row_size * rows < FIRST_READ  # so one read serves the next ones too
+    cdef PyThreadState* paused = NULL if is_short else suspend_gil(c)
+    c.ahead = FIRST_READ if is_short else 8  # a PFile's reader looks at the next row's numbers
     while done < rows and status == 0:
         taken = min(rows - done, max(DECODE_CHUNK // (4 * row_size), 1))
         status = need(c, 4 * row_size * taken)

@@ -9,7 +9,8 @@ import pytest
 from helpers import assert_same, write_table
 
 import kaldiio_fast as kf
-from kaldiio_fast.storage import compression
+from kaldiio_fast.cli import main
+from kaldiio_fast.storage import compression, decompressed
 
 MATRIX = np.arange(60, dtype=np.float32).reshape(12, 5)
 
@@ -25,7 +26,9 @@ def outcome(location, read, **options):
 
 
 def compiled(_):
-    kf.index("a.scp", "a.scpx")
+    Path("a.scpx").unlink(missing_ok=True)
+    if main(["index", "a.scp", "-o", "a.scpx"]):
+        return None
     return kf.open("a.scpx")["k"]
 
 
@@ -43,7 +46,9 @@ def compiled(_):
 @pytest.mark.parametrize("part", ["", "[1:3]", "[1:3,1:2]", "[2,4]", "[3]", "[0:13]", "[0:99]"])
 def test_a_file_reads_the_same_in_the_core_as_in_python(name, array, part):
     """Only Python reads the compressed twin."""
-    Path(f"{name}.gz").write_bytes(gzip.compress(Path(write_table(name, {"k": array})).read_bytes()))
+    Path(f"{name}.gz").write_bytes(
+        gzip.compress(Path(write_table(name, {"k": array})).read_bytes())
+    )
     reads = [
         lambda table: table["k"],
         lambda table: table.shape("k"),
@@ -59,7 +64,10 @@ def test_a_file_reads_the_same_in_the_core_as_in_python(name, array, part):
 
 
 @pytest.fixture
-def records():
+def records(monkeypatch):
+    """Records that take many chunks, since those are made small."""
+    for module in (compression, decompressed):
+        monkeypatch.setattr(module, "CHUNK", 1 << 13)
     rng = np.random.default_rng(0)
     return {f"u{n}": rng.integers(0, 9, (n * 7 % 90 + 1, 10)).astype("f4") for n in range(100)}
 
@@ -73,7 +81,6 @@ def read_shuffled(path, records):
 @pytest.mark.parametrize("most", [1, 5, 256])
 @pytest.mark.parametrize("pack", [gzip.compress, bz2.compress])
 def test_shuffled_lookups_whatever_is_kept(monkeypatch, records, pack, most):
-    monkeypatch.setattr(compression, "_CHUNK", 1 << 13)
     monkeypatch.setattr(compression, "_MOST_KEPT_CHUNKS", most)
     data = Path(write_table("a.ark", records)).read_bytes()
     members = (pack(data[at : at + 30_001]) for at in range(0, len(data), 30_001))
@@ -83,7 +90,6 @@ def test_shuffled_lookups_whatever_is_kept(monkeypatch, records, pack, most):
 
 def test_an_archive_is_decompressed_once(monkeypatch, records):
     started, inflater = [], compression.inflater
-    monkeypatch.setattr(compression, "_CHUNK", 1 << 13)
     monkeypatch.setattr(compression, "inflater", lambda: started.append(1) or inflater())
     table = kf.open(write_table("a.ark.gz", records))
     started.clear()

@@ -11,6 +11,7 @@ import atheris
 # The native parsers report their own coverage. These are the ones written in Python.
 PARSERS = ["formats", "values", "storage.compression", "storage.specifiers", "storage.urls"]
 PARSERS += ["storage.cache_folder", "table.compiled", "table.word_lines", "table.words"]
+PARSERS += ["storage.decompressed"]
 with atheris.instrument_imports(include=[f"kaldiio_fast.{module}" for module in PARSERS]):
     from . import checks, targets
     from .seeds import seeds_for

@@ -40,6 +40,15 @@ def a_file_each():
     return "wav.scp"
 
 
+def array_files(name):
+    def write():
+        write_table(name, {"u": MATRIX})
+        Path("a.scp").write_text("".join(f"{key} {name}\n" for key in KEYS))
+        return "a.scp"
+
+    return write
+
+
 def with_ranges():
     lines = Path(stored(MATRIX, through="a.scp")()).read_text()
     Path("a.scp").write_text(lines.replace("\n", "[1:8,0:2]\n"))
@@ -86,6 +95,7 @@ NATIVE = {
     },
     "ranges": (with_ranges, {}),
     "wav.scp": (a_file_each, {}),
+    **{f"{name} files": (array_files(f"a.{name}"), {}) for name in ("htk", "npy")},
     "segments of files": (a_file_each, {"segments": "segments"}),
     "segments of an arkz": (stored(AUDIO, "a.arkz"), {"segments": "segments", "audio": "float32"}),
     "dtype": (stored(MATRIX), {"dtype": "float16"}),
