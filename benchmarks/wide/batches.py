@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,38 @@ def _batch_row(kind: Kind, size: int, streams: int = 1, transform: Any = None) -
     return row(work, lambda: (batch.data for batch in loader), loop=loop)
 
 
+def _option_rows(kinds: dict[str, Kind], size: int) -> Iterator[Row]:
+    """Yield small batches under the other options. The loop is told what each batch holds."""
+    kind = kinds["4 x 13 matrices"]
+    keys, lookup = list(kind.values)[:4000], native_lookup(kind)
+    words = {key: ["a", "few", "words"] for key in keys}
+
+    def option_row(name: str, loader: kf.BatchLoader, batch_of: Callable[[Any], Any]) -> Row:
+        def ours() -> Iterator[kf.Batch]:
+            loader.set_epoch(0)
+            return iter(loader)
+
+        planned = [batch.keys for batch in ours()]
+        return row(
+            f"Batches of {size}, {name}: {kind.name}",
+            lambda: (batch.data for batch in ours()),
+            loop=lambda: map(batch_of, planned),
+        )
+
+    def features(some: list[str]) -> dict[str, Any]:
+        return {"x": _padded([lookup(key) for key in some])}
+
+    def with_words(some: list[str]) -> dict[str, Any]:
+        return features(some) | {"y": [list(words[key]) for key in some]}
+
+    options: dict[str, dict[str, Any]] = {"shuffled": {"shuffle": True}, "cropped": {"crop": 4}}
+    options["by max_frames"] = {"max_frames": 4 * size, "shuffle": True}
+    for name, how in options.items():
+        yield option_row(name, kf.BatchLoader({"x": kind.scp}, size, keys=keys, **how), features)
+    loader = kf.BatchLoader({"x": kind.scp, "y": words}, size, keys=keys)
+    yield option_row("with words", loader, with_words)
+
+
 def _frame_row(kind: Kind, size: int) -> Row:
     loader, lookup = kf.FrameLoader({"x": kind.scp}, size), native_lookup(kind)
 
@@ -68,6 +100,8 @@ def rows(bench: Bench, kinds: dict[str, Kind]) -> Iterator[Row]:
             yield _batch_row(kinds[name], size)
     yield _batch_row(kinds["one column"], 32, streams=8)
     yield _batch_row(kinds["text alignments"], 32)
+    yield _batch_row(kinds["4 x 13 matrices"], 4, transform=np.negative)
+    yield from _option_rows(kinds, 4)
     for name in ("4 x 13 matrices", "utterances"):
         yield _batch_row(kinds[name], 32, transform=np.negative)
         yield _frame_row(kinds[name], 256)

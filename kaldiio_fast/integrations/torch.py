@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import inspect
 import json
 import os
@@ -16,18 +17,19 @@ import sys
 import time
 import weakref
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from .._core import can_be_joined
 from ..loaders.collate import Batch
 from ..loaders.join import JoinedStreams
 from ..loaders.loader import Loader, Pass, Steps
 from ..loaders.plan import World
 from ..loaders.state import Bookmark, LoaderPosition, up_to
-from ..loaders.streams import Sounds, as_rows, is_text, note_sound
+from ..loaders.streams import Sounds, Stream, as_rows, is_text, note_sound
 
 __all__ = ["LoaderDataset", "TableDataset"]
 
@@ -43,20 +45,29 @@ _PATIENCE_SECONDS = 60  # for the first worker's decision, which another DataLoa
 _LIGHTNING_LOOPS = ("pytorch_lightning.loops.fit_loop", "lightning.pytorch.loops.fit_loop")
 
 
-def _tensor(array: Any) -> Any:
-    """Labels become int64, which PyTorch's losses ask for."""
-    if array.dtype.kind == "V":  # bfloat16, which PyTorch takes only as its bits
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array.astype(np.int64) if array.dtype == np.int32 else array)
+@functools.cache
+def _converter(dtype: np.dtype[Any]) -> Callable[[Any], Any]:
+    """Return what makes a tensor of an array. Labels become int64, as PyTorch's losses ask."""
+    if dtype.kind == "V":  # bfloat16, which PyTorch takes only as its bits
+        return lambda array: torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    if dtype == np.int32:
+        return lambda array: torch.from_numpy(array.astype(np.int64))
+    return torch.from_numpy
 
 
-def _tensors(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: x if isinstance(x, list) else _tensor(x) for name, x in arrays.items()}
+def _tensors(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Make tensors of the arrays, in place."""
+    for name, array in arrays.items():
+        if not isinstance(array, list):
+            arrays[name] = _converter(array.dtype)(array)
+    return arrays
 
 
 def _as_tensors(item: Any) -> Any:
     if isinstance(item, Batch):
-        return Batch(item.keys, _tensors(item.data), _tensors(item.lengths))
+        _tensors(item.data)
+        _tensors(item.lengths)
+        return item
     return _tensors(item)
 
 
@@ -73,26 +84,47 @@ class TableDataset(torch.utils.data.Dataset):
         self._joined = JoinedStreams(streams, keys, skip_mismatched)
         if "key" in streams:
             raise ValueError('a stream cannot be named "key"')
+        # For each stream and type whose arrays have passed the checks, what makes tensors of them.
+        self._converters: dict[tuple[str, np.dtype[Any]], Callable[[Any], Any]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_converters": {}}
 
     def __len__(self) -> int:
         return len(self._joined)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return self.__getitems__([index])[0]
+        item: dict[str, Any] = {}
+        for name, stream in self._joined.streams.items():
+            position = stream.positions.item(index)
+            if not item:
+                item["key"] = stream.index.key_at(position)
+            item[name] = self._converted(stream, stream.value(position), item["key"])
+        return item
 
     def __getitems__(self, indices: list[int]) -> list[dict[str, Any]]:
         items: list[dict[str, Any]] = [{"key": key} for key in self._joined.keys(indices)]
         for name, stream in self._joined.streams.items():
             values = stream.values(stream.positions[np.asarray(indices, np.int64)].tolist())
-            sounds: Sounds = {}
             for item, value in zip(items, values, strict=True):
-                note_sound(sounds, value, item["key"])
-                if not (stream.text or is_text(value)):
-                    array = as_rows(value, name, item["key"])
-                    value = _tensor(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
-                item[name] = value
-            self._joined.check_sounds(name, sounds)
+                item[name] = self._converted(stream, value, item["key"])
         return items
+
+    def _converted(self, stream: Stream, value: Any, key: str) -> Any:
+        """Return a value as a tensor, unless it is text."""
+        is_plain = can_be_joined([value]) and value.flags.writeable
+        if is_plain and (convert := self._converters.get((stream.name, value.dtype))):
+            return convert(value)
+        sounds: Sounds = {}
+        note_sound(sounds, value, key)
+        self._joined.check_sounds(stream.name, sounds)
+        if stream.text or is_text(value):
+            return value
+        array = as_rows(value, stream.name, key)
+        array = np.require(array, array.dtype.newbyteorder("="), ["C", "W"])
+        if is_plain:
+            self._converters[stream.name, value.dtype] = _converter(value.dtype)
+        return _converter(array.dtype)(array)
 
 
 def _in_worker() -> bool:

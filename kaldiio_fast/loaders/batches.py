@@ -15,10 +15,11 @@ from ..stages.spec_augment import SpecAugment
 from ..threads import thread_count
 from ..values.arguments import at_least
 from .blocks import plan_blocks
-from .collate import Augment, Batch, BatchMaker, Pad, Recipe, Transform
-from .fill import find_runs, work_ahead
+from .collate import Augment, Batch, Pad, Recipe, Transform
+from .fill import find_runs
 from .join import JoinedStreams, Sampler, is_unordered, most_draws, plan_sampled, running_weights
 from .loader import Loader
+from .making import BatchMaker
 from .plan import (
     Crops,
     EpochPlan,
@@ -297,12 +298,4 @@ class BatchLoader(Loader[Batch]):
             lengths = self._joined.streams[self._recipe.cropped[0]].lengths
             lengths = lengths if plan.drawn is None else lengths[plan.drawn]
             crops = Crops(self._crop, lengths, random, plan.end)
-        maker = BatchMaker(self._recipe, pool, random, plan, crops, steps, self._threads)
-
-        def depth(threads: int) -> int:
-            """Count the batches to keep going, so that each added thread has a record to await."""
-            extra = 2 * (threads - self._threads)
-            return max(3, extra // int(np.diff(plan.spans[0])[0])) if extra else 3
-
-        reading = self._joined.readers(self._threads, maker.has_functions)
-        return work_ahead(pool, map(maker.start, steps), depth, self._threads, reading)
+        return BatchMaker(self._recipe, pool, random, plan, crops, steps, self._threads).batches()

@@ -7,6 +7,8 @@ import copy
 import functools
 import itertools
 import math
+import resource
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -14,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core import (
+    AdviceJob,
     CallJob,
     FetchJob,
     FillJob,
@@ -29,14 +32,15 @@ from ..threads import Workers
 from .blocks import MOST_RUNS, RUN_BYTES, Runs
 from .join import JoinedStreams
 from .plan import Numbers
-from .streams import Sound, Sounds, Stream, as_rows, cast_exactly, note_sound
+from .streams import Sounds, Stream, as_rows, cast_exactly, note_sound, sound_of
 
 Result = TypeVar("Result", covariant=True)
+Arrays = tuple[NDArray[Any], ...]
 Held = dict[int, list[Any]]  # by position; a list is empty until its record has been decoded
 
 # The columns of a task, as `FillJob` takes it. COUNT rows from FIRST on, of the record at POSITION,
-# go to the array's rows from TARGET on. The rows from PAD_START to PAD_END are padded.
-POSITION, FIRST, COUNT, TARGET, PAD_START, PAD_END, MASK_SEED = range(7)
+# go to the rows of an ARRAY from TARGET on. The rows from PAD_START to PAD_END are padded.
+POSITION, FIRST, COUNT, TARGET, PAD_START, PAD_END, MASK_SEED, ARRAY = range(8)
 
 _PROBES, _RECORDS_A_PROBE = 8, 512
 _NOMINAL_BYTES = RUN_BYTES // 16  # of a record that lies in no ark or arkz
@@ -61,29 +65,37 @@ def work_ahead(
     """Run the pool's threads, and yield each result while later ones are being made.
 
     Taking an item from `started` sets the workers going on it. `depth` says how many to keep going
-    for a number of threads, which grows where reads wait.
+    for a number of threads, which grows where reads wait. An error in starting an item comes after
+    the results before it.
     """
-    workers = Workers(pool, threads, release=[pool.drop_jobs], reading=reading)
-    try:
-        waiting = collections.deque(itertools.islice(started, depth(threads)))
+    waiting: collections.deque[Pending[Result]] = collections.deque()
+    failure: list[Exception] = []
+
+    def start(count: int) -> None:
+        try:
+            waiting.extend(itertools.islice(started, count))
+        except Exception as error:
+            failure.append(error)
+
+    with Workers(pool, threads, release=[pool.drop_jobs], reading=reading) as workers:
+        start(depth(threads))
         while waiting:
             ready = [waiting.popleft().finish()]
-            room = depth(len(workers.tasks)) - len(waiting)
-            waiting.extend(itertools.islice(started, max(room, 1)))
+            start(max(depth(len(workers.tasks)) - len(waiting), 1))
             yield ready.pop()  # holding no reference lets its memory be reused sooner
-    finally:
-        workers.stop()
+    if failure:
+        raise failure.pop()
 
 
-def new_tasks(positions: Any, firsts: Any, counts: Numbers, targets: Numbers) -> Numbers:
+def new_tasks(positions: Any, firsts: Any, counts: Numbers, targets: Any = 0) -> Numbers:
     """Return a task for each record, with no padding."""
-    tasks = np.zeros((len(counts), 7), np.int64)
+    tasks = np.zeros((len(counts), 8), np.int64)
     tasks[:, POSITION], tasks[:, FIRST] = positions, firsts
     tasks[:, COUNT], tasks[:, TARGET] = counts, targets
     return tasks
 
 
-def write_padding(rows: NDArray[Any], task: list[int], pad: bytes | None) -> None:
+def _write_padding(rows: NDArray[Any], task: list[int], pad: bytes | None) -> None:
     """Pad a task's rows with the value that has these bytes, or else with its own rows again."""
     padding = rows[task[PAD_START] : task[PAD_END]]
     if pad is None:
@@ -93,18 +105,21 @@ def write_padding(rows: NDArray[Any], task: list[int], pad: bytes | None) -> Non
 
 
 class _Copier:
-    """Copies into an array the values that Python makes.
+    """Copies into arrays the values that Python makes.
 
     Jobs refer to this and not to their `Filling`, so that no cycle keeps a batch's memory.
     """
 
-    def __init__(self, stream: Stream, out: NDArray[Any], pad: bytes | None) -> None:
-        self._stream, self._out, self._pad = stream, out, pad
-        self.sounds: Sounds = {}
+    def __init__(
+        self, stream: Stream, arrays: Arrays, row_shape: tuple[int, ...], pad: bytes | None
+    ) -> None:
+        self._stream, self._arrays, self._row_shape, self._pad = stream, arrays, row_shape, pad
+        self.sounds: dict[int, Sounds] = {}  # by array
 
     def take(self, tasks: Numbers, number: int, value: Any) -> None:
         """Copy a value that a `FillJob` has read, but could not put in place."""
-        self._copy(tasks[number].tolist(), value, None)
+        task = tasks[number].tolist()
+        self._copy(task, self._rows_for(task), value, None)
 
     def read(self, tasks: Numbers, cols: slice | None, held: Held | None, number: int) -> None:
         """Do the whole of a task."""
@@ -114,13 +129,18 @@ class _Copier:
             value = stream.held_rows(held[position], position, rows)
         else:
             value = stream.value(position, None if stream.scalar else rows)
-        self._copy(task, value, cols)
-        write_padding(self._out, task, self._pad)
+        self._copy(task, out := self._rows_for(task), value, cols)
+        _write_padding(out, task, self._pad)
 
-    def _copy(self, task: list[int], value: Any, cols: slice | None) -> None:
-        stream, out, position, count = self._stream, self._out, task[POSITION], task[COUNT]
+    def _rows_for(self, task: list[int]) -> NDArray[Any]:
+        """Return a task's array as one run of rows, up to the task's last."""
+        array, count = self._arrays[task[ARRAY]], max(task[TARGET] + task[COUNT], task[PAD_END])
+        return np.ndarray((count, *self._row_shape), array.dtype, array)
+
+    def _copy(self, task: list[int], out: NDArray[Any], value: Any, cols: slice | None) -> None:
+        stream, position, count = self._stream, task[POSITION], task[COUNT]
         key = stream.index.key_at(position)
-        note_sound(self.sounds, value, key)
+        note_sound(self.sounds.setdefault(task[ARRAY], {}), value, key)
         part = np.atleast_1d(as_rows(value, stream.name, key))
         if cols and count:
             part = part[:, cols]
@@ -140,28 +160,30 @@ class _Copier:
 
 
 class Filling:
-    """Has the workers do these tasks, which put rows of a stream into the rows of `out`.
+    """Has the workers do these tasks, which put rows of a stream into the rows of `arrays`.
 
-    `pad` is as for `write_padding`. The records in `held` are decoded whole, and kept there.
+    `pad` is as for `_write_padding`. The records in `held` are decoded whole, and kept there.
     """
 
     def __init__(
         self,
         pool: FillPool,
         stream: Stream,
-        out: NDArray[Any],
+        arrays: Arrays,
         tasks: Numbers,
         pad: bytes | None,
         masks: Masks | None = None,
         cols: slice | None = None,
         held: Held | None = None,
     ) -> None:
-        self._pool, self._stream, self._dtype = pool, stream, out.dtype
-        self._copier = _Copier(stream, out, pad)
-        self._python_job: CallJob | None = None
-        self._native_job: FillJob | None = None
+        self._pool, self._stream, self._dtype = pool, stream, arrays[0].dtype
+        row_shape = stream.row_shape if cols is None else arrays[0].shape[1:]
+        self._copier = _Copier(stream, arrays, row_shape, pad)
+        self._jobs: list[tuple[CallJob | FillJob, Numbers]] = []
+        self.right_arrays = 0  # how many come before the one for which `finish` has raised
         if stream.index.recordings is not None:
             tasks = tasks[by_recording(stream.index, tasks[:, POSITION])]
+            tasks = tasks[np.argsort(tasks[:, ARRAY], kind="stable")]
         if stream.reader is None:
             self._start_in_python(tasks, cols, held)
             return
@@ -169,34 +191,65 @@ class Filling:
             is_held = np.isin(tasks[:, POSITION], list(held))
             self._start_in_python(tasks[is_held], cols, held)
             tasks = tasks[~is_held]
-        self._tasks = tasks
-        flat = out.reshape(len(out), math.prod(out.shape[1:]))
-        take = functools.partial(self._copier.take, tasks)
-        self._native_job = FillJob(
-            stream.reader, tasks, flat, cols, pad, take, stream.scalar, masks
-        )
-        pool.submit(self._native_job)
+        take, width = functools.partial(self._copier.take, tasks), math.prod(row_shape)
+        job = FillJob(stream.reader, tasks, arrays, width, cols, pad, take, stream.scalar, masks)
+        self._start(job, tasks)
 
     def _start_in_python(self, tasks: Numbers, cols: slice | None, held: Held | None) -> None:
         read = functools.partial(self._copier.read, tasks, cols, held)
-        self._python_job = CallJob(read, len(tasks))
-        self._pool.submit(self._python_job)
+        self._start(CallJob(read, len(tasks)), tasks)
 
-    def finish(self) -> Sounds:
-        """Wait for the workers, and return the sorts of audio that they met."""
-        sounds = self._copier.sounds
-        if self._python_job is not None:
-            self._pool.wait(self._python_job)
-        if (job := self._native_job) is not None:
-            self._pool.wait(job)
-            if job.has_audio:
-                filled = self._tasks[:, COUNT] > 0
-                rates, positions = np.asarray(job.rates)[filled], self._tasks[filled, POSITION]
-                for rate, position in dict(zip(rates.tolist(), positions, strict=True)).items():
-                    if rate:  # or else the copier has seen it
-                        key = self._stream.index.key_at(position)
-                        sounds[Sound.of_type(rate, self._dtype)] = key
-        return sounds
+    def _start(self, job: CallJob | FillJob, tasks: Numbers) -> None:
+        self._jobs.append((job, tasks))
+        self._pool.submit(job)
+
+    def finish(self, joined: JoinedStreams) -> None:
+        """Wait for the workers, and raise the error of the first array that has one."""
+        for job, tasks in self._jobs:
+            try:
+                self._pool.wait(job)
+            except Exception:
+                if job.failed_task is not None:
+                    self._check_sounds(joined, int(tasks[job.failed_task, ARRAY]))
+                raise
+        self._check_sounds(joined, sys.maxsize)
+
+    def _check_sounds(self, joined: JoinedStreams, end: int) -> None:
+        """Check the sorts of audio that the workers met in the arrays before `end`."""
+        sounds, (job, tasks) = self._copier.sounds, self._jobs[-1]
+        if isinstance(job, FillJob) and job.has_audio:
+            rates = np.where(tasks[:, COUNT] > 0, job.rates, 0)
+            for rate in dict.fromkeys(rates.tolist()):
+                if rate:  # or else the copier has seen it
+                    task = tasks[(rates == rate).argmax()].tolist()
+                    key = self._stream.index.key_at(task[POSITION])
+                    sounds.setdefault(task[ARRAY], {})[sound_of(rate, self._dtype)] = key
+        for array in sorted(sounds):
+            if array < end:
+                self.right_arrays = array
+                joined.check_sounds(self._stream.name, sounds[array])
+        self.right_arrays = end
+
+
+def _blocks_read() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+
+
+class Adviser:
+    """Tells the kernel which records come next, but only while this process reads from a disk."""
+
+    def __init__(self, pool: FillPool, streams: Iterable[Stream]) -> None:
+        self._pool, self._streams, self._blocks = pool, list(streams), _blocks_read()
+
+    def advise(self, utterances: Numbers) -> list[AdviceJob]:
+        """Start the jobs that announce these utterances. The caller must wait for them."""
+        before, self._blocks = self._blocks, _blocks_read()
+        if before == self._blocks:
+            return []
+        jobs = [AdviceJob(s.reader, s.positions[utterances]) for s in self._streams if s.reader]
+        for job in jobs:
+            self._pool.submit(job)
+        return jobs
 
 
 def _disk_order(stream: Stream) -> Numbers | None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
+import math
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import FillPool, gather_windows
+from .._core import FillPool, gather_windows, pooled_array
 from ..errors import FormatError
 from ..stages.frames import MOST_CONTEXT
 from ..threads import thread_count
@@ -195,18 +196,19 @@ class _PendingBuffer:
         windows = maker.windows_of(low, high)
         self._last_window = windows[-1][0]
         self._rows: Frames = {}
-        self._fillings: list[tuple[str, Filling]] = []
+        self._fillings: list[Filling] = []
         for name, stream in maker.options.joined.streams.items():
             cols, shape = maker.options.columns_read(stream)
-            out = self._rows[name] = stream.allocate(utterances, (int(counts.sum()), *shape))
-            held = maker.hold(stream, spanning)
+            shape = int(counts.sum()), *shape
+            stream.confirm(utterances, math.prod(shape) * stream.dtype.itemsize)
+            out = self._rows[name] = pooled_array(shape, stream.dtype)
+            held, pad = maker.hold(stream, spanning), bytes(out.itemsize)
             tasks = new_tasks(stream.positions[utterances], firsts, counts, self._tops)
             for window, part in windows:
                 source = maker.fetcher.stream_for(window, stream)
-                filling = Filling(
-                    maker.pool, source, out, tasks[part], bytes(out.itemsize), cols=cols, held=held
+                self._fillings.append(
+                    Filling(maker.pool, source, (out,), tasks[part], pad, cols=cols, held=held)
                 )
-                self._fillings.append((name, filling))
 
     def _choose_rows(self, lengths: Numbers, low: int, high: int) -> tuple[Numbers, Numbers]:
         """Return the first row to read of each utterance, and how many. Set `_own_rows`.
@@ -233,8 +235,8 @@ class _PendingBuffer:
         A pick is the frame's row, and the first and last rows of its utterance.
         """
         maker, options, rows = self._maker, self._maker.options, self._rows
-        for name, filling in self._fillings:
-            options.joined.check_sounds(name, filling.finish())
+        for filling in self._fillings:
+            filling.finish(options.joined)
         centres = np.arange(*self._own_rows)
         if options.ignored:
             centres = centres[options.is_kept(rows)[centres]]

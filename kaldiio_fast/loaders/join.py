@@ -169,6 +169,8 @@ class JoinedStreams:
     def check_sounds(self, name: str, sounds: Sounds) -> None:
         """Refuse audio of another rate or scale than its stream has had."""
         known = self._sounds.setdefault(name, {})
+        if sounds.keys() <= known.keys():
+            return
         for sound, key in list(sounds.items()):
             if sound in known:
                 continue

@@ -36,6 +36,7 @@ class Steps:
         self.worker, self.workers = worker, workers
         self.turn = worker  # how many of the pass's steps come before its first own
         self._given, self._is_claimed = 0, False
+        self._progress: Progress | None = None
         with self.position.lock.held:
             self.choose()
 
@@ -82,11 +83,15 @@ class Steps:
     def record(self, steps: int) -> None:
         if self.position.mark.moves == self.mark.moves:
             size = self.random.sharding.world_size
-            self.position.progress = Progress(self.mark.worlds, steps, size)
+            self.position.progress = self._progress = Progress(self.mark.worlds, steps, size)
 
     def count(self) -> None:
         """Note that a batch was given."""
         step, self._next, self._given = self._next, self._next + self.workers, self._given + 1
+        progress = self.position.progress
+        if progress is self._progress and self._given > 2 and step < self.end - 1:
+            progress.steps = self._next - self.worker  # nothing else changes in mid-pass
+            return
         with self.position.lock.held:
             self.record(self._next - self.worker)
             if step == self.end - 1:
@@ -114,6 +119,8 @@ class Steps:
 class Pass(ClosableIterator[Item]):
     """A loader's iterator. Its threads end when it does, is dropped, or is closed by any thread."""
 
+    _take: Any = ClosableIterator.__next__
+
     def __init__(self, steps: Steps) -> None:
         self._steps, pool = steps, FillPool()
         self._turn, self._closed = Lock(), False
@@ -123,7 +130,7 @@ class Pass(ClosableIterator[Item]):
         try:
             with self._turn.held:
                 try:
-                    item = super().__next__()
+                    item = self._take()
                 except BaseException:
                     self._steps.fail()
                     raise

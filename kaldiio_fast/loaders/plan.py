@@ -162,24 +162,39 @@ class RankPlan(NamedTuple):
     def end(self) -> int:
         return self.first + len(self.spans)
 
-    def draws(self, step: int) -> Numbers:
-        start, end = self.spans[step - self.first].tolist()
-        return self.order[start:end]
-
     def utterances_of(self, draws: Numbers) -> Numbers:
         return draws if self.drawn is None else self.drawn[draws]
 
     def members(self, step: int) -> Numbers:
-        return self.utterances_of(self.draws(step))
+        start, end = self.spans[step - self.first].tolist()
+        return self.utterances_of(self.order[start:end])
 
-    def window(self, step: int) -> int:
-        assert self.windows is not None
-        return int(self.windows.searchsorted(self.spans[step - self.first, 0], "right")) - 1
+    def _spans_of(self, steps: range) -> Numbers:
+        return self.spans[steps.start - self.first :: steps.step][: len(steps)]
+
+    def first_draws(self, steps: range, most: int) -> tuple[Numbers, Numbers, int]:
+        """Return the draws of the first steps, the cuts between their batches, and their window.
+
+        It takes at least one step, and more while they share a window and have `most` draws.
+        """
+        starts, ends = self._spans_of(steps[:most]).T
+        cuts = np.zeros(len(starts) + 1, np.int64)
+        np.cumsum(ends - starts, out=cuts[1:])
+        count, window = max(int(cuts.searchsorted(most, "right")) - 1, 1), 0
+        if self.windows is not None:
+            windows = self.windows.searchsorted(starts[:count], "right") - 1
+            count, window = int((windows != windows[0]).argmax()) or count, int(windows[0])
+        starts, ends, cuts = starts[:count], ends[:count], cuts[: count + 1]
+        if (starts[1:] == ends[:-1]).all():
+            return self.order[starts[0] : ends[-1]], cuts, window
+        low = starts.min()
+        places = np.arange(cuts[-1]) + (starts - low - cuts[:-1]).repeat(ends - starts)
+        return self.order[low : ends.max()][places], cuts, window
 
     def by_window(self, steps: range) -> Iterator[tuple[int, Numbers]]:
         """Yield each window of these steps, with the members of those that lie in it."""
         assert self.windows is not None and self.drawn is None
-        spans = self.spans[steps.start - self.first :: steps.step][: len(steps)]
+        spans = self._spans_of(steps)
         windows = self.windows.searchsorted(spans[:, 0], "right") - 1
         firsts = np.flatnonzero(np.diff(windows, prepend=-1)).tolist()
         for first, end in itertools.pairwise([*firsts, len(spans)]):
@@ -342,9 +357,9 @@ class Info:
 
 
 class Crop(NamedTuple):
-    """One batch's crop: its length, and the row at which it starts in each utterance."""
+    """The length that some batches are cropped to, and the row at which each utterance starts."""
 
-    length: int
+    lengths: Numbers
     starts: Numbers
 
 
@@ -365,9 +380,9 @@ class Crops:
             self._shares = rng(Purpose.CROP_STARTS).random(len(lengths))
             self._by_step = rng(Purpose.CROP_LENGTHS).integers(crop[0], crop[1] + 1, steps)
 
-    def at(self, step: int, draws: Numbers) -> Crop:
+    def at(self, steps: range, draws: Numbers, cuts: Numbers) -> Crop:
         if isinstance(self._crop, int):
-            return Crop(self._crop, self._starts[draws])
-        length = int(self._by_step[step])
-        places = np.maximum(self._lengths[draws] - length, 0) + 1
-        return Crop(length, (self._shares[draws] * places).astype(np.int64))
+            return Crop(np.full(len(steps), self._crop), self._starts[draws])
+        lengths = self._by_step[steps.start : steps.stop : steps.step]
+        places = np.maximum(self._lengths[draws] - lengths.repeat(np.diff(cuts)), 0) + 1
+        return Crop(lengths, (self._shares[draws] * places).astype(np.int64))

@@ -6,6 +6,8 @@ what each world left to the next. So a state needs only each world's size and la
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import itertools
 import sys
 import zlib
@@ -103,8 +105,12 @@ class Bookmark(NamedTuple):
         return Bookmark(self.moves + 1, self.seed, epoch)
 
 
-class Progress(NamedTuple):
-    """How far the latest pass has come: after `worlds`, up to `steps`, among `size` ranks."""
+@dataclasses.dataclass
+class Progress:
+    """How far the latest pass has come: after `worlds`, up to `steps`, among `size` ranks.
+
+    That pass advances `steps` without the position's lock.
+    """
 
     worlds: History
     steps: int
@@ -141,7 +147,8 @@ class LoaderPosition:
     def __getstate__(self) -> dict[str, Any]:
         with self.lock.held:
             self.refresh()
-            return self.__dict__ | {"lock": None, "watcher": None}  # which are not a copy's
+            own = {"lock": None, "watcher": None, "progress": copy.copy(self.progress)}
+            return self.__dict__ | own
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, lock=Lock())
@@ -177,5 +184,5 @@ class LoaderPosition:
             self.watcher.push(self)
 
     def worlds_up_to(self, steps: int) -> History:
-        worlds, _, size = self.progress
+        worlds, size = self.progress.worlds, self.progress.size
         return up_to((*worlds, World(size or self.world_size, steps)), steps)

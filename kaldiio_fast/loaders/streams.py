@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import itertools
 import math
 import operator
 import os
@@ -25,7 +26,6 @@ from .._core import (
     is_audio,
     is_float,
     is_numeric,
-    pooled_array,
     survey_records,
 )
 from ..errors import FormatError, Problem, located, problem_of
@@ -45,8 +45,9 @@ _LABEL_KINDS = {"int": np.int64, "float": np.float64, "double": np.float64}
 
 def is_text(value: Any) -> bool:
     """Whether it is a string, or a list of words."""
-    words = value if isinstance(value, list) and value else [value]
-    return all(isinstance(word, str) for word in words)
+    if isinstance(value, list) and value:
+        return all(map(isinstance, value, itertools.repeat(str)))
+    return isinstance(value, str)
 
 
 def as_rows(value: Any, name: str, key: str) -> NDArray[Any]:
@@ -97,10 +98,6 @@ class Sound(NamedTuple):
     rate: float  # 0 for an array that came without one
     scale: str
 
-    @classmethod
-    def of_type(cls, rate: float, dtype: np.dtype[Any]) -> Sound:
-        return cls(rate, _scale_of(dtype))
-
     def __str__(self) -> str:
         at = f" at {self.rate:g} Hz" if self.rate else ""
         return f"{self.scale} samples{at}"
@@ -117,16 +114,16 @@ class Sound(NamedTuple):
 Sounds = dict[Sound, str]  # of one stream, each with a key that has it
 
 
-@functools.cache
-def _scale_of(dtype: np.dtype[Any]) -> str:
-    return "float" if is_float(dtype) else dtype.name  # NumPy is slow to give a name
+@functools.lru_cache(256)  # NumPy is slow to give a name
+def sound_of(rate: float, dtype: np.dtype[Any]) -> Sound:
+    return Sound(rate, "float" if is_float(dtype) else dtype.name)
 
 
 def note_sound(sounds: Sounds, value: Any, key: str) -> None:
     """Add a value's sort, if it is audio or an array that might be."""
     rate, samples = value if is_audio(value) else (0, value)
     if isinstance(samples, np.ndarray) and samples.size and samples.ndim:
-        sounds.setdefault(Sound.of_type(rate, samples.dtype), key)
+        sounds.setdefault(sound_of(rate, samples.dtype), key)
 
 
 class Stream:
@@ -245,11 +242,6 @@ class Stream:
         array = as_rows(value, self.name, key)
         return array.shape, array.dtype
 
-    def allocate(self, utterances: Numbers, shape: tuple[int, ...]) -> NDArray[Any]:
-        """Return an empty array whose shape was worked out from these utterances' lengths."""
-        self.confirm(utterances, math.prod(shape) * self.dtype.itemsize)
-        return pooled_array(shape, self.dtype)
-
     def confirm(self, utterances: Numbers, size: int) -> None:
         """Check the lengths that a file claims, before they size an array of so many bytes."""
 
@@ -284,12 +276,14 @@ class TableStream(Stream):
         return read(self.reader)
 
     def value(self, position: int, rows: slice | None = None) -> Any:
+        if self._unprobed is None:
+            return self.reader.read(position, rows)
         return self._ask(lambda reader: reader.read(position, rows))
 
     def values(self, positions: list[int]) -> list[Any]:
-        if len(positions) < 2:
-            return super().values(positions)
-        return list(self._ask(lambda reader: Table(reader).read_many(positions, threads=1)))
+        if len(positions) > 1 and (self.reader.archives.wait or self.index.recordings is not None):
+            return list(self._ask(lambda reader: Table(reader).read_many(positions, threads=1)))
+        return list(map(self.value if self._unprobed else self.reader.read, positions))
 
     @property
     def measured(self) -> bool:
@@ -325,7 +319,7 @@ class TableStream(Stream):
         if dtype.hasobject:
             return super()._describe(position)
         if shape and all(shape):
-            self.sounds.setdefault(Sound.of_type(rate or 0, dtype), self.index.key_at(position))
+            self.sounds.setdefault(sound_of(rate or 0, dtype), self.index.key_at(position))
         return shape, dtype
 
     def confirm(self, utterances: Numbers, size: int) -> None:

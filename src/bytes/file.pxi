@@ -181,6 +181,18 @@ cdef i64 read_file(Cursor* c, i64 offset, Span* parts, int count, size_t needed)
             return got
 
 
+cdef void advise_file(const Source* source, i64 offset, i64 size) noexcept nogil:
+    """Have the kernel start to fetch these bytes, if the source is a local file."""
+    cdef Failure ignored
+    if source.read != read_file:
+        return
+    init_failure(&ignored)
+    cdef int fd = borrow_file(<File*>source.owner, &ignored)
+    if fd >= 0:
+        will_need(fd, offset, size)
+        return_file(<File*>source.owner)
+
+
 cdef i64 measure_file(Cursor* c) noexcept nogil:
     """Return the file's size now, without an append that is still in progress; or -1."""
     cdef File* file = <File*>c.source.owner

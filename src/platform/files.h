@@ -116,6 +116,16 @@ static inline long long kf_read_at(int fd, long long offset, const struct iovec 
                                 : preadv(fd, parts, count, offset));
 }
 
+/* Starts to bring bytes into the page cache, where the system can. */
+static inline void kf_will_need(int fd, long long offset, long long size)
+{
+#ifdef POSIX_FADV_WILLNEED
+    (void)posix_fadvise(fd, offset, size, POSIX_FADV_WILLNEED);
+#else
+    (void)fd, (void)offset, (void)size;
+#endif
+}
+
 /* Gives -EAGAIN if nothing has come within the time. */
 static inline long long kf_read_pipe(int fd, void *out, size_t room, int milliseconds)
 {

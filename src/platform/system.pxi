@@ -43,6 +43,7 @@ cdef extern from "platform/files.h" nogil:
     i64 nanoseconds_now "kf_nanoseconds_now"()
     i64 committed_size "kf_committed_size"(int fd, i64 size)
     bint is_unlinked "kf_is_unlinked"(int fd)
+    void will_need "kf_will_need"(int fd, i64 offset, i64 size)
     int open_descriptor "kf_open"(const char* path)
     int close_descriptor "close"(int fd)
     i64 read_descriptor "kf_read_at"(int fd, i64 offset, const Span* parts, int count)

@@ -1,8 +1,11 @@
-# Jobs that read ahead of the records: their headers, and whole stretches of them.
+# Jobs that read ahead of the records: their headers, whole stretches, and the page cache.
 
 cdef enum:
     HEADERS_APART = 16 << 10  # where reads are slow, headers that lie closer than this share one
     SURVEY_GROUP = 256
+    KEY_ROOM = 260  # an ark's record is checked against the key in front of it
+    ADVICE_GROUP = 1024
+    MOST_ADVISED = 4 << 20  # of one record
 
 
 @cython.final
@@ -47,6 +50,34 @@ cdef class SurveyJob(TableJob):
         if survey_one(self.table, a, self.positions[number], &self.found[number, 0], True) < 0:
             self.keep_failure(number, a, self.positions[number])
         a.reader.header_only = False
+
+
+@cython.final
+cdef class AdviceJob(TableJob):
+    """Tells the kernel which records of local archives will be read soon. It cannot fail."""
+
+    cdef const i64[::1] positions
+
+    def __init__(self, TableReader table not None, const i64[::1] positions not None):
+        self.table, self.positions, self.total = table, positions, positions.shape[0]
+        table.index.check_all(positions)
+
+    cdef i64 group_size_at(self, ArchiveReader* a, i64 first) noexcept nogil:
+        return ADVICE_GROUP
+
+    cdef void do_task(self, ArchiveReader* a, i64 number) noexcept nogil:
+        cdef RecordRef ref
+        cdef void* archive = self.table.locate(self.positions[number], &ref)
+        if archive == NULL or ref.failed_list != NULL or source_of(archive) == NULL:
+            return
+        if format_of(archive) not in (ARK, ARKZ) or ref.location.range.axes:
+            return
+        if ref.location.range.segment.times != NULL:  # it is a small part of its recording
+            return
+        cdef bint in_blocks = format_of(archive) == ARKZ
+        cdef i64 start = byte_offset(ref.location.offset, in_blocks)
+        cdef i64 size = min(likely_size(self.table, &ref, in_blocks), <i64>MOST_ADVISED)
+        advise_file(source_of(archive), max(start - KEY_ROOM, 0), size + 2 * KEY_ROOM)
 
 
 @cython.final

@@ -1,6 +1,6 @@
-# Jobs that decode records straight into one array, which the caller has allocated.
+# Jobs that decode records straight into arrays that the caller has allocated.
 
-# One row of a FillJob's `tasks`. All but the position and the seed count rows.
+# One row of a FillJob's `tasks`. All but the position, the seed and the array count rows.
 cdef struct Task:
     i64 position  # of the record in its table
     i64 first  # the record's first row to read
@@ -9,18 +9,31 @@ cdef struct Task:
     i64 pad_start
     i64 pad_end
     uint64_t mask_seed
+    i64 array  # which of the job's arrays it fills
+
+
+cdef enum:
+    TASK_COLUMNS = 8
+
+
+cdef inline void pad_rows(const Task* task, uint8_t* data, i64 row_size, Filler* pad,
+                          bint wraps) noexcept nogil:
+    """Write a task's padding into the array at `data`. If it `wraps`, its rows come again."""
+    if wraps and task.count:
+        repeat_start(data + task.target * row_size, task.count * row_size,
+                     (task.pad_end - task.target) * row_size)
+    else:
+        fill_with(pad, data + task.pad_start * row_size, (task.pad_end - task.pad_start) * row_size)
 
 
 cdef class RecordJob(TableJob):
-    """A job that reads records into one array.
+    """A job that reads records into arrays.
 
     A value that only Python can decode, or that does not fit the array as it is, goes to
     `put_value(number, value)` instead. Subclasses take that callback as their argument `place`.
     """
 
-    cdef cnp.ndarray out
     cdef object put_value
-    cdef uint8_t* data
 
     cdef bint fits(self, i64 number, const Header* h, const Shape* shape) noexcept nogil:
         """Return whether a record of this shape can be decoded straight into the array."""
@@ -68,13 +81,16 @@ cdef class RecordJob(TableJob):
 
 @cython.final
 cdef class FillJob(RecordJob):
-    """Puts some rows of each record into a batch, masks them, and pads them.
+    """Puts some rows of each record into one of `arrays`, masks them, and pads them.
 
+    The arrays have one type, and a row has `row_values` values.
     Without `pad`, the rows come again. With `whole`, values that Python makes are not cut to the
     task's rows. Where other tasks found audio, `has_audio` is set, and `rates` has its rate.
     """
 
     cdef const i64[:, ::1] tasks
+    cdef tuple arrays
+    cdef Buffer starts  # of each array's data, for workers
     cdef int type
     cdef i64 row_size
     cdef Request request
@@ -85,15 +101,24 @@ cdef class FillJob(RecordJob):
     cdef readonly bint has_audio
 
     def __init__(self, TableReader table not None, const i64[:, ::1] tasks not None,
-                 cnp.ndarray out not None, cols, bytes pad, place, bint whole, Masks masks):
+                 tuple arrays not None, i64 row_values, cols, bytes pad, place, bint whole,
+                 Masks masks):
         cdef Py_ssize_t i
         cdef const Task* task
-        if out.ndim != 2 or not cnp.PyArray_ISCARRAY(out) or tasks.shape[1] != 7:
-            raise ValueError("a job needs a contiguous matrix, and seven numbers for each task")
-        self.table, self.tasks, self.out, self.put_value = table, tasks, out, place
-        self.data, self.total = <uint8_t*>cnp.PyArray_DATA(out), tasks.shape[0]
-        self.type, self.row_size = type_of(out.dtype), out.shape[1] * cnp.PyArray_ITEMSIZE(out)
-        self.masks, self.wraps = masks, pad is None
+        cdef void* start
+        cdef i64 rows
+        cdef cnp.ndarray array, out = <cnp.ndarray?>arrays[0]
+        if tasks.shape[1] != TASK_COLUMNS or not 0 <= row_values <= MAX_OFFSET // 64:
+            raise ValueError("a job needs a row's size, and eight numbers for each task")
+        for array in arrays:
+            if array is None or not (cnp.PyArray_ISCARRAY(array)
+                                     and cnp.PyArray_EquivArrTypes(array, out)):
+                raise ValueError("a job needs contiguous arrays of one type")
+            start = cnp.PyArray_DATA(array)
+            append_or_raise(&self.starts, &start, sizeof(start))
+        self.table, self.tasks, self.arrays, self.put_value = table, tasks, arrays, place
+        self.type, self.row_size = type_of(out.dtype), row_values * cnp.PyArray_ITEMSIZE(out)
+        self.total, self.masks, self.wraps = tasks.shape[0], masks, pad is None
         set_filler(&self.pad, bytes(out.dtype.itemsize) if pad is None else pad, out.dtype)
         if masks is not None and masks.filler.width != self.pad.width:
             raise ValueError("the masks are for another type")
@@ -102,14 +127,18 @@ cdef class FillJob(RecordJob):
         table.archives.check_open()
         for i in range(tasks.shape[0]):
             task = <const Task*>&tasks[i, 0]
-            if not (0 <= task.target <= task.target + task.count <= out.shape[0]
-                    and 0 <= task.pad_start <= task.pad_end <= out.shape[0] and task.first >= 0
+            if not 0 <= task.array < len(arrays):
+                raise ValueError("a task has no array")
+            array = arrays[task.array]
+            rows = cnp.PyArray_SIZE(array) // row_values if row_values else MAX_OFFSET
+            if not (0 <= task.target <= task.target + task.count <= rows
+                    and 0 <= task.pad_start <= task.pad_end <= rows and task.first >= 0
                     and (not self.wraps or task.pad_start == task.target + task.count)):
                 raise ValueError("a task lies outside its array")
             table.index.checked(task.position)
 
-    cdef inline uint8_t* row(self, i64 number) noexcept nogil:
-        return self.data + number * self.row_size
+    def __dealloc__(self):
+        release(&self.starts)
 
     cdef bint fits(self, i64 number, const Header* h, const Shape* shape) noexcept nogil:
         if (shape.type != self.type or shape.cols * shape.width != self.row_size
@@ -126,15 +155,12 @@ cdef class FillJob(RecordJob):
         request.slices[0].start, request.slices[0].stop = task.first, task.first + task.count
         if task.count == 0:  # an empty matrix has no columns to choose
             request.slices[1].given = False
-        self.read(a, number, task.position, &request, self.row(task.target))
-        cdef uint8_t* start = self.row(task.target)
+        cdef uint8_t* data = (<uint8_t**>self.starts.data)[task.array]
+        cdef uint8_t* start = data + task.target * self.row_size
+        self.read(a, number, task.position, &request, start)
         if self.masks is not None:
             self.masks.put(start, task.count, self.row_size, task.mask_seed)
-        if self.wraps and task.count:
-            repeat_start(start, task.count * self.row_size, self.row(task.pad_end) - start)
-        else:
-            fill_with(&self.pad, self.row(task.pad_start),
-                      (task.pad_end - task.pad_start) * self.row_size)
+        pad_rows(task, data, self.row_size, &self.pad, self.wraps)
 
 
 @cython.final
@@ -144,6 +170,8 @@ cdef class StackJob(RecordJob):
     `out` has a record's shape after its first axis. Without `positions`, all records are read.
     """
 
+    cdef cnp.ndarray out
+    cdef uint8_t* data
     cdef const i64[::1] positions
     cdef bint in_order
     cdef int type

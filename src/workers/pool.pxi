@@ -138,6 +138,13 @@ cdef class WorkerJob:
     def __cinit__(self):
         self.first_failed = MAX_OFFSET
 
+    @property
+    def failed_task(self):
+        """The task whose error `FillPool.wait` has raised, or None. All before it are done."""
+        with cython.critical_section(self):
+            if self.error is None and self.first_failed < self.total:
+                return self.first_failed
+
     cdef i64 group_size_at(self, ArchiveReader* a, i64 first) noexcept nogil:
         """Return how many tasks from `first` on one worker takes. The pool's mutex is locked."""
         return group_size(a)

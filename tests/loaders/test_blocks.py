@@ -100,7 +100,8 @@ def test_ranks_have_whole_runs_and_batches_draw_on_many(sizing, rng):
     epoch = plan_blocks(Runs(30_000, 50, None), lengths, sizing, sharding, 0)
     for rank in range(3):
         share, sizes = epoch.share(sharding._replace(rank=rank)), []
-        for _, steps in itertools.groupby(range(share.end), share.window):
+        windows = share.windows.searchsorted(share.spans[:, 0], "right")
+        for _, steps in itertools.groupby(range(share.end), windows.item):
             window = np.concatenate([share.members(step) for step in steps])
             assert pieces(window) <= len(window) / 50 + 3
             sizes.append(len(window))
