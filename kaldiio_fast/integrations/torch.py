@@ -46,7 +46,7 @@ _LIGHTNING_LOOPS = ("pytorch_lightning.loops.fit_loop", "lightning.pytorch.loops
 
 
 @functools.cache
-def _converter(dtype: np.dtype[Any]) -> Callable[[Any], Any]:
+def _converter(dtype: np.dtype[Any]) -> Any:
     """Return what makes a tensor of an array. Labels become int64, as PyTorch's losses ask."""
     if dtype.kind == "V":  # bfloat16, which PyTorch takes only as its bits
         return lambda array: torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)

@@ -12,10 +12,20 @@ from numpy.typing import NDArray
 from .._core import BatchLayout, FrameStage, can_be_joined, is_audio, is_float
 from ..errors import FormatError
 from ..stages.spec_augment import SpecAugment
+from ..threads import cached_property
 from ..values.arguments import filler
 from .join import JoinedStreams
 from .plan import Crop, Info, Numbers
-from .streams import Sounds, Stream, as_rows, cast_exactly, is_text, note_sound, row_shape_of
+from .streams import (
+    Sounds,
+    Stream,
+    as_rows,
+    cast_exactly,
+    is_text,
+    note_sound,
+    row_shape_of,
+    sound_of,
+)
 
 Pad = float | str | Mapping[str, float | str]
 Utterance = dict[str, Any]
@@ -134,6 +144,12 @@ class Recipe:
                 joined.named(pad_names, "pad")
                 joined.named([*self._bos, *self._eos], "bos or eos")
 
+    @cached_property
+    def _text_tables(self) -> set[str]:
+        """The streams that are read as words, and reach a batch unchanged."""
+        streams = self.joined.streams.values()
+        return {s.name for s in streams if s.text and s.reader and not self.may_change(s.name)}
+
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_layouts": {}}  # which are native, and are made again
 
@@ -224,6 +240,8 @@ class Recipe:
 
     def _are_text(self, name: str, values: list[Any]) -> bool:
         """Whether the values are words. An empty list is, if others are or if its stream is."""
+        if name in self._text_tables:
+            return True
         telling = [value for value in values if not isinstance(value, list) or value]
         if telling:
             return all(map(is_text, telling))
@@ -247,9 +265,11 @@ def sounds_of(keys: list[str], stored: Any, transformed: Any, final: Any) -> Sou
     A transform's result is judged. Augmentation's takes its place only if it is audio too.
     """
     sounds: Sounds = {}
-    if final is transformed and can_be_joined(final) and not any(map(is_audio, stored or ())):
-        note_sound(sounds, final[0], keys[0])  # the others are like it
-        return sounds
+    if final is transformed and not (stored and any(map(is_audio, stored))):
+        if can_be_joined(final):
+            return {sound_of(0, final[0].dtype): keys[0]}
+        if final is stored and set(map(type, final)) <= {str, list}:
+            return sounds
     for number, key in enumerate(keys):
         heard = _as_heard(transformed and transformed[number], stored and stored[number])
         if final is not transformed and is_audio(

@@ -44,6 +44,7 @@ POSITION, FIRST, COUNT, TARGET, PAD_START, PAD_END, MASK_SEED, ARRAY = range(8)
 
 _PROBES, _RECORDS_A_PROBE = 8, 512
 _NOMINAL_BYTES = RUN_BYTES // 16  # of a record that lies in no ark or arkz
+_ADVICE_LASTS = 8  # so many calls after a read, since earlier advice may still be in the queue
 _LONGEST_RUN = 1 << 15
 _MOST_WINDOW_BYTES = 2 * MOST_RUNS * RUN_BYTES  # of one stream. Records beyond that are read singly
 
@@ -240,11 +241,13 @@ class Adviser:
 
     def __init__(self, pool: FillPool, streams: Iterable[Stream]) -> None:
         self._pool, self._streams, self._blocks = pool, list(streams), _blocks_read()
+        self._calls_left = 0
 
     def advise(self, utterances: Numbers) -> list[AdviceJob]:
         """Start the jobs that announce these utterances. The caller must wait for them."""
         before, self._blocks = self._blocks, _blocks_read()
-        if before == self._blocks:
+        self._calls_left = _ADVICE_LASTS if before != self._blocks else self._calls_left - 1
+        if self._calls_left <= 0:
             return []
         jobs = [AdviceJob(s.reader, s.positions[utterances]) for s in self._streams if s.reader]
         for job in jobs:

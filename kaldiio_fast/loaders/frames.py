@@ -18,7 +18,7 @@ from ..stages.frames import MOST_CONTEXT
 from ..threads import thread_count
 from ..values.arguments import at_least, whole_number
 from .blocks import by_window, order_frames
-from .fill import Fetcher, Filling, Held, find_runs, new_tasks, work_ahead
+from .fill import Adviser, Fetcher, Filling, Held, find_runs, new_tasks, work_ahead
 from .frame_plan import FrameOrder, FramePlan, Visit
 from .join import JoinedStreams
 from .loader import Loader, Pass, Steps
@@ -91,9 +91,12 @@ class _FrameOptions(NamedTuple):
         return np.flatnonzero(self.is_kept(labels))
 
     def adjust(
-        self, name: str, rows: NDArray[Any], centres: Numbers, utterances: Numbers, owners: Any
+        self, name: str, rows: NDArray[Any], centres: Numbers, utterances: Numbers, tops: Numbers
     ) -> NDArray[Any]:
-        """Apply a list of columns and the label map, and check labels for one-hot."""
+        """Apply a list of columns and the label map, and check labels for one-hot.
+
+        `tops` has the first row of each of the utterances.
+        """
         if not isinstance(chosen := self.columns.get(name, slice(None)), slice):
             rows = np.take(rows, chosen, axis=1)
         if name in self.mapped:
@@ -109,17 +112,18 @@ class _FrameOptions(NamedTuple):
             used = np.arange(len(rows)) if name in self.context else centres
             outside = used[(rows[used] < 0) | (rows[used] >= self.one_hot[name])]
             if len(outside):
-                [key] = self.joined.keys([utterances[owners[outside[0]]]])
+                [key] = self.joined.keys([utterances[tops.searchsorted(outside[0], "right") - 1]])
                 reason = f"the label {rows[outside[0]]} is not one of {self.one_hot[name]} classes"
                 raise FormatError(reason, f"stream {name!r}", key)
         return rows
 
     def gather(self, name: str, rows: NDArray[Any], picks: Numbers) -> NDArray[Any]:
         """Return one stream's part of a batch: the picked rows, each with its context."""
-        left, right = self.context.get(name, (0, 0))
-        window = (left + right + 1,) if name in self.context else ()
-        found = gather_windows(rows.reshape(len(rows), -1), picks, left, right)
-        found = found.reshape(len(picks), *window, *rows.shape[1:])
+        if window := self.context.get(name):
+            found = gather_windows(rows.reshape(len(rows), -1), picks, *window)
+            found = found.reshape(len(picks), sum(window) + 1, *rows.shape[1:])
+        else:
+            found = rows.take(picks[:, 0] if self.context else picks, axis=0)
         if name in self.one_hot:
             labels, found = found, np.zeros((*found.shape, self.one_hot[name]), np.float32)
             np.put_along_axis(found, labels[..., None], 1, axis=-1)
@@ -159,6 +163,9 @@ class _BufferMaker:
             parts = by_window(order.windows, map(order.span, visits))
             wanted = ((window, order.utterances[part]) for window, part in parts)
         self.fetcher = Fetcher(pool, options.joined.streams.values(), wanted)
+        self.adviser = Adviser(
+            pool, options.joined.streams.values() if order.windows is None else ()
+        )
 
     def start(self, visit: Visit) -> _PendingBuffer:
         return _PendingBuffer(self, visit)
@@ -195,6 +202,7 @@ class _PendingBuffer:
         spanning = utterances[(lengths > maker.size) & (counts < lengths)]
         windows = maker.windows_of(low, high)
         self._last_window = windows[-1][0]
+        self._advice = maker.adviser.advise(utterances[counts == lengths])
         self._rows: Frames = {}
         self._fillings: list[Filling] = []
         for name, stream in maker.options.joined.streams.items():
@@ -232,9 +240,11 @@ class _PendingBuffer:
     def finish(self) -> tuple[Frames, Numbers]:
         """Wait for the rows, and return them with a *pick* for each frame, in order of delivery.
 
-        A pick is the frame's row, and the first and last rows of its utterance.
+        A pick is the frame's row. For context, its utterance's first and last rows follow that.
         """
         maker, options, rows = self._maker, self._maker.options, self._rows
+        for job in self._advice:
+            maker.pool.wait(job)
         for filling in self._fillings:
             filling.finish(options.joined)
         centres = np.arange(*self._own_rows)
@@ -242,12 +252,14 @@ class _PendingBuffer:
             centres = centres[options.is_kept(rows)[centres]]
         if maker.random.sharding.shuffle:
             maker.random.rng(Purpose.FRAMES, *self._visit.name).shuffle(centres)
-        owners = np.repeat(np.arange(len(self._counts), dtype=np.int32), self._counts)
         for name in rows:
-            rows[name] = options.adjust(name, rows[name], centres, self._utterances, owners)
-        picks, owners = np.empty((len(centres), 3), np.int64), owners[centres]
-        picks[:, 0], picks[:, 1] = centres, self._tops.take(owners)
-        picks[:, 2] = (self._tops + self._counts - 1).take(owners)
+            rows[name] = options.adjust(name, rows[name], centres, self._utterances, self._tops)
+        if options.context:
+            bounds = np.stack([self._tops, self._tops, self._tops + self._counts - 1], axis=1)
+            picks = bounds.repeat(self._counts, axis=0).take(centres, axis=0)
+            picks[:, 0] = centres
+        else:
+            picks = centres
         maker.fetcher.reach(self._last_window)
         return rows, picks
 

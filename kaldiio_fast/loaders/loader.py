@@ -130,7 +130,7 @@ class Pass(ClosableIterator[Item]):
         try:
             with self._turn.held:
                 try:
-                    item = self._take()
+                    item: Item = self._take()
                 except BaseException:
                     self._steps.fail()
                     raise

@@ -353,9 +353,12 @@ class MappingStream(Stream):
         return self._mapping[self.index.key_at(position)]
 
     def value(self, position: int, rows: slice | None = None) -> Any:
-        value, name = self._value_to_read(position), f"stream {self.name!r}"
+        value = self._value_to_read(position)
         if rows is None:
-            return copy.deepcopy(value)
+            return (
+                value[:] if type(value) in (str, list) and is_text(value) else copy.deepcopy(value)
+            )
+        name = f"stream {self.name!r}"
         if is_audio(value):
             return value[0], Part(rows).cut(value[1], name, -1)
         return Part(rows).cut(value, name, -1)
