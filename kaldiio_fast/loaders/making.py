@@ -21,6 +21,7 @@ import numpy as np
 from .._core import AdviceJob, BatchLayout, CallJob, FillPool, Masks, cut_batches
 from ..stages.spec_augment import SpecAugment
 from ..table.table import by_recording
+from ..threads import Lock
 from .collate import Batch, Group, Recipe, Utterance, applier, sounds_of
 from .fill import MASK_SEED, Adviser, Fetcher, Filling, new_tasks, work_ahead
 from .plan import Crops, EpochRandom, Info, RankPlan
@@ -272,6 +273,7 @@ class _ValueMaker:
             for option, functions in options.items()
         )
         self._calling = threading.Semaphore(maker.threads)  # more threads than that may be reading
+        self._alone = Lock()  # one worker at a time makes a whole batch of quick utterances
         self._pace = math.inf  # the seconds that an utterance of the latest batch took
 
     def made(self) -> Iterator[_Made]:
@@ -314,11 +316,13 @@ class _ValueMaker:
         seconds: list[float] = []
 
         def make(turn: int) -> None:
-            start, began = firsts[order[turn]], time.perf_counter()
-            stored = self._read(reads, start, start + firsts.step, cropped, start - firsts.start)
-            with self._calling:
-                pieces[order[turn]] = self._apply(group, start, start + firsts.step, stored)
-            seconds.append(time.perf_counter() - began)
+            start, end = firsts[order[turn]], firsts[order[turn]] + firsts.step
+            with self._alone.held if firsts.step > 1 else contextlib.nullcontext():
+                began = time.perf_counter()
+                stored = self._read(reads, start, end, cropped, start - firsts.start)
+                with self._calling:
+                    pieces[order[turn]] = self._apply(group, start, end, stored)
+                seconds.append(time.perf_counter() - began)
 
         def finish() -> _Made:
             self._maker.pool.wait(job)
