@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import os
 import signal
 import sys
+import textwrap
 import warnings
 from collections.abc import Sequence
+from types import ModuleType
 
 from .. import __version__
 from ..errors import UsageError
-from .common import Parser, reason_of, say
+from .arguments import COMMANDS, Parser
+from .messages import reason_of, say
 
-# Each is a module with `add_arguments` and `run`, which may return an exit status.
-_COMMANDS = (
-    *("info", "keys", "lengths", "show", "plot", "diff", "verify"),
-    *("convert", "index", "cmvn-stats", "repair"),
-)
 _EPILOG = """A source or target is a path, with the format told by its first bytes or its suffix,
 or a Kaldi specifier such as ark:- or scp,p:feats.scp. Exit status: 0 for success, 1 for bad data
 or a failure, 2 for wrong usage; diff has the statuses of diff(1)."""
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
-    """Parse the command line. Only the command that it names is imported, to start quickly."""
+    """Parse the command line. Only the command that it names gets a parser, to start quickly."""
     parser = Parser(
         prog="kaldiio-fast",
         description="Convert, inspect and mend Kaldi tables and block archives.",
@@ -34,21 +33,36 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"kaldiio-fast {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    named = [name for name in words[:1] if name in _COMMANDS]
-    for name in named or _COMMANDS:
-        module = importlib.import_module(f".{name.replace('-', '_')}", __name__)
+    named = [name for name in words[:1] if name in COMMANDS]
+    for name in named or COMMANDS:
+        summary, _, details = (COMMANDS[name].__doc__ or "").partition("\n")
         command = commands.add_parser(
             name,
-            help=(module.__doc__ or "").splitlines()[0].rstrip("."),
-            description=module.__doc__,
+            help=summary.rstrip("."),
+            description=f"{summary}\n{textwrap.dedent(details)}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        module.add_arguments(command)
-        command.set_defaults(run=module.run, failure=getattr(module, "FAILURE", 1))
+        COMMANDS[name](command)
+        command.set_defaults(command=name)
     commands.add_parser("run", help="Run a program in which kaldiio and kaldi_io are this package")
     if named and "--" not in words:  # so that flags may stand between a source and its keys
         return command.parse_intermixed_args(words[1:])
     return parser.parse_args(words)
+
+
+def _import_command(name: str, owns_process: bool) -> ModuleType:
+    """Import a command's module, whose `run` may return an exit status.
+
+    What importing makes lasts as long as the process. Keeping the garbage collector away from it
+    saves time now, and again on exit.
+    """
+    if owns_process:
+        gc.disable()
+    module = importlib.import_module(f".{name.replace('-', '_')}", __name__)
+    if owns_process:
+        gc.freeze()
+        gc.enable()
+    return module
 
 
 def _prepare_standard_streams() -> None:
@@ -93,13 +107,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return run.main(words[1:])
     _prepare_standard_streams()
     arguments = _parse(words)
+    failure = 2 if arguments.command == "diff" else 1  # its 1 says that the tables differ
     # Unwinding removes the unfinished files, which dying outright would leave.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            command = _import_command(arguments.command, owns_process=argv is None)
             try:
-                status: int = arguments.run(arguments) or 0
+                status: int = command.run(arguments) or 0
             finally:
                 _flush()  # so that an error comes after what was printed
     except KeyboardInterrupt:
@@ -110,12 +126,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except (ValueError, OSError, RuntimeError, TypeError, ImportError, MemoryError) as error:
         say(f"error: {reason_of(error)}")
-        return 2 if isinstance(error, UsageError) else int(arguments.failure)
+        return 2 if isinstance(error, UsageError) else failure
     except Exception as error:
-        if arguments.failure == 1:
+        if failure == 1:
             raise
         sys.excepthook(type(error), error, error.__traceback__)  # Python's own 1 would be a verdict
-        return int(arguments.failure)
+        return failure
     finally:
         signal.signal(signal.SIGTERM, before)
     return status

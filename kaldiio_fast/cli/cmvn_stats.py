@@ -1,24 +1,17 @@
-"""Compute the statistics for mean and variance normalisation, as compute-cmvn-stats does.
-
-examples:
-  kaldiio-fast cmvn-stats feats.scp -o global.stats                  one matrix for all
-  kaldiio-fast cmvn-stats feats.scp -o cmvn.scp --spk2utt spk2utt    one for each speaker
-  kaldiio-fast cmvn-stats feats.scp -o ark:utterances.ark            one for each utterance
-
-An utterance or a speaker without frames is an error, unless the source has Kaldi's p option.
-"""
+"""Computes the statistics for mean and variance normalisation, as compute-cmvn-stats does."""
 
 from __future__ import annotations
 
 import argparse
+import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import is_float
+from .._core import FrameSums, is_float
 from ..converting.checks import Targets, check_targets, targets_of
 from ..errors import FormatError, UsageError, as_usage_errors, count_text
 from ..formats.base import names_list
@@ -34,62 +27,27 @@ from ..values.npy import encode_npy
 from ..writing.writer import TableWriter, format_for_writing
 from . import common
 from .common import summary
+from .messages import say
 
-_FRAMES_AT_ONCE = 256  # which stay in the processor's cache
 
+def _sums_maker(features: Sources) -> Callable[[], FrameSums]:
+    """Return a function that starts new sums of these features."""
+    name = str(features)
 
-class _Sums:
-    """Adds up frames and their squares. `source` is the features' name, for messages."""
-
-    def __init__(self, source: str) -> None:
-        self.frames, self._name = 0, source
-        self._sums: NDArray[np.float64] = np.zeros((2, 0))
-
-    def add(self, key: str, value: Any) -> None:
+    def as_frames(key: str, value: Any) -> NDArray[np.float32]:
         if isinstance(value, np.ndarray) and not value.size:
-            return
-        self._check(key, value)
-        if not self.frames:
-            self._sums = np.zeros((2, value.shape[1]))
-        with np.errstate(all="ignore"):
-            for first in range(0, len(value), _FRAMES_AT_ONCE):
-                self._add_frames(value[first : first + _FRAMES_AT_ONCE].astype("f4", copy=False))
-        # Global statistics are stored as float32.
-        if not (np.abs(self._sums) <= np.finfo(np.float32).max).all():
-            reason = "it puts a NaN or an infinity in the statistics; mend it, or leave it out"
-            raise FormatError(reason, self._name, key)
-
-    def _add_frames(self, frames: NDArray[np.float32]) -> None:
-        """Add as Kaldi does, which squares in float32 and adds each frame in turn in float64."""
-        terms = np.empty((len(frames) + 1, *self._sums.shape))
-        terms[0], terms[1:, 0], terms[1:, 1] = self._sums, frames, frames * frames
-        self._sums = terms.sum(axis=0)  # NumPy adds in pairs only along the last axis
-        self.frames += len(frames)
-
-    def _check(self, key: str, value: Any) -> None:
+            return np.empty((0, 0), np.float32)
         is_matrix = isinstance(value, np.ndarray) and value.ndim == 2
         if not (is_matrix and (is_float(value.dtype) or value.dtype.kind in "iu")):
             reason = f"statistics need a matrix of features, but this is {summary(value)}"
-            raise FormatError(reason, self._name, key)
-        if self.frames and value.shape[1] != (columns := self._sums.shape[1]):
-            reason = f"it has {value.shape[1]} columns, but the features before it have {columns}"
-            raise FormatError(reason, self._name, key)
+            raise FormatError(reason, name, key)
+        with np.errstate(all="ignore"):
+            return np.array(value, np.float32, order="C")
 
-    def matrix(self) -> NDArray[np.float64]:
-        return np.column_stack([self._sums, [self.frames, 0]])
+    return functools.partial(FrameSums, name, as_frames)
 
 
-_Statistics = Iterator[tuple[str, _Sums]]
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("sources", nargs="+", metavar="SRC", help=common.ANY_SOURCE)
-    add("-o", "--output", required=True, metavar="OUT", help="a path or a wspecifier")
-    add("--spk2utt", metavar="FILE", help="each line is a speaker and the speaker's utterances")
-    add("--text", action="store_true", help="write Kaldi's text form, as a .txt suffix does")
-    common.add_force_argument(parser)
-    common.add_reading_arguments(parser)
+_Statistics = Iterator[tuple[str, FrameSums]]
 
 
 def _leave_out(features: Sources, error: FormatError) -> None:
@@ -101,8 +59,9 @@ def _leave_out(features: Sources, error: FormatError) -> None:
 
 
 def _by_utterance(features: Sources) -> _Statistics:
+    new_sums = _sums_maker(features)
     for key, value in common.with_progress(common.records_in(features)):
-        sums = _Sums(str(features))
+        sums = new_sums()
         sums.add(key, value)
         yield key, sums
 
@@ -113,46 +72,44 @@ class _BySpeaker:
     def __init__(self, features: Sources, spk2utt: Source) -> None:
         self._features, stream = features, spk2utt.start()
         self._name, self._listed = stream.name, words_in(stream)
+        self._new_sums = _sums_maker(features)
         counts = np.diff(self._listed.bounds)
         self._speakers = np.repeat(np.arange(len(counts)), counts)  # of each listed utterance
 
     def __iter__(self) -> _Statistics:
         found = self._from_index() if common.can_index(self._features) else self._from_pipe()
-        speaker, sums = next(found, (-1, None))
-        for number, name in enumerate(self._listed.keys):
-            yield name, sums if number == speaker and sums else _Sums(str(self._features))
-            if number == speaker:
-                speaker, sums = next(found, (-1, None))
+        return zip(self._listed.keys, found, strict=True)
 
-    def _from_index(self) -> Iterator[tuple[int, _Sums]]:
-        """Read the utterances of one speaker after another. Yield each one's number and sums."""
+    def _from_index(self) -> Iterator[FrameSums]:
+        """Read the utterances of one speaker after another. Yield each one's sums."""
         reader = self._features.indexed()
         positions = reader.index.find_keys_of(self._listed.vocabulary)[self._listed.words]
         self._check_found(present := positions >= 0)
         records = common.with_progress(common.records_at(reader, positions[present]), present.sum())
-        spoken = zip(map(int, self._speakers[present]), records, strict=True)
-        for speaker, own in itertools.groupby(spoken, lambda pair: pair[0]):
-            sums = _Sums(str(self._features))
-            for _, record in own:
-                sums.add(*record)
-            yield speaker, sums
+        counts = np.bincount(self._speakers[present], minlength=len(self._listed.keys))
+        for count in counts.tolist():
+            sums = self._new_sums()
+            for key, value in itertools.islice(records, count):
+                sums.add(key, value)
+            yield sums
 
-    def _from_pipe(self) -> Iterator[tuple[int, _Sums]]:
+    def _from_pipe(self) -> Iterator[FrameSums]:
         """Yield what `_from_index` does, but add the utterances up as they come."""
         utterances, words, name = self._listed.vocabulary, self._listed.words, str(self._features)
         order = np.argsort(words, kind="stable")  # an utterance may be listed more than once
-        bounds = np.searchsorted(words[order], np.arange(len(utterances) + 1))
-        met, totals = np.zeros(len(utterances), bool), dict[int, _Sums]()
+        bounds = np.searchsorted(words[order], np.arange(len(utterances) + 1)).tolist()
+        totals = [self._new_sums() for _ in range(len(self._listed.keys))]
+        met, speakers = np.zeros(len(utterances), bool), self._speakers[order].tolist()
         for key, value in common.with_progress(common.records_in(self._features)):
             if (number := utterances.find(key)) < 0:
                 continue
             if met[number]:
                 raise FormatError("the key comes twice, and would be counted twice", name, key)
             met[number] = True
-            for speaker in self._speakers[order[bounds[number] : bounds[number + 1]]].tolist():
-                totals.setdefault(speaker, _Sums(name)).add(key, value)
+            for speaker in speakers[bounds[number] : bounds[number + 1]]:
+                totals[speaker].add(key, value)
         self._check_found(met[words])
-        yield from sorted(totals.items())
+        yield from totals
 
     def _check_found(self, present: NDArray[np.bool_]) -> None:
         if not present.any():
@@ -172,7 +129,7 @@ def _require_frames(frames: int, features: Sources) -> None:
 
 
 def _write_table(
-    statistics: Iterable[tuple[str, _Sums]], features: Sources, ark: Name, targets: Targets
+    statistics: Iterable[tuple[str, FrameSums]], features: Sources, ark: Name, targets: Targets
 ) -> tuple[int, int]:
     """Write a record for each key, and return the numbers of records and of frames."""
     count = frames = 0
@@ -183,7 +140,7 @@ def _write_table(
     try:
         for key, sums in statistics:
             if sums.frames:
-                writer.write(key, sums.matrix())
+                writer.write(key, sums.matrix)
                 count, frames = count + 1, frames + sums.frames
             else:
                 _leave_out(features, FormatError("it has no frames", str(features), key))
@@ -196,7 +153,7 @@ def _write_table(
 
 def _write_global(features: Sources, target: str, file: Name, text: bool) -> int:
     """Write one matrix for all the features, and return the number of frames."""
-    sums, chosen = _Sums(str(features)), format_for_writing(file, WriteOptions(as_flags=True))
+    sums, chosen = _sums_maker(features)(), format_for_writing(file, WriteOptions(as_flags=True))
     if names_list(target) or not (chosen is ARK or chosen.name == "npy"):
         raise UsageError(
             f"global statistics are one matrix, but {target} names a table; "
@@ -205,10 +162,10 @@ def _write_global(features: Sources, target: str, file: Name, text: bool) -> int
     if text and chosen is not ARK:
         raise UsageError(f"the {chosen.name} format does not take --text")
     with whole_file(file) as output:  # first, so that a missing folder is told at once
-        for record in common.with_progress(common.records_in(features)):
-            sums.add(*record)
+        for key, value in common.with_progress(common.records_in(features)):
+            sums.add(key, value)
         _require_frames(sums.frames, features)
-        matrix = sums.matrix().astype(np.float32)  # as Kaldi's is
+        matrix = sums.matrix.astype(np.float32)  # as Kaldi's is
         if chosen is ARK:
             output.write(Encoder(WriteOptions(text)).encode(matrix)[0])
         else:
@@ -238,4 +195,4 @@ def run(arguments: argparse.Namespace) -> None:
         else:
             frames = _write_global(features, target, targets.ark, targets.text)
             what = "global statistics"
-    common.say(f"wrote {what}, from {count_text(frames, 'frame')}")
+    say(f"wrote {what}, from {count_text(frames, 'frame')}")

@@ -1,101 +1,29 @@
-"""What the subcommands share: the flags for reading, ways to read sources, and messages."""
+"""What the subcommands share: ways to read sources, and words for values."""
 
 from __future__ import annotations
 
 import argparse
-import fractions
-import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
-from .._core import PUBLIC_KINDS, TableReader, is_audio
-from ..errors import FormatError, as_usage_errors, count_text, without_secrets
+from .._core import TableReader, is_audio
+from ..errors import FormatError, as_usage_errors, count_text
 from ..formats.base import Record
-from ..formats.detect import FORMATS
 from ..importing import load
-from ..options import FORMAT_OPTIONS, read_options
+from ..options import read_options
 from ..table.opening import Sources
 from ..table.prefetch import MAX_BYTES, ReadAhead
 from ..table.source import Source
 from ..table.survey import Numbers
 from ..threads import ClosableIterator
+from .arguments import FORMAT_FLAGS
 
 T = TypeVar("T")
 _KEYS_AT_ONCE = 1 << 14
 _NOT_IN_KEYS = bytes([*range(0x21), 0x7F])
-ANY_SOURCE = "an scp, archive, glob or rspecifier"
-FLOAT_TYPES = "float16", "float32", "float64"
-# The flags of particular formats: the type, its placeholder, and the help.
-FORMAT_FLAGS: dict[str, tuple[Callable[[str], Any], str, str]] = {
-    "htk_period": (int, "N", "HTK: the frame period in units of 100 ns; default 100000"),
-    "htk_kind": (int, "N", "HTK: the parameter kind with its flags; default 9, USER"),
-    "key_list": (str, "FILE", "PFile: the sentences' keys, each the first word of a line"),
-    "dim": (int, "D", "TFRecord: the values a frame, for files that store no shape"),
-    "compression": (str, "HOW", "TFRecord: write gzip or zlib, whatever the suffix"),
-    "key_feature": (str, "NAME", "TFRecord: default uttid"),
-    "frames_feature": (str, "NAME", "TFRecord: default frames"),
-    "transcript_feature": (str, "NAME", "TFRecord: default transcript"),
-    "shape_feature": (str, "NAME", "TFRecord: default frames_shape"),
-}
-
-
-class Parser(argparse.ArgumentParser):
-    """An argument parser that takes no abbreviations, and reports a mistake in one line."""
-
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings, allow_abbrev=False)  # a new flag must break no script
-
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
-
-
-def say(message: str) -> None:
-    """Print a message on one line of standard error."""
-    print("kaldiio-fast:", " ".join(without_secrets(message).splitlines()), file=sys.stderr)
-
-
-def reason_of(error: BaseException) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return str(error) or type(error).__name__
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
-
-
-def number_in(text: str) -> float | None:
-    """Return the finite number that a decimal or a fraction such as 1/64 spells."""
-    try:
-        return float(fractions.Fraction(text))
-    except (ValueError, ArithmeticError):
-        return None
-
-
-def key_argument(text: str) -> str:
-    """Decode a key from the command line as UTF-8, whatever the locale took it for."""
-    return os.fsencode(text).decode("utf-8", "surrogateescape")
-
-
-def add_reading_arguments(parser: argparse.ArgumentParser, *, writing: bool = False) -> None:
-    add = parser.add_argument_group("reading, and particular formats").add_argument
-    kinds = ", ".join(PUBLIC_KINDS)
-    add("--kind", choices=PUBLIC_KINDS, metavar="KIND", help=f"what the records are: {kinds}")
-    add("--from", dest="source_format", choices=FORMATS, help="if neither bytes nor suffix tell")
-    add("--root", metavar="DIR", help="the folder that relative paths in an scp start from")
-    add("--allow-pickle", action="store_true", help="load pickles, which can run any code")
-    for name, (parse, placeholder, text) in FORMAT_FLAGS.items():
-        if writing or FORMAT_OPTIONS[name].reading:
-            add("--" + name.replace("_", "-"), type=parse, metavar=placeholder, help=text)
-
-
-def add_force_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--force", action="store_true", help="overwrite existing outputs")
 
 
 def unchecked_sources(arguments: argparse.Namespace, names: list[str], **options: bool) -> Sources:

@@ -1,53 +1,26 @@
-"""Compare two tables by key: missing keys, unequal shapes and the largest difference.
-
-Values are compared as numbers, whatever their formats, types and order. A NaN equals only a NaN.
-The exit status is 0 if the tables are the same, 1 if they differ, and 2 for trouble.
-
-examples:
-  kaldiio-fast diff feats.scp feats.arkz
-  kaldiio-fast diff feats.scp small.arkz --atol 1/64
-  kaldiio-fast diff 'ark:add-deltas scp:feats.scp ark:- |' deltas.ark
-"""
+"""Compares two tables by key."""
 
 from __future__ import annotations
 
 import argparse
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import is_audio, is_float
+from .._core import is_audio, is_float, largest_difference
 from ..errors import UsageError, count_text
-from ..formats.base import Bundle
+from ..formats.base import Bundle, Record
 from ..formats.detect import format_of
-from ..options import AUDIO_TYPES
 from ..table.opening import Sources
 from . import common
 from .common import shape_text, summary
-
-FAILURE = 2  # since 1 says that the tables differ
-
-
-def _tolerance(text: str) -> float:
-    if (bound := common.number_in(text)) is None or bound < 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 up, such as 1e-5")
-    return bound
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("sources", action="append", metavar="A", help=common.ANY_SOURCE)
-    add("sources", action="append", metavar="B", help="both may be locations or keyless files")
-    add("--atol", type=_tolerance, default=0, metavar="E", help="numbers this near are the same")
-    add("--dtype", choices=common.FLOAT_TYPES, help="read all floats so; text is otherwise float32")
-    add("--audio", choices=AUDIO_TYPES, help="read all audio so, as when one side is FLAC")
-    common.add_reading_arguments(parser)
-
+from .messages import say
 
 # Comparing two values
 
@@ -168,24 +141,14 @@ def _has_large_integer(array: NDArray[Any]) -> bool:
 # Pairing the records by key, while holding as few of them as possible
 
 
-class Entry(NamedTuple):
-    """A record of one of the two tables, which may not have been read yet."""
-
-    side: int  # 0 for the first table, and 1 for the second
-    position: int
-    key: str
-    value: Any = None
+# A record's side, which is 0 in the first table and 1 in the second, its position, and the record.
+# Until that is read, its value is None.
+Entry = tuple[int, int, Record]
+Pair = tuple[Entry, Entry | None]  # a key that one table lacks stands alone
 
 
-Pair = tuple[Entry, Entry] | tuple[Entry, None]  # a key that one table lacks stands alone
-
-
-def _entries(side: int, records: Iterable[tuple[str, Any]]) -> Iterator[Entry]:
-    return (Entry(side, position, *record) for position, record in enumerate(records))
-
-
-def _unread(side: int, keys: Iterable[str]) -> Iterator[Entry]:
-    return (Entry(side, position, key) for position, key in enumerate(keys))
+def _entries(side: int, records: Iterable[Record]) -> Iterator[Entry]:
+    return zip(itertools.repeat(side), itertools.count(), records)
 
 
 def _in_turns(*sides: Iterable[Entry]) -> Iterator[Entry]:
@@ -196,33 +159,51 @@ def _matched(entries: Iterable[Entry]) -> Iterator[Pair]:
     """Pair the nth use of each key with the other side's nth. An entry waits for its partner."""
     waiting: dict[str, list[Entry]] = {}
     for entry in entries:
-        queue = waiting.setdefault(entry.key, [])
-        if not queue or queue[0].side == entry.side:
+        side, _, (key, _) = entry
+        queue = waiting.setdefault(key, [])
+        if not queue or queue[0][0] == side:
             queue.append(entry)
             continue
         partner = queue.pop(0)
         if not queue:
-            del waiting[entry.key]
-        yield (partner, entry) if entry.side else (entry, partner)
+            del waiting[key]
+        yield (partner, entry) if side else (entry, partner)
     for entry in sorted(itertools.chain(*waiting.values()), key=lambda entry: entry[:2]):
         yield entry, None
+
+
+def _numbered(keys: list[str]) -> Sequence[object]:
+    """Return the keys, with a number beside each use but the first, so that all are unlike."""
+    if len(set(keys)) == len(keys):
+        return keys
+    uses: Counter[str] = Counter()
+    numbered: list[object] = []
+    for key in keys:
+        numbered.append((key, uses[key]) if uses[key] else key)
+        uses[key] += 1
+    return numbered
+
+
+def _partners(ours: list[str], theirs: list[str]) -> NDArray[np.int64]:
+    """Return where the nth use of each of our keys has its nth use among theirs, or -1."""
+    if ours == theirs:
+        return np.arange(len(ours))
+    positions = dict(zip(_numbered(theirs), itertools.count()))
+    return np.array([positions.get(key, -1) for key in _numbered(ours)], np.int64)
 
 
 def _of_indexes(first: Sources, second: Sources) -> Iterator[Pair]:
     """Pair two tables that have an index. Only the records that both have are read."""
     readers = first.indexed(by_key=False), second.indexed(by_key=False)
-    keys = _unread(0, readers[0].index), _unread(1, readers[1].index)
-    shared: list[int] = []
-    for one, other in _matched(_in_turns(*keys)):
-        if other is None:
-            yield one, None
-        else:
-            shared += one.position, other.position
-    positions = np.array(shared, np.int64).reshape(-1, 2)
-    ours, theirs = positions[positions[:, 0].argsort()].T.copy()
-    ones, others = common.records_at(readers[0], ours), common.records_at(readers[1], theirs)
-    for here, there, record, partner in zip(ours, theirs, ones, others, strict=True):
-        yield Entry(0, int(here), *record), Entry(1, int(there), *partner)
+    partners = _partners(list(readers[0].index), list(readers[1].index))
+    shared = np.flatnonzero(partners >= 0), partners[partners >= 0]
+    sides = []
+    for side, (reader, positions) in enumerate(zip(readers, shared, strict=True)):
+        for position in np.delete(np.arange(len(reader.index)), positions).tolist():
+            yield (side, position, (reader.index.key_at(position), None)), None
+        records = common.records_at(reader, positions)
+        sides.append(zip(itertools.repeat(side), positions.data, records))
+    yield from zip(sides[0], sides[1], strict=True)
 
 
 def _of_index_and_pipe(indexed: Sources, piped: Sources, side: int) -> Iterator[Pair]:
@@ -230,14 +211,15 @@ def _of_index_and_pipe(indexed: Sources, piped: Sources, side: int) -> Iterator[
     reader = indexed.indexed(by_key=False)
 
     def read(entry: Entry) -> Entry:
-        return entry._replace(value=reader.read(entry.position)) if entry.side == side else entry
+        own_side, position, (key, _) = entry
+        return (side, position, (key, reader.read(position))) if own_side == side else entry
 
-    def trimmed(entries: Iterator[Entry]) -> Iterator[Entry]:
-        keys = set(reader.index)  # a value that can have no partner need not wait
-        return (entry if entry.key in keys else entry._replace(value=None) for entry in entries)
-
-    both = _unread(side, reader.index), trimmed(_entries(1 - side, common.records_in(piped)))
-    for one, other in _matched(itertools.chain(*both)):
+    keys = set(reader.index)  # a value that can have no partner need not wait
+    trimmed = ((key, value if key in keys else None) for key, value in common.records_in(piped))
+    unread = ((key, None) for key in reader.index)
+    for one, other in _matched(
+        itertools.chain(_entries(side, unread), _entries(1 - side, trimmed))
+    ):
         yield (one, None) if other is None else (read(one), read(other))
 
 
@@ -267,7 +249,7 @@ class _Report:
         self._names, self._tolerance = names, tolerance
         self._shared, self._unequal, self._alone = 0, 0, [0, 0]
         self._largest: tuple[float, str] = 0, ""
-        self._last_positions, self._reordered = (-1, -1), False
+        self._last_here, self._last_there, self._reordered = -1, -1, False
         self._notes: dict[str, str] = {}  # the first on each subject
 
     @property
@@ -275,24 +257,34 @@ class _Report:
         return not (self._unequal or any(self._alone))
 
     def add_lone(self, entry: Entry) -> None:
-        self._alone[entry.side] += 1
-        print(f"{entry.key}: only in {self._names[entry.side]}")
+        side, _, (key, _) = entry
+        self._alone[side] += 1
+        print(f"{key}: only in {self._names[side]}")
 
     def add_pair(self, one: Entry, other: Entry) -> None:
-        (first, beside), (second, other_beside) = Bundle.of(one.value), Bundle.of(other.value)
-        self._note_types(one.key, first, second)
-        equal = [self._compare(one.key, first, second, self._tolerance)]
+        (_, here, (key, first)), (_, there, (_, second)) = one, other
+        self._shared += 1
+        if here < self._last_here or there < self._last_there:
+            self._reordered = True
+        self._last_here, self._last_there = here, there
+        if (size := largest_difference(first, second)) > self._tolerance:
+            if not self._compare_records(key, first, second):
+                self._unequal += 1
+        elif size > self._largest[0]:
+            self._largest = size, key
+
+    def _compare_records(self, key: str, one: Any, other: Any) -> bool:
+        """Do what `_compare` does, for two values and for what is stored beside them."""
+        (first, beside), (second, other_beside) = Bundle.of(one), Bundle.of(other)
+        self._note_types(key, first, second)
+        equal = [self._compare(key, first, second, self._tolerance)]
         for name in sorted(beside.keys() | other_beside.keys()):
             if name in beside and name in other_beside:
-                equal.append(self._compare(f"{one.key} ({name})", beside[name], other_beside[name]))
+                equal.append(self._compare(f"{key} ({name})", beside[name], other_beside[name]))
             else:
                 holder = self._names[0 if name in beside else 1]
                 self._notes.setdefault(name, f"only {holder} has {name} to compare")
-        self._shared += 1
-        if not all(equal):
-            self._unequal += 1
-        last, self._last_positions = self._last_positions, (one.position, other.position)
-        self._reordered |= one.position < last[0] or other.position < last[1]
+        return all(equal)
 
     def _compare(self, key: str, first: Any, second: Any, tolerance: float = 0) -> bool:
         """Return whether two values are the same, and print how they differ if not."""
@@ -319,7 +311,7 @@ class _Report:
     def finish(self) -> None:
         """Print the notes, and then the summary."""
         for note in self._notes.values():
-            common.say(f"note: {note}")
+            say(f"note: {note}")
         order = " (in another order)" if self._reordered else ""
         facts = [f"{count_text(self._shared)} in both{order}"]
         if self._unequal:
@@ -360,7 +352,7 @@ def run(arguments: argparse.Namespace) -> int:
         report = _Report((str(first), str(second)), arguments.atol)
         match _lone_values(first, second):
             case [one], [other]:
-                report.add_pair(Entry(0, 0, "the value", one), Entry(1, 0, "the value", other))
+                report.add_pair((0, 0, ("the value", one)), (1, 0, ("the value", other)))
             case [], []:
                 for entry, partner in common.with_progress(_paired(first, second), printing=True):
                     if partner is None:

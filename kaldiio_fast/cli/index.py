@@ -1,4 +1,4 @@
-"""Write an scp or an scpx for existing archives, or utt2num_frames for any table."""
+"""Writes an scp, an scpx or utt2num_frames."""
 
 from __future__ import annotations
 
@@ -21,15 +21,6 @@ from ..writing.listing import TextListing, check_path_can_be_listed
 from . import common
 
 _LINES_AT_ONCE = 256
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("sources", nargs="+", metavar="SOURCE", help="a text scp names each archive as it is given")
-    add("-o", "--scp", metavar="FILE", help="NAME.scpx is compiled; default: standard output")
-    add("--utt2num-frames", metavar="FILE", help="also write each record's number of rows")
-    common.add_force_argument(parser)
-    common.add_reading_arguments(parser)
 
 
 def _list_archive(source: Source, scp: Name, output: Output) -> None:

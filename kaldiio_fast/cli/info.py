@@ -1,7 +1,4 @@
-"""Say what a table or a Kaldi data directory holds, from its headers.
-
-No command on a line of an scp is run.
-"""
+"""Says what a table or a Kaldi data directory holds, from its headers."""
 
 from __future__ import annotations
 
@@ -16,74 +13,70 @@ from typing import Any
 
 import numpy as np
 
-from .._core import KeyIndex, RecordInfo, TableReader, segment_fields
+from .._core import KeyIndex, RecordInfo, TableReader, TableRecords, segment_fields
 from ..datadir import DataDir
 from ..errors import FormatError, UsageError, without_secrets
 from ..storage.names import DEFAULT_STORAGE
 from ..table.opening import Sources
-from ..table.source import UNREADABLE, Skipping, build_index
+from ..table.source import Skipping, all_records, build_index
 from ..table.table import reader_behind
 from . import common
+from .arguments import FORMAT_FLAGS
+from .messages import reason_of, say
 
 _MOST_TYPES = 8
 _FILES = "feats.scp", "wav.scp", "text", "utt2spk"  # of a data directory
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("sources", nargs="+", metavar="SRC", help="taken together as one table; or a directory")
-    add("--json", action="store_true", help="print one JSON object")
-    common.add_reading_arguments(parser)
 
 
 def _count_commands(index: KeyIndex) -> int:
     return sum(map(index.is_command, range(len(index)))) if index.has_commands() else 0
 
 
-def _headers(reader: TableReader, skipping: Skipping = None) -> Iterator[tuple[int, RecordInfo]]:
-    """Yield each record's position and header."""
-    for position in common.with_progress(range(len(reader.index)), len(reader.index)):
-        try:
-            yield position, reader.describe(position)
-        except UNREADABLE as error:
-            if skipping is None:
-                raise
-            skipping(error)
-
-
 def _contents_of(parts: Iterable[tuple[TableReader, Skipping]]) -> dict[str, Any]:
     """Say what the parts of a table hold in all. Where commands give it, only count the lines."""
-    types: Counter[str] = Counter()
-    lengths: Counter[int] = Counter()
-    samples: Counter[int] = Counter()  # at each rate
-    size = count = commands = 0
+    headers: Counter[RecordInfo] = Counter()
+    unread = commands = 0
     first_key = None
     for reader, skipping in parts:
         if found := _count_commands(reader.index):
-            count, commands = count + len(reader.index), commands + found
+            unread, commands = unread + len(reader.index), commands + found
             continue
-        for position, (shape, dtype, rate) in _headers(reader, skipping):
-            if not count:
-                first_key = reader.index.key_at(position)
-            count += 1
-            types[f"{dtype.name} {common.shape_text(shape and ('N', *shape[1:]))}"] += 1
-            size += 0 if dtype.hasobject else math.prod(shape) * dtype.itemsize
-            if shape:
-                lengths[shape[0]] += 1
-            if rate:
-                samples[rate] += shape[0]
+        records = all_records(TableRecords(reader, headers=True), skipping, None)
+        if first_key is None and (first := next(records, None)):
+            first_key, header = first
+            headers[header] += 1
+        headers.update(header for _, header in common.with_progress(records, len(reader.index)))
     if commands:
-        return {"records": count, "commands": commands}
+        return {"records": headers.total() + unread, "commands": commands}
+    return _totals(headers) | {"first_key": first_key}
+
+
+def _totals(headers: Counter[RecordInfo]) -> dict[str, Any]:
+    """Add up what headers say, given how many records have each."""
+    types: Counter[tuple[np.dtype[Any], tuple[object, ...]]] = Counter()
+    lengths: Counter[int] = Counter()
+    samples: Counter[int] = Counter()  # at each rate
+    size = 0
+    for (shape, dtype, rate), count in headers.items():
+        types[dtype, shape and ("N", *shape[1:])] += count
+        if not dtype.hasobject:
+            size += count * math.prod(shape) * dtype.itemsize
+        if shape:
+            lengths[shape[0]] += count
+        if rate:
+            samples[rate] += count * shape[0]
+    names: Counter[str] = Counter()  # two byte orders have one name
+    for (dtype, axes), count in types.items():
+        names[f"{dtype.name} {common.shape_text(axes)}"] += count
     return {
-        "records": count,
-        "types": dict(types.most_common()),
+        "records": headers.total(),
+        "types": dict(names.most_common()),
         "frames": sum(length * times for length, times in lengths.items()),
         "shortest": min(lengths, default=None),
         "longest": max(lengths, default=None),
         "sample_rates": sorted(samples),
         "seconds": sum(n / rate for rate, n in samples.items()) if samples else None,
         "decoded_bytes": size,
-        "first_key": first_key,
     }
 
 
@@ -154,9 +147,9 @@ def _directory_facts(path: str, root: str | None) -> dict[str, dict[str, Any]]:
                 facts[name] = _facts_of_file(name, data)
             except FormatError as error:  # unless it is damaged, only its utterances disagree
                 facts[name] = _facts_of_file(name, DataDir(path, root=root))
-                common.say(f"warning: {error}")
+                say(f"warning: {error}")
         except (FormatError, OSError) as error:
-            facts[name] = {"error": without_secrets(common.reason_of(error))}
+            facts[name] = {"error": without_secrets(reason_of(error))}
     return facts
 
 
@@ -185,7 +178,7 @@ def _print(facts: Mapping[str, Any], indent: str = "") -> None:
 def _describe_directory(arguments: argparse.Namespace) -> int:
     if len(arguments.sources) > 1:
         raise UsageError("info takes one data directory at a time")
-    flags = "kind", "allow_pickle", "source_format", *common.FORMAT_FLAGS
+    flags = "kind", "allow_pickle", "source_format", *FORMAT_FLAGS
     if any(vars(arguments).get(name) not in (None, False) for name in flags):
         raise UsageError("a data directory takes no flag but --root and --json")
     facts = _directory_facts(arguments.sources[0], arguments.root)
@@ -194,7 +187,7 @@ def _describe_directory(arguments: argparse.Namespace) -> int:
     else:
         _print(facts)
     if unread := [name for name in facts if "error" in facts[name]]:
-        common.say(f"error: could not read {' or '.join(unread)}")
+        say(f"error: could not read {' or '.join(unread)}")
     return 1 if unread else 0
 
 

@@ -1,4 +1,4 @@
-"""Print each record's key, in stored order."""
+"""Prints each record's key, in stored order."""
 
 from __future__ import annotations
 
@@ -11,11 +11,6 @@ from ..table.source import Source
 from . import common
 
 _AT_ONCE = 256
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="+", metavar="SRC", help=common.ANY_SOURCE)
-    common.add_reading_arguments(parser)
 
 
 def _keys_in(source: Source) -> Iterator[list[str]]:

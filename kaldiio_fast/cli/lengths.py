@@ -1,7 +1,4 @@
-"""Print each record's key and its number of rows, samples or items.
-
-The lines are those of `feat-to-len SRC ark,t:-`, and so serve as utt2num_frames.
-"""
+"""Prints each record's key and length, as feat-to-len does."""
 
 from __future__ import annotations
 
@@ -17,11 +14,6 @@ from ..table.prefetch import ReadAhead
 from ..table.source import Source
 from ..table.survey import survey
 from . import common
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="+", metavar="SRC", help=common.ANY_SOURCE)
-    common.add_reading_arguments(parser)
 
 
 def _length(info: RecordInfo, name: str, key: str) -> int:

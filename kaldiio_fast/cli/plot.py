@@ -1,4 +1,4 @@
-"""Draw one record: a matrix as a picture over time, a vector or audio as a line."""
+"""Draws one record."""
 
 from __future__ import annotations
 
@@ -17,15 +17,6 @@ from ..storage.outputs import write_whole
 from . import common
 
 _INCHES = 10, 3.6
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("source", metavar="SRC", help=common.ANY_SOURCE)
-    add("key", type=common.key_argument, metavar="KEY")
-    add("-o", "--output", required=True, metavar="PICTURE", help="a .png, .pdf or .svg file")
-    common.add_force_argument(parser)
-    common.add_reading_arguments(parser)
 
 
 def _draw(figure: Any, key: str, value: Any) -> None:

@@ -1,8 +1,4 @@
-"""Copy every intact record of a damaged archive to a new file.
-
-A block archive gives up each record whose checksums hold. A plain ark has none, and gives up
-the records in which no damage can be seen.
-"""
+"""Copies every intact record of a damaged archive to a new file."""
 
 from __future__ import annotations
 
@@ -10,6 +6,7 @@ import argparse
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .._core import StoredRun
 from ..converting.checks import Targets, check_targets, targets_of
 from ..errors import FormatError, UsageError, as_usage_errors, count_text
 from ..formats.base import Bundle, Described, FileFormat, Loss, Record, RecordReader, bare_name
@@ -18,15 +15,7 @@ from ..options import WriteOptions, write_options
 from ..storage.outputs import Writing
 from ..writing.writer import TableWriter, format_for_writing
 from . import common
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SRC", help="the damaged archive, which is left as it is")
-    parser.add_argument("target", metavar="DST", help="the new archive")
-    parser.add_argument("--scp", metavar="FILE", help="also write an scp that points into DST")
-    parser.add_argument("--codec", choices=["lz4hc", "rice"], help="arkz: how DST is compressed")
-    common.add_force_argument(parser)
-    common.add_reading_arguments(parser)
+from .messages import say
 
 
 def _salvage(reader: RecordReader) -> tuple[Iterable[Record | Loss], Mapping[str, Any]]:
@@ -57,11 +46,15 @@ def _copy(
     count = losses = 0
     for found in common.with_progress(records):
         if isinstance(found, Loss):
-            common.say(f"lost {found.description}")
+            say(f"lost {found.description}")
             losses += 1
             continue
         key, value = found
-        if not set(Bundle.of(value).companions) <= set(format.companions):
+        if type(value) is StoredRun:
+            writer.write_run(value)
+            count += value.count
+            continue
+        if type(value) is Bundle and not set(value.companions) <= set(format.companions):
             raise UsageError(f"the {format.name} format cannot hold all that {key!r} has")
         writer.write(key, value)
         count += 1
@@ -89,6 +82,7 @@ def run(arguments: argparse.Namespace) -> None:
                     options = options.with_defaults(own_options)
                 options = options._replace(inherited_error=inherited_error)
                 writer = TableWriter(targets.ark, scp, format, options, Writing(durable=True))
+            reader.in_runs = format.native and not options.text
             try:
                 count, losses = _copy(records, writer, format)
                 if losses and not count:
@@ -97,4 +91,4 @@ def run(arguments: argparse.Namespace) -> None:
             finally:
                 writer.abort()
     verdict = f"damage in {count_text(losses, 'place')}" if losses else "nothing was lost"
-    common.say(f"recovered {count_text(count)}; {verdict}")
+    say(f"recovered {count_text(count)}; {verdict}")

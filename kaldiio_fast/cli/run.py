@@ -15,7 +15,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import compat
-from .common import Parser, say
+from .arguments import Parser
+from .messages import say
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127  # as in a shell
 

@@ -1,13 +1,4 @@
-"""Print records' shapes, types and ranges, with an excerpt of each.
-
-examples:
-  kaldiio-fast show feats.scp utt1 utt2
-  kaldiio-fast show feats.arkz | head
-  kaldiio-fast show 'feats.ark:12[0:9]'
-  kaldiio-fast show global_cmvn.stats
-  kaldiio-fast show post.ark --kind posterior
-  kaldiio-fast show text utt1 --kind token-vector
-"""
+"""Prints records' shapes, types and ranges, with an excerpt of each."""
 
 from __future__ import annotations
 
@@ -115,13 +106,6 @@ def _range(array: NDArray[Any]) -> str:
         ends = f"otherwise {ends}" if facts else ends
         facts.append(f"{ends}, mean {mean:.5g}, std {deviation:.5g}")
     return ", ".join(facts)
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("source", metavar="SRC", help="a table, a location from an scp, or a file of one value")
-    add("keys", nargs="*", type=common.key_argument, metavar="KEY", help="default: every record")
-    common.add_reading_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

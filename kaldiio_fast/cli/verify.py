@@ -1,4 +1,4 @@
-"""Read every record, checking every checksum that the format has."""
+"""Reads every record, and checks every checksum that the format has."""
 
 from __future__ import annotations
 
@@ -10,12 +10,6 @@ from ..formats.detect import ARK
 from ..table.prefetch import ReadAhead
 from ..table.source import Source
 from . import common
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="+", metavar="SRC", help=common.ANY_SOURCE)
-    parser.add_argument("--threads", type=common.positive, metavar="N")
-    common.add_reading_arguments(parser)
 
 
 def _check_index(source: Source, keys_hash: int) -> None:

@@ -45,7 +45,9 @@ class ArkReader(RecordReader):
         if self.stream.size is None:
             yield from super().salvage()
         else:
-            yield from load(".formats.ark_search").salvage_ark(self.stream, self.decoder)
+            yield from load(".formats.ark_search").salvage_ark(
+                self.stream, self.decoder, self.in_runs
+            )
 
 
 class ArkWriter(ArkSink, RecordWriter):

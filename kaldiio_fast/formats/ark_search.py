@@ -7,11 +7,18 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import itertools
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from .._core import MARK_SIZE, ByteStream, Part, StreamReader, encode_key, object_at_start
+from .._core import (
+    MARK_SIZE,
+    ByteStream,
+    StreamReader,
+    encode_key,
+    listed_records,
+    object_at_start,
+)
 from ..errors import FormatError, located
 from ..options import WriteOptions
 from ..storage.marks import ends_unfinished, mark_in
@@ -114,10 +121,7 @@ def check_ark_can_go_on(stream: ByteStream, options: WriteOptions) -> bytes:
     return b"\n"
 
 
-class _Entry(NamedTuple):
-    key: str
-    address: int
-    end: int
+_Entry = tuple[str, int, int]  # a record's key, its address and its end
 
 
 def _sound_run(
@@ -128,7 +132,7 @@ def _sound_run(
     try:
         for key, address in _entries_from(stream, decoder, offset):
             encode_key(key)  # stray bytes can pass for a key
-            run.append(_Entry(key, address, stream.tell()))
+            run.append((key, address, stream.tell()))
     except FormatError as error:
         return run, str(located(error, stream.name, offset=stream.tell()))
     return run, None
@@ -170,24 +174,27 @@ def _resume(stream: ByteStream, decoder: Decoder, run: list[_Entry], damage: int
     text = not _NOT_TEXT.search(bytes_at(stream, 0, 1 << 12))
     start = damage + 1 if text and not run else damage
     if not text:
-        last = next((one for one in reversed(run) if not _is_text_at(stream, one.address)), None)
-        if last and not _holds_any_bytes(stream, last.address, last.end):
-            start = last.address
+        binary = (one for one in reversed(run) if not _is_text_at(stream, one[1]))
+        for _, address, end in itertools.islice(binary, 1):
+            if not _holds_any_bytes(stream, address, end):
+                start = address
     found = _next_record(stream, decoder, start, text)
     if found is None or _holds_any_bytes(stream, damage, found[0]):
         return None
     boundary = found[0] + 1 if text else found[0]  # a text record owns its line end
-    while run and run[-1].end > boundary:
+    while run and run[-1][2] > boundary:
         run.pop()
     return found[1]
 
 
-def salvage_ark(stream: ByteStream, decoder: Decoder) -> Iterator[Record | Loss]:
+def salvage_ark(
+    stream: ByteStream, decoder: Decoder, in_runs: bool = False
+) -> Iterator[Record | Loss]:
     """Yield the records in which no damage shows, and a Loss for each stretch that is left out."""
     offset: int | None = stream.tell()
     while offset is not None:
         run, reason = _sound_run(stream, decoder, offset)
-        damage = run[-1].end if run else offset
+        damage = run[-1][2] if run else offset
         if reason is None:
             offset = None
         elif mark_in(bytes_at(stream, damage, MARK_SIZE)):
@@ -197,11 +204,8 @@ def salvage_ark(stream: ByteStream, decoder: Decoder) -> Iterator[Record | Loss]
             offset = _resume(stream, decoder, run, damage)
             extent = "everything from here on" if offset is None else f"the bytes up to {offset}"
             reason = f"{extent}: {reason}"
-        reader = StreamReader(stream, decoder)
-        for key, address, _ in run:
-            try:
-                yield key, reader.read(address, Part())
-            except FormatError as error:
-                yield Loss(f"the record {key!r}: {error}")
+        for key, value in listed_records(StreamReader(stream, decoder), run, in_runs):
+            is_lost = isinstance(value, FormatError)
+            yield Loss(f"the record {key!r}: {value}") if is_lost else (key, value)
         if reason:
             yield Loss(reason)

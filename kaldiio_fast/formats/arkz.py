@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import _core
-from .._core import ARKZ_SIGNATURE, ARKZ_SLOT_BITS, KeyIndexBuilder, Part
+from .._core import ARKZ_SIGNATURE, ARKZ_SLOT_BITS, KeyIndexBuilder
 from ..errors import FormatError
 from ..importing import load
 from ..options import WriteOptions
@@ -79,11 +79,10 @@ class ArkzReader(ArkReader):
         except FormatError as error:
             yield Loss(f"the block at offset {offset}: {error.reason}")
             return
-        for slot, key in enumerate(keys):
-            try:
-                yield key, self.read(offset << ARKZ_SLOT_BITS | slot, Part())
-            except FormatError:
-                yield Loss(f"the record {key!r}, whose data is damaged")
+        entries = [(key, offset << ARKZ_SLOT_BITS | slot) for slot, key in enumerate(keys)]
+        for key, value in _core.listed_records(self.core, entries, self.in_runs):
+            is_lost = isinstance(value, FormatError)
+            yield Loss(f"the record {key!r}, whose data is damaged") if is_lost else (key, value)
 
     def _lost_between(self, start: int, end: int) -> Loss:
         keys: list[str] = []

@@ -134,6 +134,8 @@ class RecordReader:
         """Whether some of a record's rows cost only their share of it."""
         return False
 
+    in_runs = False  # `salvage` may give short records together, as a StoredRun
+
     def salvage(self) -> Iterator[Record | Loss]:
         """Yield the records that are intact, and a Loss for each place where some are not."""
         try:

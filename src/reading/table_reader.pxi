@@ -250,7 +250,9 @@ cdef class TableReader:
             if status < 0:
                 raise self.archives.error_of(&a.reader.failure, name, key)
             if status == 0 and want == INFO:
-                return take_info(a, &h, request, options, self.pipeline, name, key)
+                info = take_info(a, &h, request, options, self.pipeline, name, key)
+                pass_record(a, &h)
+                return info
             if status == 0 and out is None:
                 return take_value(a, &h, request, options, self.pipeline, name, key)
             if status == 0:
@@ -393,15 +395,20 @@ cdef inline int mark_iterator_busy(bint* busy) except -1:
 
 @cython.final
 cdef class TableRecords:
-    """Reads a table in order. After a record's error, the next call goes on past it."""
+    """Reads a table in order. After a record's error, the next call goes on past it.
+
+    With `headers`, each key comes with its RecordInfo in place of its value.
+    """
 
     cdef TableReader reader
     cdef Scratch scratch
     cdef size_t position
+    cdef Want want
     cdef bint busy
 
-    def __cinit__(self, TableReader reader not None):
+    def __cinit__(self, TableReader reader not None, bint headers=False):
         self.reader, self.scratch = reader, Scratch.__new__(Scratch)
+        self.want = INFO if headers else VALUE
 
     def __iter__(self):
         return self
@@ -416,6 +423,7 @@ cdef class TableRecords:
             self.position += 1
             ask_for_all(&request)
             key = self.reader.index.key_at(position)
-            return key, self.reader.take(&self.scratch.state, position, key, &request, VALUE, None)
+            return key, self.reader.take(&self.scratch.state, position, key, &request, self.want,
+                                         None)
         finally:
             mark_idle(&self.busy)

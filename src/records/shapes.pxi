@@ -80,5 +80,5 @@ cdef object info_for(const Shape* shape, rate):
     """Return a shape as a RecordInfo."""
     cdef cnp.npy_intp sizes[MAX_AXES]
     list_axes(shape, sizes)
-    return RecordInfo(tuple([sizes[axis] for axis in range(shape.ndim)]), dtype_of(shape.type),
-                      rate)
+    axes = tuple([sizes[axis] for axis in range(shape.ndim)])
+    return tuple.__new__(RecordInfo, (axes, dtype_of(shape.type), rate))  # runs no Python

@@ -11,7 +11,7 @@ import pytest
 from helpers import assert_same
 
 import kaldiio_fast as kf
-from kaldiio_fast.cli import convert as convert_command
+from kaldiio_fast.cli.arguments import COMMANDS
 from kaldiio_fast.converting.convert import OTHER_OPTIONS
 
 
@@ -51,7 +51,7 @@ def test_it_writes_what_the_command_does(cli, records, target, keywords, flags):
 
 
 def test_every_flag_is_a_keyword():
-    convert_command.add_arguments(parser := argparse.ArgumentParser())
+    COMMANDS["convert"](parser := argparse.ArgumentParser())
     flags = vars(parser.parse_args(["a", "b"])).keys() - {"dask"}
     assert flags <= {*inspect.signature(kf.convert).parameters, *OTHER_OPTIONS}
 

@@ -1,0 +1,297 @@
+"""Each command's arguments and help. Nothing here loads NumPy, so that --help is quick."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from ..importing import load
+
+# The modules that define these choices need NumPy. A test holds the two sides equal.
+KINDS = (
+    *("matrix", "vector", "int-vector", "sparse-matrix", "wave", "int-vector-vector"),
+    *("posterior", "int", "float", "double", "token", "token-vector"),
+)
+FORMATS = (
+    *("ark", "arkz", "bloscpack", "comma-labels", "htk"),
+    *("npy", "npz", "pdnn", "pfile", "tfrecord"),
+)
+WRITABLE_FORMATS = "ark", "arkz", "htk", "npy", "npz", "pfile", "tfrecord"
+AUDIO_TYPES = "int16", "float32"
+ONLY_FOR_WRITING = "htk_period", "htk_kind", "compression"
+
+_ANY_SOURCE = "an scp, archive, glob or rspecifier"
+_FLOAT_TYPES = "float16", "float32", "float64"
+# The flags of particular formats: the type, its placeholder, and the help.
+FORMAT_FLAGS: dict[str, tuple[Callable[[str], Any], str, str]] = {
+    "htk_period": (int, "N", "HTK: the frame period in units of 100 ns; default 100000"),
+    "htk_kind": (int, "N", "HTK: the parameter kind with its flags; default 9, USER"),
+    "key_list": (str, "FILE", "PFile: the sentences' keys, each the first word of a line"),
+    "dim": (int, "D", "TFRecord: the values a frame, for files that store no shape"),
+    "compression": (str, "HOW", "TFRecord: write gzip or zlib, whatever the suffix"),
+    "key_feature": (str, "NAME", "TFRecord: default uttid"),
+    "frames_feature": (str, "NAME", "TFRecord: default frames"),
+    "transcript_feature": (str, "NAME", "TFRecord: default transcript"),
+    "shape_feature": (str, "NAME", "TFRecord: default frames_shape"),
+}
+
+
+class Parser(argparse.ArgumentParser):
+    """An argument parser that takes no abbreviations, and reports a mistake in one line."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings, allow_abbrev=False)  # a new flag must break no script
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _number_in(text: str) -> float | None:
+    """Return the finite number that a decimal or a fraction such as 1/64 spells."""
+    try:
+        return float(load("fractions").Fraction(text))
+    except (ValueError, ArithmeticError):
+        return None
+
+
+def _key_argument(text: str) -> str:
+    """Decode a key from the command line as UTF-8, whatever the locale took it for."""
+    return os.fsencode(text).decode("utf-8", "surrogateescape")
+
+
+def _add_reading_arguments(parser: argparse.ArgumentParser, *, writing: bool = False) -> None:
+    add = parser.add_argument_group("reading, and particular formats").add_argument
+    kinds = ", ".join(KINDS)
+    add("--kind", choices=KINDS, metavar="KIND", help=f"what the records are: {kinds}")
+    add("--from", dest="source_format", choices=FORMATS, help="if neither bytes nor suffix tell")
+    add("--root", metavar="DIR", help="the folder that relative paths in an scp start from")
+    add("--allow-pickle", action="store_true", help="load pickles, which can run any code")
+    for name, (parse, placeholder, text) in FORMAT_FLAGS.items():
+        if writing or name not in ONLY_FOR_WRITING:
+            add("--" + name.replace("_", "-"), type=parse, metavar=placeholder, help=text)
+
+
+def _add_force_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="overwrite existing outputs")
+
+
+def _shard(text: str) -> tuple[int, int]:
+    number, _, total = text.partition("/")
+    if not (number.isdecimal() and total.isdecimal() and 1 <= int(number) <= int(total)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not I/N with I from 1 to N")
+    return int(number), int(total)
+
+
+def _bound(text: str) -> float:
+    if (bound := _number_in(text)) is None or bound <= 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number, such as 0.01 or 1/64")
+    return bound
+
+
+class _Once(argparse.Action):
+    """Refuses a second use of a flag, which would silently replace the first."""
+
+    def __call__(self, parser: Any, found: Any, value: Any, flag: str | None = None) -> None:
+        if getattr(found, self.dest) is not None:
+            parser.error(f"{flag} takes one file; join the lists first")
+        setattr(found, self.dest, value)
+
+
+def _tolerance(text: str) -> float:
+    if (bound := _number_in(text)) is None or bound < 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 up, such as 1e-5")
+    return bound
+
+
+def _info(parser: argparse.ArgumentParser) -> None:
+    """Say what a table or a Kaldi data directory holds, from its headers.
+
+    No command on a line of an scp is run.
+    """
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="SRC", help="taken together as one table; or a directory")
+    add("--json", action="store_true", help="print one JSON object")
+    _add_reading_arguments(parser)
+
+
+def _keys(parser: argparse.ArgumentParser) -> None:
+    """Print each record's key, in stored order."""
+    parser.add_argument("sources", nargs="+", metavar="SRC", help=_ANY_SOURCE)
+    _add_reading_arguments(parser)
+
+
+def _lengths(parser: argparse.ArgumentParser) -> None:
+    """Print each record's key and its number of rows, samples or items.
+
+    The lines are those of `feat-to-len SRC ark,t:-`, and so serve as utt2num_frames.
+    """
+    parser.add_argument("sources", nargs="+", metavar="SRC", help=_ANY_SOURCE)
+    _add_reading_arguments(parser)
+
+
+def _show(parser: argparse.ArgumentParser) -> None:
+    """Print records' shapes, types and ranges, with an excerpt of each.
+
+    examples:
+      kaldiio-fast show feats.scp utt1 utt2
+      kaldiio-fast show feats.arkz | head
+      kaldiio-fast show 'feats.ark:12[0:9]'
+      kaldiio-fast show global_cmvn.stats
+      kaldiio-fast show post.ark --kind posterior
+      kaldiio-fast show text utt1 --kind token-vector
+    """
+    add = parser.add_argument
+    add("source", metavar="SRC", help="a table, a location from an scp, or a file of one value")
+    add("keys", nargs="*", type=_key_argument, metavar="KEY", help="default: every record")
+    _add_reading_arguments(parser)
+
+
+def _plot(parser: argparse.ArgumentParser) -> None:
+    """Draw one record: a matrix as a picture over time, a vector or audio as a line."""
+    add = parser.add_argument
+    add("source", metavar="SRC", help=_ANY_SOURCE)
+    add("key", type=_key_argument, metavar="KEY")
+    add("-o", "--output", required=True, metavar="PICTURE", help="a .png, .pdf or .svg file")
+    _add_force_argument(parser)
+    _add_reading_arguments(parser)
+
+
+def _diff(parser: argparse.ArgumentParser) -> None:
+    """Compare two tables by key: missing keys, unequal shapes and the largest difference.
+
+    Values are compared as numbers, whatever their format, type and order. A NaN equals only a NaN.
+    The exit status is 0 if the tables are the same, 1 if they differ, and 2 for trouble.
+
+    examples:
+      kaldiio-fast diff feats.scp feats.arkz
+      kaldiio-fast diff feats.scp small.arkz --atol 1/64
+      kaldiio-fast diff 'ark:add-deltas scp:feats.scp ark:- |' deltas.ark
+    """
+    add = parser.add_argument
+    add("sources", action="append", metavar="A", help=_ANY_SOURCE)
+    add("sources", action="append", metavar="B", help="both may be locations or keyless files")
+    add("--atol", type=_tolerance, default=0, metavar="E", help="numbers this near are the same")
+    add("--dtype", choices=_FLOAT_TYPES, help="read all floats so; text is otherwise float32")
+    add("--audio", choices=AUDIO_TYPES, help="read all audio so, as when one side is FLAC")
+    _add_reading_arguments(parser)
+
+
+def _verify(parser: argparse.ArgumentParser) -> None:
+    """Read every record, checking every checksum that the format has."""
+    parser.add_argument("sources", nargs="+", metavar="SRC", help=_ANY_SOURCE)
+    parser.add_argument("--threads", type=_positive, metavar="N")
+    _add_reading_arguments(parser)
+
+
+def _convert(parser: argparse.ArgumentParser) -> None:
+    """Copy tables into one, in any format.
+
+    examples:
+      kaldiio-fast convert feats.scp feats.arkz --scp new.scp
+      kaldiio-fast convert feats.scp 3.arkz --scp 3.scp --shard 3/8 --max-error 1/64
+      kaldiio-fast convert feats.scp feats.JOB.arkz --scp all.scpx --shards 16
+      kaldiio-fast convert feats.scp dev.arkz --keys data/dev/utt2spk
+      kaldiio-fast convert wav.scp audio.arkz --segments segments --audio int16
+      kaldiio-fast convert feats.arkz ark:- | copy-feats ark:- ark,t:-
+      kaldiio-fast convert 'train.tfrecords-*' feats.ark --dim 80 --write-transcripts text
+    """
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="SRC", help=_ANY_SOURCE)
+    add("target", metavar="DST", help="an archive or wspecifier; NAME.scp writes NAME.ark too")
+    add("--scp", metavar="FILE", help="also write an scp that points into DST")
+    add("--format", choices=WRITABLE_FORMATS, help="if no suffix tells")
+    add("--text", action="store_true", help="write Kaldi's text form, as a .txt suffix does")
+    add("--max-error", type=_bound, metavar="E", help="arkz: round floats by at most E")
+    add("--level", type=int, choices=range(1, 13), metavar="1-12", help="arkz: the LZ4HC level")
+    add("--codec", choices=["lz4hc", "rice"], help="arkz: rice is smaller for audio and features")
+    lossy = "compress matrices as Kaldi does (lossy)"
+    add("--compression-method", type=int, choices=range(1, 8), metavar="1-7", help=lossy)
+    add("--dtype", choices=_FLOAT_TYPES, help="store floats so, decoding Kaldi's CM")
+    add("--labels", metavar="TABLE", help="frame labels to store in DST, which is a PFile")
+    add("--transcripts", metavar="TABLE", help="a Kaldi text file to store in DST, a TFRecord")
+    add("--write-labels", metavar="TABLE", help="write the frame labels that SRC holds to this")
+    add("--write-transcripts", metavar="TABLE", help="write the transcripts that SRC holds to this")
+    add("--keys", action=_Once, metavar="FILE", help="copy only the keys that start its lines")
+    add("--shard", type=_shard, metavar="I/N", help="copy only the Ith of N equal runs, from 1")
+    add("--threads", type=_positive, metavar="N", help="default: the usable CPUs, up to 4")
+    add("--verify", action="store_true", help="compare DST with the sources before keeping it")
+    _add_force_argument(parser)
+
+    add = parser.add_argument_group("many processes or machines").add_argument
+    add(
+        "--shards", type=_positive, metavar="N", help="write N archives, with 1 to N for JOB in DST"
+    )
+    add("--dask", metavar="ADDRESS", help="run the shards on the cluster of this Dask scheduler")
+
+    add = parser.add_argument_group("audio").add_argument
+    add("--segments", metavar="FILE", help="copy the utterances that this cuts out of SRC")
+    add("--audio", choices=AUDIO_TYPES, help="store all audio as WAV of this type")
+    add("--rate", type=_positive, metavar="HZ", help="refuse audio of any other sample rate")
+    _add_reading_arguments(parser, writing=True)
+
+
+def _index(parser: argparse.ArgumentParser) -> None:
+    """Write an scp or an scpx for existing archives, or utt2num_frames for any table."""
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="SOURCE", help="a text scp names each archive as it is given")
+    add("-o", "--scp", metavar="FILE", help="NAME.scpx is compiled; default: standard output")
+    add("--utt2num-frames", metavar="FILE", help="also write each record's number of rows")
+    _add_force_argument(parser)
+    _add_reading_arguments(parser)
+
+
+def _cmvn_stats(parser: argparse.ArgumentParser) -> None:
+    """Compute the statistics for mean and variance normalisation, as compute-cmvn-stats does.
+
+    examples:
+      kaldiio-fast cmvn-stats feats.scp -o global.stats                  one matrix for all
+      kaldiio-fast cmvn-stats feats.scp -o cmvn.scp --spk2utt spk2utt    one for each speaker
+      kaldiio-fast cmvn-stats feats.scp -o ark:utterances.ark            one for each utterance
+
+    An utterance or a speaker without frames is an error, unless the source has Kaldi's p option.
+    """
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="SRC", help=_ANY_SOURCE)
+    add("-o", "--output", required=True, metavar="OUT", help="a path or a wspecifier")
+    add("--spk2utt", metavar="FILE", help="each line is a speaker and the speaker's utterances")
+    add("--text", action="store_true", help="write Kaldi's text form, as a .txt suffix does")
+    _add_force_argument(parser)
+    _add_reading_arguments(parser)
+
+
+def _repair(parser: argparse.ArgumentParser) -> None:
+    """Copy every intact record of a damaged archive to a new file.
+
+    A block archive gives up each record whose checksums hold. A plain ark has none, and gives up
+    the records in which no damage can be seen.
+    """
+    parser.add_argument("source", metavar="SRC", help="the damaged archive, which is left as it is")
+    parser.add_argument("target", metavar="DST", help="the new archive")
+    parser.add_argument("--scp", metavar="FILE", help="also write an scp that points into DST")
+    parser.add_argument("--codec", choices=["lz4hc", "rice"], help="arkz: how DST is compressed")
+    _add_force_argument(parser)
+    _add_reading_arguments(parser)
+
+
+# Each function's docstring is its command's help. The module of the same name has its `run`.
+COMMANDS = {
+    "info": _info,
+    "keys": _keys,
+    "lengths": _lengths,
+    "show": _show,
+    "plot": _plot,
+    "diff": _diff,
+    "verify": _verify,
+    "convert": _convert,
+    "index": _index,
+    "cmvn-stats": _cmvn_stats,
+    "repair": _repair,
+}
