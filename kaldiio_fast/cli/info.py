@@ -7,6 +7,7 @@ import contextlib
 import errno
 import json
 import math
+import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -36,7 +37,7 @@ def _contents_of(parts: Iterable[tuple[TableReader, Skipping]]) -> dict[str, Any
     """Say what the parts of a table hold in all. Where commands give it, only count the lines."""
     headers: Counter[RecordInfo] = Counter()
     unread = commands = 0
-    first_key = None
+    first_key: str | None = None
     for reader, skipping in parts:
         if found := _count_commands(reader.index):
             unread, commands = unread + len(reader.index), commands + found
@@ -45,7 +46,8 @@ def _contents_of(parts: Iterable[tuple[TableReader, Skipping]]) -> dict[str, Any
         if first_key is None and (first := next(records, None)):
             first_key, header = first
             headers[header] += 1
-        headers.update(header for _, header in common.with_progress(records, len(reader.index)))
+        shown = common.with_progress(records, len(reader.index))
+        headers.update(map(operator.itemgetter(1), shown))
     if commands:
         return {"records": headers.total() + unread, "commands": commands}
     return _totals(headers) | {"first_key": first_key}
@@ -58,7 +60,8 @@ def _totals(headers: Counter[RecordInfo]) -> dict[str, Any]:
     samples: Counter[int] = Counter()  # at each rate
     size = 0
     for (shape, dtype, rate), count in headers.items():
-        types[dtype, shape and ("N", *shape[1:])] += count
+        axes: tuple[object, ...] = ("N", *shape[1:]) if shape else ()
+        types[dtype, axes] += count
         if not dtype.hasobject:
             size += count * math.prod(shape) * dtype.itemsize
         if shape:
