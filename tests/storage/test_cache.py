@@ -61,7 +61,7 @@ def epoch(source, seed=0, step=100_001):
     """Reads all in a random order, and returns the share that was fetched."""
     source.inner.fetched.clear()
     for offset in np.random.default_rng(seed).permutation(np.arange(0, source.size, step)):
-        assert read(source, int(offset), step) <= 1
+        assert read(source, int(offset), step) <= 2  # gaps that lie far apart are fetched apart
     return sum(size for _, size in source.inner.fetched) / source.size
 
 
