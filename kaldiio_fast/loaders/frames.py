@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from .._core import FillPool, gather_windows, pooled_array
 from ..errors import FormatError
 from ..stages.frames import MOST_CONTEXT
+from ..table.survey import fetched, in_parts, reads_wait
 from ..threads import thread_count
 from ..values.arguments import at_least, whole_number
 from .blocks import by_window, order_frames
@@ -85,10 +86,20 @@ class _FrameOptions(NamedTuple):
         kept: NDArray[np.bool_] = ~np.logical_or.reduce(ignored)
         return kept
 
-    def kept_rows(self, utterance: int) -> Numbers:
-        streams = self.joined.named(self.ignored, "ignore_labels")
+    def kept_rows(self, utterance: int, streams: Iterable[Stream] = ()) -> Numbers:
+        """Return the rows that `ignore_labels` leaves. `streams` stand in for its streams."""
+        streams = streams or self.joined.named(self.ignored, "ignore_labels")
         labels = {s.name: s.array(int(s.positions[utterance])) for s in streams}
         return np.flatnonzero(self.is_kept(labels))
+
+    def kept_counts(self) -> Iterator[int]:
+        """Yield how many frames each utterance keeps. Far labels are fetched many at a time."""
+        for some in in_parts(np.arange(len(self.joined))):
+            streams = list(map(copy.copy, self.joined.named(self.ignored, "ignore_labels")))
+            for stream in streams:
+                if stream.reader and reads_wait(stream.reader):
+                    stream.reader = fetched(stream.reader, stream.positions[some])
+            yield from (len(self.kept_rows(utterance, streams)) for utterance in some.tolist())
 
     def adjust(
         self, name: str, rows: NDArray[Any], centres: Numbers, utterances: Numbers, tops: Numbers
@@ -344,8 +355,7 @@ class FrameLoader(Loader[Frames]):
         self._options = _FrameOptions(joined, sides, flatten, chosen, ignored, mapped, classes)
         self._counts = joined.first.lengths  # of each utterance's frames that are not ignored
         if ignored:
-            kept = map(self._options.kept_rows, range(len(joined)))
-            self._counts = np.fromiter(map(len, kept), np.int64)
+            self._counts = np.fromiter(self._options.kept_counts(), np.int64)
         if not self._counts.any():
             why = "ignore_labels leaves no frame" if ignored else "the utterances have no frames"
             raise ValueError(f"{why}, so the loader would be empty")

@@ -66,7 +66,7 @@ def survey(reader: TableReader, positions: Numbers) -> Numbers:
     if not any(stage.looks_up_afar() for stage in stages):
         return _survey(reader, positions)
     parts = []
-    for some in np.array_split(positions, len(positions) // _LOOKED_UP_AT_ONCE + 1):
+    for some in in_parts(positions):
         keys = index_part(reader.index, some)
         twin = reader.with_stages(tuple(stage.fetched_for(keys) for stage in stages))
         parts.append(_survey(twin, some))
@@ -122,6 +122,11 @@ def reads_wait(reader: TableReader) -> bool:
     return bool(reader.archives.wait) or any(
         map(reader.archives.is_far, reader.index.archives()[:1])
     )
+
+
+def in_parts(numbers: Numbers) -> list[Numbers]:
+    """Cut utterances into parts whose labels or statistics can be `fetched` at once."""
+    return np.array_split(numbers, len(numbers) // _LOOKED_UP_AT_ONCE + 1)
 
 
 def fetched(reader: TableReader, positions: Numbers) -> TableReader:
