@@ -32,7 +32,10 @@ class _Sort(NamedTuple):
 
 
 def _storable_labels(labels: NDArray[Any]) -> Any:
-    """Kaldi has no integer matrix, so several labels a frame go as an NPY record."""
+    """Return labels as an ark can hold them.
+
+    Kaldi has no integer matrix, so several labels a frame go as an NPY record.
+    """
     if labels.ndim == 1 or labels.dtype.kind == "f":
         return labels
     parts, _ = Encoder(WriteOptions(write_function="numpy")).encode(labels)

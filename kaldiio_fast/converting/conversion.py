@@ -133,7 +133,10 @@ class Input:
         return False
 
     def records(self, ahead: Callable[..., ReadAhead], in_runs: bool) -> ClosableIterator[Record]:
-        """With `in_runs`, a value may be a StoredRun of short records, under its first key."""
+        """Return the records in order.
+
+        With `in_runs`, a value may be a StoredRun of short records, under its first key.
+        """
         raise NotImplementedError
 
     def inherited_error(self) -> float:

@@ -52,11 +52,11 @@ def _stored_sizes(reader: TableReader) -> Sizes:
 
 
 def _sizes_in_archives(reader: TableReader, positions: Numbers, places: Numbers) -> Sizes:
-    """The records are in disk order. Those of one block have one offset, and share its size."""
+    """Estimate the sizes of records that are in disk order. Those of one block share its size."""
     archives, offsets, likely = places.T
     firsts = np.flatnonzero(np.r_[True, (np.diff(archives) != 0) | (np.diff(offsets) != 0)])
     counts = np.diff(np.r_[firsts, len(places)])
-    gaps = np.r_[np.diff(offsets[firsts]) * (np.diff(archives[firsts]) == 0), 0]
+    gaps = np.r_[np.where(np.diff(archives[firsts]) == 0, np.diff(offsets[firsts]), 0), 0]
     likely = np.maximum.reduceat(likely, firsts)
     sizes: Sizes = (np.where(likely > 0, likely, gaps) / counts).repeat(counts)
     if not sizes.any():  # each has an archive to itself

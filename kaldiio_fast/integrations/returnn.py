@@ -15,7 +15,9 @@ __all__ = ["KaldiDataset"]
 
 
 class KaldiDataset(CachedDataset2):
-    """In a config: `{"class": KaldiDataset, "streams": {...}, "num_classes": {...}}`.
+    """A RETURNN dataset over tables.
+
+    In a config: `{"class": KaldiDataset, "streams": {...}, "num_classes": {...}}`.
 
     `streams` maps RETURNN's data keys, such as "data" and "classes", to tables. `num_classes`
     gives the size of each integer stream's vocabulary. The first stream's lengths order the data.

@@ -47,7 +47,7 @@ def filler(name: str, value: Any, dtype: np.dtype[Any], exact: bool = False) -> 
 
 
 def switch(name: str, value: bool) -> bool:
-    """Kaldi's "false" would count as true."""
+    """Return an argument as a bool. A string is refused, since Kaldi's "false" would be true."""
     if not isinstance(value, (int, np.bool_, np.integer)) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)

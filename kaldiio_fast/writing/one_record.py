@@ -125,7 +125,7 @@ class FilePerKeyWriter:
         return False
 
     def flush(self) -> None:
-        """Each file is complete as soon as it is written."""
+        """Do nothing, since each file is complete as soon as it is written."""
 
     def commit(self, *, keep_partial: bool = False) -> None:
         with self._lock.held:  # which waits for a file that another thread is writing

@@ -47,7 +47,10 @@ class Redirect:
 
 
 def _do_without(name):
-    """Not a `warnings` warning, which the program's filters could hide or make fatal."""
+    """Say on standard error that a module is not replaced.
+
+    It is not a `warnings` warning, which the program's filters could hide or make fatal.
+    """
     if "." not in name and sys.stderr:
         lack = sys.executable + " has no kaldiio_fast, so its " + name + " is not replaced"
         sys.stderr.write("kaldiio-fast: warning: " + lack + "\n")
