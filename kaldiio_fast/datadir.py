@@ -77,7 +77,7 @@ class DataDir:
     ) -> None:
         self._storage = Storage(storage_options, cache, cache_bytes)
         folder = self._storage.file(path).resolved()
-        self._path, self._is_far = folder.path, folder.store.is_far
+        self._path, self._is_far = folder.path, folder.store.is_remote
         default_root = self._path if self._is_far else os.curdir
         self._root = self._storage.resolve(default_root if root is None else root)
         self._audio_options = read_options(audio=audio, rate=rate)

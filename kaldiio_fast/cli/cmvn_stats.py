@@ -182,7 +182,7 @@ def run(arguments: argparse.Namespace) -> None:
         if targets.ark is None:
             raise UsageError(f"{target} must name an archive")
         lists = Sources([arguments.spk2utt] if listed else [], ReadOptions())
-        if listed and (len(lists) != 1 or lists[0].is_named_as):
+        if listed and (len(lists) != 1 or lists[0].named_as_list):
             raise UsageError("--spk2utt takes one text file")
         if common.reads_stdin(lists) and common.reads_stdin(features):
             raise UsageError("standard input cannot give both --spk2utt and the features")

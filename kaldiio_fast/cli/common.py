@@ -46,7 +46,7 @@ def sources_named(arguments: argparse.Namespace, names: list[str], **options: bo
 
 def indexing_runs_commands(source: Source) -> bool:
     """Whether Kaldi's "p" would try each command of a list, which reading would then run again."""
-    if not source.permissive or (listed := source.listed()) is None:
+    if not source.permissive or (listed := source.peek_at_list()) is None:
         return False
     listed.archives.close()
     return listed.index.has_commands()
@@ -54,7 +54,7 @@ def indexing_runs_commands(source: Source) -> bool:
 
 def can_index(sources: Sources) -> bool:
     """Whether their records can be read in any order, once each, without holding them in memory."""
-    in_files = all(source.is_named_as or source.can_reopen for source in sources)
+    in_files = all(source.named_as_list or source.can_reopen for source in sources)
     return in_files and not any(map(indexing_runs_commands, sources))
 
 

@@ -325,7 +325,7 @@ class _Report:
 
 
 def _is_one_record(sources: Sources) -> bool:
-    if len(sources) != 1 or sources[0].is_named_as is not None:
+    if len(sources) != 1 or sources[0].named_as_list is not None:
         return False
     return format_of(sources[0].peek(), sources.options).one_record
 

@@ -169,7 +169,7 @@ class WriteHelper(WriterHandle):
     """
 
     closed = False
-    _keeps_partial = True
+    _is_like_a_file = True
 
     def __init__(
         self,

@@ -161,7 +161,7 @@ class IndexedInput(Input):
 class StreamedInput(Input):
     def __init__(self, sources: Sources, wanted: WantedKeys | None) -> None:
         self._sources, self._wanted = sources, wanted
-        self.unique_keys = len(sources) > 1 or any(source.is_named_as for source in sources)
+        self.unique_keys = len(sources) > 1 or any(source.named_as_list for source in sources)
 
     def excuse_repeats(self) -> bool:
         if not (self.unique_keys and all(source.can_reopen for source in self._sources)):
@@ -426,7 +426,9 @@ class JobSources:
         in_files = all(source.can_reopen for source in sources)
         if job.shard or job.segments is not None or (job.verify and not in_files):
             return True
-        only_lists = all((in_files or source.is_named_as) and source.is_list for source in sources)
+        only_lists = all(
+            (in_files or source.named_as_list) and source.is_list for source in sources
+        )
         if self._wanted:  # the other records then need not be read
             return in_files or only_lists
         # A list costs little to index, which checks its keys and gives the progress bar its total.

@@ -62,7 +62,7 @@ class TablePart:
             commands = map(index.location_at, filter(index.is_command, range(len(index))))
             words = {word for text in commands for word in re.findall(r"[^\s'\"|<>=;]+", text)}
             files = map(self._files.name_of, sorted(words))
-            yield [stamp_of(file) for file in files if not file.store.is_far]
+            yield [stamp_of(file) for file in files if not file.store.is_remote]
 
 
 def _addresses(keys: KeyIndex, listing: Listing) -> Numbers:

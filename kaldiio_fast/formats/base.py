@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -19,10 +20,11 @@ if TYPE_CHECKING:
 
 Record: TypeAlias = tuple[str, Any]
 
-_WRAPPING = re.compile(r"(\.gz|\.bz2|\.zlib|-\d+-of-\d+)+$")
+_WRAPPING = re.compile(r"(?i)(\.gz|\.bz2|\.zlib|-\d+-of-\d+)+$")
 WHOLE_FILE = -1  # the address of the one object in a file that an scp names without an offset
 
 
+@functools.lru_cache(64)  # opening a file asks several times
 def bare_name(path: str) -> str:
     """Return a file's name without .gz and the like, or a shard number such as -00001-of-00010."""
     return _WRAPPING.sub("", without_secrets(path).rpartition("/")[2])

@@ -145,7 +145,7 @@ class RemoteStore(Store):
     Without that, a call that has credentials may meet only one origin.
     """
 
-    is_far = True
+    is_remote = True
 
     def __init__(
         self,

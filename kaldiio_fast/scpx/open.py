@@ -38,7 +38,7 @@ def open_compiled(stream: ByteStream, name: Name, root: str | None) -> KeyIndex:
     file = None if stream.path is None or stream.live else storage.file(stream.path).resolved()
     if (policy := name.policy(None)) and policy.fetched:
         file = file or storage.file(stream.name)  # an object's file object
-        if root is not None and not storage.file(root).store.is_far:
+        if root is not None and not storage.file(root).store.is_remote:
             root = None  # which is then meant for the other lists of the call
     if file is None or stream.path is None or stream.size is None or stream.tell():
         folder = root or (file.store.folder_of(file.path) if file else storage.resolve("."))

@@ -27,8 +27,8 @@ from ..values.arguments import switch, whole_number
 from .lookups import (
     Source,
     fetched_for,
-    is_far,
     is_global,
+    is_slow_table,
     open_speakers,
     open_statistics,
     open_voice_activity,
@@ -69,19 +69,21 @@ class _Settings:
         )
         return f"{type(self).__name__}({shown})"
 
-    def looks_up_afar(self) -> bool:
-        return any(map(is_far, self._settings.values()))
+    def lookups_wait(self) -> bool:
+        return any(map(is_slow_table, self._settings.values()))
 
     def fetched_for(self, keys: KeyIndex) -> Any:
         """Return a stage like this one, which has fetched what it looks up for these keys."""
-        if not self.looks_up_afar():
+        if not self.lookups_wait():
             return self
         if (speakers := self._settings.get("utt2spk")) is not None:
             found = speakers.index.find_keys_of(keys)
             named = np.unique(speakers.name_positions[found[found >= 0]])
             keys = index_part(speakers.names, named.astype(np.int64))
         settings = self._settings.values()
-        return type(self)(*(fetched_for(each, keys) if is_far(each) else each for each in settings))
+        return type(self)(
+            *(fetched_for(each, keys) if is_slow_table(each) else each for each in settings)
+        )
 
 
 class Cmvn(_Settings, CmvnStage):

@@ -53,7 +53,7 @@ def _by_key(source: Any, name: str, dtype: DTypeLike) -> SideTable:
     return _held(source, name, dtype) if reader is None else StoredArrays(reader, name)
 
 
-def is_far(setting: object) -> bool:
+def is_slow_table(setting: object) -> bool:
     """Whether a stage's setting is a table in which each lookup would wait."""
     return isinstance(setting, StoredArrays) and reads_wait(setting.table)
 
@@ -118,7 +118,7 @@ def open_speakers(source: Source) -> Speakers:
     if isinstance(source, Mapping):
         return _MappedSpeakers(source.items())
     sources = Sources(source, ReadOptions("token"))
-    if len(sources) == 1 and not sources[0].is_named_as and isinstance(sources[0].name, FileName):
+    if len(sources) == 1 and not sources[0].named_as_list and isinstance(sources[0].name, FileName):
         return Speakers(sources[0].name, None)
     with Table(sources.indexed(stored_repeats="refuse")) as table:
         return _MappedSpeakers(table.items())

@@ -11,7 +11,7 @@ import stat
 import warnings
 from typing import Any
 
-from .._core import MARK_SIZE, append_marked, write_at
+from .._core import MARK_SIZE, append_marked, exchange_files, write_at
 from ..errors import FormatError, name_file, naming_file
 from .locks import PATIENCE, FileLock
 from .marks import mark_in
@@ -103,7 +103,8 @@ class Replace(Output):
 
     def __init__(self, name: FileName, durable: bool) -> None:
         super().__init__(name.path)
-        self._durable, self._stored, self._is_renaming = durable, 0, False
+        self._durable, self._stored = durable, 0
+        self._is_renaming = self._is_published = False
         self._locks: list[FileLock | None] = []
         self._name_was_free = False
         self._archive: Output | None = None  # for which the old file was withdrawn
@@ -144,6 +145,7 @@ class Replace(Output):
     def _finish(self) -> None:
         if self._durable:
             os.fsync(self._file.fileno())
+        self._written = os.fstat(self._file.fileno())
         self._file.close()  # a network file system may report a full disk only now
 
     def lock(self) -> None:
@@ -167,8 +169,9 @@ class Replace(Output):
             # Whoever holds an archive has the right to its list's name.
             if self._name_was_free and self._archive is None:
                 _rename_unless_taken(self._partial, self._final)
-            else:
+            elif not self._swap_with_old():
                 os.replace(self._partial, self._final)
+        self._is_published = True
         if self._durable:
             with contextlib.suppress(OSError):  # not every file system can sync a folder
                 folder = os.open(os.path.dirname(self._final), os.O_RDONLY)
@@ -177,14 +180,21 @@ class Replace(Output):
                 finally:
                     os.close(folder)
 
+    def _swap_with_old(self) -> bool:
+        """Give the old file the partial name, under which `close` removes it.
+
+        Renaming over it would make ext4 start to sync, which takes longer than the writing did.
+        """
+        if self._durable or self._archive is not None or not os.path.isfile(self._final):
+            return False
+        return exchange_files(os.fsencode(self._partial), os.fsencode(self._final))
+
     def is_published(self) -> bool:
         # A rename can take long, and Ctrl-C then lands just after it, so the file system is asked.
-        if not self._is_renaming:
-            return False
-        try:
-            return os.path.samefile(self._partial, self._final)
-        except FileNotFoundError:
-            return not os.path.lexists(self._partial)
+        if self._is_renaming and not self._is_published:
+            with contextlib.suppress(FileNotFoundError):
+                self._is_published = os.path.samestat(self._written, os.stat(self._final))
+        return self._is_published
 
     def close(self, keep_partial: bool = False) -> str | None:
         try:
@@ -194,9 +204,7 @@ class Replace(Output):
                 self._settle_old_list(self._archive)
             if keep_partial and self._stored and not self.is_published():
                 return self._partial
-            if os.path.lexists(self._partial):
-                self._is_renaming = self.is_published()
-                os.unlink(self._partial)
+            _remove(self._partial)
             return None
         finally:
             for lock in filter(None, self._locks):

@@ -19,13 +19,14 @@ from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 from .._core import OutputBuffer
-from ..errors import naming_file
+from ..errors import UsageError, naming_file
 from ..importing import load
 from .compression import Compressor, compression_of, decompressing
 from .names import CommandName, FileName, Name, StreamName, binary_side
 
 BUFFER_SIZE = 1 << 16
-_COMPRESSED_NAME = re.compile(r"\.(gz|bz2|zlib)(-\d+-of-\d+)?$")
+_COMPRESSED_NAME = re.compile(r"(?i)\.(gz|bz2|zlib)(-\d+-of-\d+)?$")
+_OTHER_COMPRESSIONS = ".xz", ".lzma", ".zst", ".lz4"
 
 
 class Writing(NamedTuple):
@@ -64,7 +65,7 @@ class Output(OutputBuffer):
         """Go on as the earlier bytes began, or else compress as the name's suffix says."""
         if self.earlier is None:
             if suffix := _COMPRESSED_NAME.search(self.name):
-                self.compress(suffix[1])
+                self.compress(suffix[1].lower())
             return
         with self.earlier.open() as stored:
             if how := compression_of(stored):
@@ -201,6 +202,9 @@ def open_output(name: Name, how: Writing = Writing(), *, lines: bool = False) ->
             stream = binary_side(stream)
         return Direct(stream, str(name), owns=False)
     assert isinstance(name, FileName)
+    if name.path.lower().endswith(_OTHER_COMPRESSIONS):
+        advice = "name it .gz or .bz2, or write to a command that compresses"
+        raise UsageError(f"{name}: this compression cannot be written; {advice}")
     output = name.store.create(name, how)
     try:
         output.compress_as_named()

@@ -62,7 +62,7 @@ class _NoUrls:
 class Store:
     """Resolves, lists, opens and creates the files under one sort of path."""
 
-    is_far = False  # whether each look at a file costs a request
+    is_remote = False  # whether each look at a file costs a request
 
     # Names
 

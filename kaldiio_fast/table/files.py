@@ -100,6 +100,7 @@ class TableFiles(Archives):
         self._identities: dict[str, object] = {}  # what each held when another process opened it
         self._sources: dict[str, ByteSource] = {}
         self._max_open, self._limit = max_open, DescriptorLimit(max_open)
+        self._archive_names: dict[str, FileName] = {}
         self._far_looked_at = 0
         self._idle, self._lock = _IdleReaders(), Lock()
         self._kept = KeptContents()
@@ -162,12 +163,16 @@ class TableFiles(Archives):
         """Note what these archives hold now. Their list was written at the time `listed_at`."""
         far = []
         for path in paths:
-            if not self.is_far(path):
+            if not self.is_remote(path):
                 with contextlib.suppress(OSError):
                     if self.open_archive(path).modified > listed_at:
                         self.newer_than[path] = listed_at
             elif path not in self._sources:
                 far.append(path)
+        if far:
+            self._note_remote_archives(far, listed_at)
+
+    def _note_remote_archives(self, far: list[str], listed_at: int) -> None:
         self.newer_than.update(dict.fromkeys(far, listed_at))
         far = far[: _MOST_LOOKED_AT - self._far_looked_at]
         self._far_looked_at += len(far)
@@ -219,7 +224,8 @@ class TableFiles(Archives):
     def open_archive(self, path: str) -> ByteSource:
         if path in self.held:
             return MemorySource(self.held[path])
-        name = self.name_of(path)
+        if (name := self._archive_names.get(path)) is None:
+            name = self._archive_names[path] = self.name_of(path)
         if path not in self._sources:
             if path in self.listed and path not in self._identities:
                 source = name.store.refer_listed(self.listed[path], self._limit)
@@ -234,8 +240,9 @@ class TableFiles(Archives):
         if (scale := self.decoder.scale) and scale.find_first is None:
             scale.find_first = functools.partial(_first_recording, index, self.storage, self.root)
 
-    def is_far(self, path: str) -> bool:
-        return path not in self.held and self.name_of(path).store.is_far
+    def is_remote(self, path: str) -> bool:
+        name = self._archive_names.get(path) or self.name_of(path)
+        return path not in self.held and name.store.is_remote
 
     def uncast(self) -> TableFiles:
         options = self.decoder.options
@@ -280,7 +287,7 @@ class TableFiles(Archives):
     def _open_far_wave(self, path: str) -> ByteStream | None:
         """Open a far WAV file, whose segments cost only their own bytes. Others give None."""
         name = self.storage.listed(path, self.root)
-        if not (isinstance(name, FileName) and name.store.is_far):
+        if not (isinstance(name, FileName) and name.store.is_remote):
             return None
         source = name.store.refer(name.path, None, self._limit)  # which fetches just a header
         if (stream := ByteStream(source, str(name), name.path)).starts_with(b"RIFF"):

@@ -127,7 +127,7 @@ class Sources(list[Source]):
             return
         option = spelled("root", as_flag=self.options.as_flags)
         all_fetched = all((policy := each.name.policy(None)) and policy.fetched for each in sources)
-        if all_fetched and not self.storage.file(root).store.is_far:
+        if all_fetched and not self.storage.file(root).store.is_remote:
             raise UsageError(f"a fetched list names no local file, so its {option} must be a URL")
         if not any(source.location or source.is_list for source in sources):
             raise UsageError(f"{option} is for the paths in an scp, but {self[0]} is an archive")
@@ -147,7 +147,7 @@ class Sources(list[Source]):
             return
         for first in range(0, len(self), _OPENED_AT_ONCE):
             some = self[first : first + _OPENED_AT_ONCE]
-            far = [s for s in some if isinstance(s.name, FileName) and s.name.store.is_far]
+            far = [s for s in some if isinstance(s.name, FileName) and s.name.store.is_remote]
             map_in_threads(_fetch_ends, far)
             yield from some
 
@@ -185,14 +185,14 @@ class Sources(list[Source]):
         """Yield every file that reading them may open."""
         yield from self.names()
         for source in self:
-            if listed := source.listed():
+            if listed := source.peek_at_list():
                 with contextlib.closing(listed.archives) as files:
                     yield from files.names_in(listed.index)
 
     def largest_error(self) -> float:
         """Return how far their floats were rounded, as far as that shows before reading."""
         # Looking into every piped archive would start all their commands at once.
-        known = [s for s in self[1:] if s.is_named_as is not False or s.can_reopen]
+        known = [s for s in self[1:] if s.named_as_list is not False or s.can_reopen]
         return max((source.largest_error() for source in [*self[:1], *known]), default=0)
 
 

@@ -32,6 +32,7 @@ from .table import positions_of, reader_of
 
 MAX_BYTES = 64 << 20
 _FILES_AT_ONCE = 1024
+_SMALL_JOB_BYTES = 64 << 10
 
 
 class _Relay:
@@ -55,16 +56,21 @@ class ReadAhead:
     """Makes iterators of (key, value) whose threads keep at most `max_bytes` of values waiting.
 
     The threads end when the iterator does, when it is closed, or when it is dropped. With
-    `in_runs`, short records that are being copied may come together, as a `StoredRun`.
+    `in_runs`, short records that are being copied may come together, as a `StoredRun`. With
+    `by_key`, a list that is a file may give a key only one location.
     """
 
     def __init__(
-        self, threads: int | None = None, max_bytes: int = MAX_BYTES, in_runs: bool = False
+        self,
+        threads: int | None = None,
+        max_bytes: int = MAX_BYTES,
+        in_runs: bool = False,
+        by_key: bool = False,
     ) -> None:
         if operator.index(max_bytes) < 0:
             raise ValueError(f"max_bytes must not be negative, but is {max_bytes}")
         self._threads, self._max_bytes = thread_count(threads), min(max_bytes, sys.maxsize // 2)
-        self._in_runs = in_runs
+        self._in_runs, self._by_key = in_runs, by_key
 
     def table(
         self,
@@ -111,8 +117,10 @@ class ReadAhead:
         if source.is_list and stream.live:  # its lines may be slow to come
             return self.pairs(source.records(), stream)
         if source.is_list:
-            [(table, bad_line)] = source.list_parts(sys.maxsize)
+            [(table, bad_line)] = source.list_parts(sys.maxsize, self._by_key)
             return self.table(table, None, bad_line, closing=True, skipping=source.skipping)
+        if _is_small_job(stream) and not self._in_runs:
+            return ClosableIterator(source.records(), source.close)
         reader = source.open_reader()
         stream, records = reader.stream, records_of(reader)
         if not isinstance(records, StreamReader) or stream.source.lent:
@@ -162,12 +170,17 @@ class ReadAhead:
             done += 1
 
 
+def _is_small_job(stream: ByteStream) -> bool:
+    """Whether all of an archive is read sooner than threads would start."""
+    return stream.size is not None and stream.size < _SMALL_JOB_BYTES and not stream.source.lent
+
+
 def _is_plain_archive(source: Source) -> bool:
     """Whether its name says that it is a local ark or arkz, and it needs nothing of Python."""
     name, decoder = source.name, source.decoder
     if not (isinstance(name, FileName) and name.store is LOCAL and source.is_untouched):
         return False
-    if source.is_named_as or source.permissive or decoder.python_only or decoder.options.format:
+    if source.named_as_list or source.permissive or decoder.python_only or decoder.options.format:
         return False
     return name.path.endswith((".ark", ".arkz")) and ".scp" not in name.path
 
@@ -215,7 +228,7 @@ def prefetch(
     if isinstance(keys, str):
         raise TypeError("keys is a list of keys, not one key")
     options = read_options(kind, "<", dtype, allow_pickle, audio, rate, root, **format_options)
-    ahead, skipping = ReadAhead(threads, max_bytes), None
+    ahead, skipping = ReadAhead(threads, max_bytes, by_key=True), None
     if isinstance(source, Mapping):
         chosen = any(option is not None for option in (dtype, segments, audio, rate, cache))
         if kind or root or chosen or allow_pickle or format_options or storage_options:

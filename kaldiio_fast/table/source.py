@@ -106,7 +106,7 @@ def is_location(name: Name) -> bool:
         return False
     _, address, part = split_location(name.path)
     has_range = bool(part) and ":" in name.path.rpartition("[")[2]  # feats.[12] is a glob
-    return (address >= 0 or has_range) and (name.store.is_far or not name.facts())
+    return (address >= 0 or has_range) and (name.store.is_remote or not name.facts())
 
 
 def _is_address(stream: ByteStream, offset: int) -> bool:
@@ -148,7 +148,7 @@ class Source:
         root: str | None = None,
     ) -> None:
         self.name, self.decoder, self.permissive, self.root = name, decoder, permissive, root
-        self.is_named_as = self._is_list = is_list
+        self.named_as_list = self._is_list = is_list
         # A file that merely looks like a list may be a transcript whose lines end in a bar.
         self._may_run_commands = bool(is_list) or bare_name(name.file_name()).lower().endswith(
             ".scp"
@@ -310,10 +310,13 @@ class Source:
 
     # A list
 
-    def list_parts(self, most: int) -> Iterator[tuple[TableReader, Exception | None]]:
+    def list_parts(
+        self, most: int, by_key: bool = False
+    ) -> Iterator[tuple[TableReader, Exception | None]]:
         """Yield a reader for each `most` lines. The last may come with the error of a bad line.
 
-        The readers share their files, which the caller closes.
+        The readers share their files, which the caller closes. With `by_key`, a part may give a
+        key only one location.
         """
         with _List(self, self.take(), self.new_files()) as lines:
             if (compiled := lines.compiled()) is not None:
@@ -328,7 +331,9 @@ class Source:
                     # The traceback would hold this frame. With Dask imported, a copy has one too.
                     more, bad_line = False, copy.copy(error).with_traceback(None)
                 lines.note_archives(builder.archives(0))
-                yield TableReader(builder.build(), lines.files), bad_line
+                ambiguous = sorted(set(builder.hash_keys().ambiguous)) if by_key else []
+                refuse_ambiguous(self, list(map(builder.key_at, ambiguous)))
+                yield TableReader(index_without(builder.build(), ambiguous), lines.files), bad_line
 
     def _list_records(self) -> Generator[Record, None, None]:
         reader = None
@@ -374,11 +379,11 @@ class Source:
         With `arrays_too`, an .npy file counts, although its name could serve as a key.
         """
         options = self.decoder.options
-        if self.location and self.is_named_as is None:
+        if self.location and self.named_as_list is None:
             address, part = self.location
             stream = open_location(str(self.name.path), address, self.name.storage, self.root)
             return [read_once(stream, address, part, self.decoder)]
-        if self.is_named_as is not None:
+        if self.named_as_list is not None:
             return []
         stream = self.peek()
         is_array = arrays_too and detect.format_of(stream, options).name == "npy"
@@ -429,7 +434,7 @@ class Source:
             if reader is not None:
                 reader.archives.close()
 
-    def listed(self) -> TableReader | None:
+    def peek_at_list(self) -> TableReader | None:
         """Return what a list names, as far as it is sound, and leave it to be read again.
 
         No command of its lines is run. An archive gives None.
@@ -443,7 +448,7 @@ class Source:
     def largest_error(self) -> float:
         """Return how far its floats were rounded. Of a piped archive, only the first part tells."""
         with contextlib.suppress(*UNREADABLE):
-            if listed := self.listed():
+            if listed := self.peek_at_list():
                 with contextlib.closing(listed.archives) as files:
                     return float(files.largest_error(listed.index))
             if self.can_reopen:
@@ -470,7 +475,7 @@ class _List:
             check_format_takes(options._replace(target_format=None), "scp", stream.name)
         self._policy = source.name.policy(options.root)
         # Each read of a fetched list is already held to one version.
-        is_local = isinstance(source.name, FileName) and not source.name.store.is_far
+        is_local = isinstance(source.name, FileName) and not source.name.store.is_remote
         self._facts = source.name.facts() if is_local else None
         self._lines = lines_of(stream, source.separator)
         self._stream = self._lines.stream

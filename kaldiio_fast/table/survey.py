@@ -63,7 +63,7 @@ def number_column(reader: TableReader, positions: Numbers) -> NDArray[np.float64
 def survey(reader: TableReader, positions: Numbers) -> Numbers:
     """Return each record's shape as `survey_records` does, reading the headers that it lacks."""
     stages: tuple[Any, ...] = reader.stages
-    if not any(stage.looks_up_afar() for stage in stages):
+    if not any(stage.lookups_wait() for stage in stages):
         return _survey(reader, positions)
     parts = []
     for some in in_parts(positions):
@@ -120,7 +120,7 @@ def fetching(reader: TableReader, positions: Numbers, most_bytes: int) -> TableR
 def reads_wait(reader: TableReader) -> bool:
     """Whether the table is on slow storage, as far as is known, or its first archive is far."""
     return bool(reader.archives.wait) or any(
-        map(reader.archives.is_far, reader.index.archives()[:1])
+        map(reader.archives.is_remote, reader.index.archives()[:1])
     )
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable
 
-from .._core import KeyIndexBuilder, Listing, object_at_start
+from .._core import ARKZ_SLOT_BITS, KeyIndexBuilder, KeySet, Listing, object_at_start
 from ..errors import FormatError, without_secrets
-from ..formats.base import bytes_at
-from ..formats.detect import names_scpx, object_after_key
+from ..formats.base import FileFormat, bytes_at
+from ..formats.detect import ARKZ, names_scpx, object_after_key
 from ..importing import load
 from ..options import WriteOptions
 from ..storage.compression import lines_of, unpacked
@@ -16,6 +16,7 @@ from ..storage.names import FileName, Name, StreamName
 from ..storage.outputs import Output, Writing, can_seek, open_output
 
 _KEY_BYTES_AT_ONCE = 1 << 14
+_MOST_RECENT_LISTS = 16
 _EDGE = 256  # how much of each end of a list is looked at before appending to it
 
 
@@ -52,6 +53,7 @@ class FileListing(Listing):
     """A list on its way to a file. A `TableWriter` calls its methods in this order."""
 
     output: Output | None = None
+    earlier_keys: KeySet | None = None  # of the lines that it adds to
 
     def flush(self) -> None:
         """Pass on the lines so far, if readers may see them yet."""
@@ -118,29 +120,33 @@ class AppendedListing(FileListing):
     So the scp stays readable if the writer is killed, and jobs that share it lock it only briefly.
     """
 
-    def __init__(self, name: Name, archive: Output, how: Writing) -> None:
+    def __init__(self, name: Name, archive: Output, how: Writing, in_blocks: bool) -> None:
         super().__init__()
         self._name, self._shown, self._how = name.resolved(), str(name), how
-        self._archive = archive.name
+        self._path, self._archive = archive.name, name.storage.file(archive.name).resolved()
+        self._first_address = archive.position << ARKZ_SLOT_BITS if in_blocks else archive.position
+        self._is_checked = not archive.is_staged  # the caller's own stream has no name to go by
         if how.durable or not archive.position:  # a refusal should not come after hours of work
-            self._open(name, archive).close()
+            self._open().close()
 
-    def _open(self, name: Name, archive: Output) -> Output:
-        output = open_output(name, self._how._replace(waits=True))
+    def _open(self) -> Output:
+        output = open_output(self._name, self._how._replace(waits=True))
         try:
             output.name = self._shown
             if output.earlier is not None:
                 _end_last_line(output, output.earlier)
-                if archive.earlier is None and archive.is_staged:
-                    _refuse_old_lines(output.earlier, name.storage.file(archive.name))
+            if output.earlier is not None and not self._is_checked:
+                old = _old_lines(output.earlier, with_keys=self._how.durable)
+                _refuse_lost_records(old, self._archive, self._first_address, self._shown)
+                self.earlier_keys, self._is_checked = old.keys, True
         except BaseException:
             output.close()
             raise
         return output
 
     def finish(self, archive: Output) -> None:
-        self.output = self._open(self._name, archive)
-        self.output.write([self.take_lines(self._archive)])
+        self.output = self._open()
+        self.output.write([self.take_lines(self._path)])
         self.output.finish()
 
 
@@ -154,47 +160,66 @@ def _end_last_line(output: Output, earlier: FileName) -> None:
         output.write([b"\n"])
 
 
-# For the lists that were looked through last: how far, and their archives' paths by file name.
-# A program may start an archive for each record, and must not read its whole list each time.
-_looked_through: dict[Hashable, tuple[int, bytes, dict[str, set[str]]]] = {}
+class _OldLines:
+    """What an scp holds so far. Programs append again and again, so only new lines are read."""
+
+    def __init__(self, with_keys: bool) -> None:
+        self._end, self._last_bytes = 0, b""
+        self.furthest: dict[str, dict[str, int]] = {}  # addresses, by file name and then by path
+        self.keys = KeySet() if with_keys else None
+
+    def catch_up(self, listing: FileName) -> _OldLines:
+        """Read the lines that were added. Return a new object if the file has been replaced."""
+        with unpacked(listing.open()) as stream:
+            known = self._last_bytes
+            if bytes_at(stream, self._end - len(known), len(known)) != known:
+                return _OldLines(self.keys is not None).catch_up(listing)
+            stream.seek(self._end)
+            builder = KeyIndexBuilder()
+            builder.add_lines(lines_of(stream), may_run=True)  # nothing is run
+            self._end = end = stream.tell()
+            self._last_bytes = bytes_at(stream, max(end - _EDGE, 0), min(end, _EDGE))
+        index = builder.build()
+        for path, address in zip(index.archives(), index.furthest_addresses(), strict=True):
+            namesakes = self.furthest.setdefault(os.path.basename(path), {})
+            namesakes[path] = max(address, namesakes.get(path, 0))
+        if self.keys is not None:
+            self.keys.add_keys(index)
+        return self
 
 
-def _archives_in(listing: FileName) -> dict[str, set[str]]:
-    identity = listing.identity()
-    end, last_bytes, paths = _looked_through.pop(identity, (0, b"", {}))
-    with unpacked(listing.open()) as stream:
-        if bytes_at(stream, end - len(last_bytes), len(last_bytes)) != last_bytes:
-            end, paths = 0, {}
-        stream.seek(end)
-        builder = KeyIndexBuilder()
-        builder.add_lines(lines_of(stream), may_run=True)  # nothing is run
-        end = stream.tell()
-        last_bytes = bytes_at(stream, max(end - _EDGE, 0), min(end, _EDGE))
-    for path in builder.archives(0):
-        paths.setdefault(os.path.basename(path), set()).add(path)
-    _looked_through.clear()
-    _looked_through[identity] = end, last_bytes, paths
-    return paths
+_recent_lists: dict[Hashable, _OldLines] = {}
 
 
-def _refuse_old_lines(listing: FileName, archive: FileName) -> None:
-    """Raise if a list points into an archive that is new, whose records are not its keys'."""
-    namesakes = _archives_in(listing).get(os.path.basename(archive.path), ())
-    if any(archive.storage.file(path).identity() == archive.identity() for path in namesakes):
-        raise FormatError(
-            f"it points into an earlier {archive}, which is gone, so its old keys would give "
-            "other records; delete it, or write without append",
-            str(listing),
-        )
+def _old_lines(listing: FileName, with_keys: bool) -> _OldLines:
+    slot = listing.identity(), with_keys
+    old = (_recent_lists.pop(slot, None) or _OldLines(with_keys)).catch_up(listing)
+    if len(_recent_lists) >= _MOST_RECENT_LISTS:
+        _recent_lists.clear()
+    _recent_lists[slot] = old
+    return old
 
 
-def open_listing(name: Name, archive: Output, options: WriteOptions, how: Writing) -> FileListing:
+def _refuse_lost_records(old: _OldLines, archive: FileName, end: int, listing: str) -> None:
+    """Raise if a list has an address from `end` on, where the new records will be."""
+    for path, address in old.furthest.get(os.path.basename(archive.path), {}).items():
+        if address >= end and archive.storage.file(path).identity() == archive.identity():
+            raise FormatError(
+                f"it lists records that are gone from {archive}, so their keys would give the new "
+                "ones; make it anew with `kaldiio-fast index`, or write without append",
+                listing,
+            )
+
+
+def open_listing(
+    name: Name, archive: Output, format: FileFormat, options: WriteOptions, how: Writing
+) -> FileListing:
     """Return the listing for an archive that has been opened in this way."""
     if names_scpx(name.path):
         listing: FileListing = load(".scpx.compile").ScpxListing(name, archive, options)
         return listing
     if how.append and not how.direct and name.is_regular():
-        return AppendedListing(name, archive, how)
+        return AppendedListing(name, archive, how, format is ARKZ)
     output = open_output(name, how._replace(read_back=False), lines=True)
     if archive.is_staged and not output.is_staged:
         return WaitingListing(output, archive.name)

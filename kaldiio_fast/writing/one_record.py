@@ -38,6 +38,7 @@ class FilePerKeyWriter:
     """
 
     error_once_closed: type[Exception] = ValueError
+    count = 0  # of the records that wait for a commit
 
     def __init__(
         self, script: Name, options: WriteOptions, permissive: bool, durable: bool = False
@@ -121,7 +122,7 @@ class FilePerKeyWriter:
         finally:
             writer.abort()
 
-    def would_only_erase(self) -> bool:
+    def would_replace(self) -> bool:
         return False
 
     def flush(self) -> None:

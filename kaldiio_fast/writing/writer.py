@@ -17,6 +17,7 @@ from .._core import Listing, WriterCore
 from ..errors import UsageError
 from ..formats.base import FileFormat, RecordWriter, bare_name
 from ..formats.detect import ARK, ARKZ, format_called, format_named_by, names_scpx, open_reader
+from ..importing import load
 from ..options import WriteOptions, check_format_takes, spelled
 from ..storage.names import FileName, Name
 from ..storage.outputs import Output, Writing, open_output
@@ -29,8 +30,9 @@ from .listing import FileListing, check_pair, open_listing
 _OTHER_FORMATS = (
     *(".arrow", ".avro", ".feather", ".h5", ".hdf5", ".lmdb", ".nc", ".orc", ".parquet", ".zarr"),
     *(".csv", ".db", ".json", ".jsonl", ".msgpack", ".sqlite", ".tsv", ".xlsx", ".xml", ".yaml"),
+    *(".aiff", ".hdf", ".m4a", ".yml"),
     *(".pt", ".pth", ".safetensors", ".flac", ".mp3", ".ogg", ".opus", ".sph", ".wav"),
-    *(".7z", ".lz4", ".tar", ".tgz", ".xz", ".zip", ".zst"),
+    *(".7z", ".tar", ".tgz", ".zip"),
 )
 
 
@@ -88,7 +90,7 @@ class TableWriter(WriterCore):
         unique_keys: bool = False,
     ) -> None:
         super().__init__(unique_keys)
-        self._archive, self._how = archive, how
+        self._archive, self._how = archive.resolved(), how
         list_name = listing if isinstance(listing, Name) else None
         if list_name is not None:
             check_pair(archive, list_name, how.append)
@@ -103,7 +105,8 @@ class TableWriter(WriterCore):
             if how.append:
                 check_table(format, archive, list_name, options, how.append)
             if list_name is not None:
-                listing = self._listing = open_listing(list_name, self.output, options, how)
+                listing = self._listing = open_listing(list_name, self.output, format, options, how)
+                self.refuse_keys(listing.earlier_keys)
             assert not isinstance(listing, Name)
             encoder = Encoder(options._replace(any_array=True) if format is ARKZ else options)
             self.format = format
@@ -126,9 +129,9 @@ class TableWriter(WriterCore):
     def list_output(self) -> Output | None:
         return None if self._listing is None else self._listing.output
 
-    def would_only_erase(self) -> bool:
-        """Whether a commit would put a table without records in the place of a file."""
-        return self.count == 0 and self.output.is_staged and self._archive.is_file()
+    def would_replace(self) -> bool:
+        """Whether a commit would put this table in the place of a file."""
+        return self.output.is_staged and not self._how.append and self._archive.is_file()
 
     def flush(self) -> None:
         """Pass on every record so far. Readers see them in files that are written directly."""
@@ -164,7 +167,8 @@ class TableWriter(WriterCore):
                 before_unlocking()
             except BaseException as error:
                 self.sink.abandon()
-                _say_where(self._close_files(keep_partial), error)
+                is_locked_out = isinstance(error, BlockingIOError)  # so the table is whole
+                _say_where(self._close_files(keep_partial or is_locked_out), error)
                 raise
             self._close_files(keep_partial=False)
 
@@ -247,10 +251,12 @@ def _say_where(partial: str | None, error: BaseException | None) -> None:
     if partial is None:
         return
     note = f"The new records are in {partial}, which `kaldiio-fast repair` reads."
-    if error is None:
-        warnings.warn(f"The program failed before it closed a writer. {note}", stacklevel=1)
-    elif sys.version_info >= (3, 11):
+    if sys.version_info >= (3, 11) and isinstance(error, (Exception, KeyboardInterrupt)):
         error.add_note(note)
+    elif not isinstance(error, (Exception, KeyboardInterrupt)):  # no traceback will show a note
+        warnings.warn(
+            f"A writer was not closed, so its files were not replaced. {note}", stacklevel=1
+        )
 
 
 class Writer(Protocol):
@@ -261,7 +267,9 @@ class Writer(Protocol):
     @property
     def encoder(self) -> Encoder: ...
     def write(self, key: str, value: Any) -> None: ...
-    def would_only_erase(self) -> bool: ...
+    @property
+    def count(self) -> int: ...
+    def would_replace(self) -> bool: ...
     def flush(self) -> None: ...
     def commit(self, *, keep_partial: bool = False) -> None: ...
     def abort(self, error: BaseException | None = None, *, keep_partial: bool = False) -> None: ...
@@ -273,25 +281,37 @@ def _errors_in_view() -> set[int]:
     return {id(error) for error in errors if error is not None}
 
 
-def _close_unattended(writer: Writer, errors_at_start: set[int]) -> None:
-    if _errors_in_view() - errors_at_start or writer.would_only_erase():
+def _close_unattended(writer: Writer, errors_at_start: set[int], may_replace: bool) -> None:
+    is_failing = _errors_in_view() - errors_at_start
+    if is_failing or (not (may_replace and writer.count) and writer.would_replace()):
         writer.abort(keep_partial=True)
     else:
         writer.commit(keep_partial=True)
+
+
+def _is_normal_ending(error: BaseException | None) -> bool:
+    """Whether an exception merely ends the program or a generator."""
+    return isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
 
 
 class WriterHandle:
     """A writer in a user's hands, as a context manager.
 
     Many scripts never close theirs. So one that is dropped, or is open when Python exits, is
-    committed, unless the program is failing or the writer never got a record.
+    committed, unless the program is seen to be failing.
     """
 
-    _keeps_partial = False  # after an exception in its `with` block
+    # Not every failure can be seen. So only kaldiio's writer, whose users expect their records
+    # to be in the files however they leave it, replaces a table without being closed.
+    _is_like_a_file = False
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
-        self._unattended = weakref.finalize(self, _close_unattended, writer, _errors_in_view())
+        how = writer, _errors_in_view(), self._is_like_a_file
+        self._unattended = weakref.finalize(self, _close_unattended, *how)
+        if (processes := sys.modules.get("multiprocessing")) and processes.parent_process():
+            # Its children end without Python's own exit handlers.
+            load("multiprocessing.util").Finalize(self, self._unattended, exitpriority=0)
 
     def close(self) -> None:
         """Finish the files, and give them their names."""
@@ -299,8 +319,8 @@ class WriterHandle:
 
     def __exit__(self, error_type: object, error: BaseException | None, *_: object) -> None:
         try:
-            if error_type is None:
-                self._writer.commit(keep_partial=self._keeps_partial)
+            if error_type is None or (self._is_like_a_file and _is_normal_ending(error)):
+                self._writer.commit(keep_partial=self._is_like_a_file)
         finally:
-            self._writer.abort(error, keep_partial=self._keeps_partial)
+            self._writer.abort(error, keep_partial=self._is_like_a_file)
             self._unattended.detach()

@@ -334,6 +334,18 @@ cdef class KeyIndex:
             if ref.archive == archive:
                 yield self.key_at(position), ref.location.offset
 
+    def furthest_addresses(self):
+        """Return the largest address in each archive, in the order of `archives`."""
+        furthest = np.zeros(count_strings(&records_of(&self.index).paths), np.int64)
+        cdef i64[::1] out = furthest
+        cdef RecordRef ref
+        cdef size_t position
+        for position in range(count_keys(&self.index)):
+            self.get_ref(position, &ref)
+            if ref.archive >= 0:
+                out[ref.archive] = max(out[ref.archive], ref.location.offset)
+        return furthest.tolist()
+
     def archives(self, size_t first=0):
         """Return the paths that records are found in by an address."""
         cdef const Strings* paths = &records_of(&self.index).paths

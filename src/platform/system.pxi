@@ -53,6 +53,7 @@ cdef extern from "platform/files.h" nogil:
 cdef extern from "platform/writing.h" nogil:
     int open_to_change "kf_open_to_change"(const char* path)
     int write_descriptor "kf_write_at"(int fd, Span* parts, int count, i64 offset)
+    int exchange_paths "kf_exchange_paths"(const char* one, const char* other)
     int truncate_descriptor "kf_truncate"(int fd, i64 size)
     bint lock_from "kf_lock_from"(int fd, bint writable, i64 start)
     void unlock_descriptor "kf_unlock"(int fd)

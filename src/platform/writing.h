@@ -3,6 +3,9 @@
 #define KF_WRITING_H
 
 #include <sys/file.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
 
 #include "files.h"
 
@@ -27,6 +30,17 @@ static inline int kf_write_at(int fd, struct iovec *parts, int count, long long 
             *parts = (struct iovec){(char *)parts->iov_base + taken, parts->iov_len - (size_t)taken};
     }
     return 0;
+}
+
+/* Has two files swap their names at once. Not every system and file system can. */
+static inline int kf_exchange_paths(const char *one, const char *other)
+{
+#ifdef SYS_renameat2
+    const unsigned rename_exchange = 2;
+    return (int)kf_result(syscall(SYS_renameat2, AT_FDCWD, one, AT_FDCWD, other, rename_exchange));
+#else
+    return -ENOSYS;
+#endif
 }
 
 static inline int kf_truncate(int fd, long long size)

@@ -120,7 +120,7 @@ cdef class Archives:
         """How many nanoseconds a read has been seen to wait, or 0 if that is not worth hiding."""
         return slow_latency(&self.latency)
 
-    def is_far(self, path):
+    def is_remote(self, path):
         """Return whether opening the file costs a request, and so should wait until it is read."""
         return False
 
@@ -153,7 +153,7 @@ cdef class Archives:
         if archive is None:
             archive = self.by_path.setdefault(path, Archive.__new__(Archive, path))
             try:
-                if not self.is_far(path):
+                if not self.is_remote(path):
                     self.bind(archive)
             except (OSError, FormatError):
                 pass

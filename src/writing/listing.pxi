@@ -67,6 +67,7 @@ cdef class KeySet:
     cdef uint64_t* slots  # with 0 for a free one
     cdef size_t size  # a power of two, or 0
     cdef size_t count
+    cdef KeySet earlier  # whose keys count as well; or None
 
     def __dealloc__(self):
         free(self.slots)
@@ -77,6 +78,18 @@ cdef class KeySet:
         while self.slots[at] and self.slots[at] != code:
             at = (at + 1) & (self.size - 1)
         return &self.slots[at]
+
+    cdef inline bint has(self, uint64_t code) noexcept:
+        return self.size and self.slot_for(code)[0]
+
+    def add_keys(self, keys):
+        """Add strings, which may repeat."""
+        cdef uint64_t code
+        for key in keys:
+            code = <uint64_t>hash(encoded(key)) or 1
+            if not self.has(code):
+                self.make_room()
+                self.add(code)
 
     cdef int make_room(self) except -1:
         """Make sure that one more key fits."""
@@ -99,7 +112,7 @@ cdef class KeySet:
         """Raise if the key was added before. Return its hash, for `add`."""
         cdef uint64_t code = <uint64_t>hash(key) or 1
         self.make_room()
-        if self.slot_for(code)[0]:
+        if self.has(code) or (self.earlier is not None and self.earlier.has(code)):
             raise FormatError("this key was written before, and a lookup would find only one of "
                               "its records", key=text_of(<const char*>key, len(key)))
         return code

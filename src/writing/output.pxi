@@ -48,6 +48,16 @@ cpdef i64 write_at(int fd, list parts, i64 offset) except -1:
     return end
 
 
+def exchange_files(bytes one not None, bytes other not None):
+    """Have two files swap their names at once. Return False if that could not be done."""
+    cdef const char* one_path = one
+    cdef const char* other_path = other
+    cdef int status
+    with nogil:
+        status = exchange_paths(one_path, other_path)
+    return status == 0
+
+
 cdef class OutputBuffer:
     """Gathers short writes, and gives them to the subclass's `deliver` once there are enough.
 

@@ -174,6 +174,11 @@ cdef class WriterCore:
         """Whether this is a forked child's copy, which must leave the files alone."""
         return self.born_at_fork != fork_count
 
+    def refuse_keys(self, KeySet earlier):
+        """Refuse these keys too, unless a key may come twice."""
+        if self.keys is not None:
+            self.keys.earlier = earlier
+
     def allow_repeated_keys(self):
         self.keys = None
 

@@ -46,7 +46,8 @@ def nothing_leaks(in_scratch_folder):
 def test_the_corpus(case, monkeypatch):
     monkeypatch.chdir(CORPUS)
     wanted, rspecifier = expected_records(case), case["rspecifier"]
-    assert_same(list(kf.prefetch(rspecifier, kind=case["kind"])), wanted)
+    if case["name"] != "scp_shuffled":  # which gives one key two records
+        assert_same(list(kf.prefetch(rspecifier, kind=case["kind"])), wanted)
     assert_same(list(kf.ReadHelper("bg," + rspecifier, kind=case["kind"])), wanted)
 
 
@@ -209,3 +210,13 @@ def test_later_sources_are_those_of_the_folder_at_the_call(sources, monkeypatch)
     records = kf.prefetch(sources)
     monkeypatch.chdir("sub")
     assert [value[0] for _, value in records] == [1, 2]
+
+
+def test_a_key_that_a_list_gives_two_locations():
+    kf.save_ark("a.ark", {key: np.full(2, n, np.float32) for n, key in enumerate("abc")}, "a.scp")
+    kf.save_ark("b.ark", {"a": np.ones(2, np.float32)}, "a.scp", append=True)
+    with pytest.raises(kf.FormatError, match="comes again"):
+        list(kf.prefetch("a.scp"))
+    with pytest.warns(UserWarning, match="comes again"):
+        assert [key for key, _ in kf.prefetch("scp,p:a.scp")] == ["b", "c"]
+    assert [key for key, _ in kf.ReadHelper("scp,bg:a.scp")] == ["a", "b", "c", "a"]

@@ -131,7 +131,7 @@ def test_a_fork_finds_nothing_locked_by_another_thread():
 
         read_header, stalled = npy.read_npy_header, threading.Barrier(4)
         npy.read_npy_header = lambda stream: stall() or read_header(stream)
-        np.save("a.npy", np.float32([7]))
+        np.save("a.npy", np.full((2, 2), 7, "f", order="F"))  # which Python reads
         with open("a.scp", "w") as scp:
             scp.write("a a.vec\\nb b.vec\\n")
         script, table = kf.WriteHelper("scp:a.scp"), kf.WriteHelper("ark:a.ark")
@@ -140,7 +140,7 @@ def test_a_fork_finds_nothing_locked_by_another_thread():
         stalled.wait()
         if not os.fork():
             signal.alarm(30)
-            script["b"] = kf.load_mat("a.npy")
+            script["b"] = kf.load_mat("a.npy")[0, :1]
             try:
                 table["b"] = np.float32([1])
             except RuntimeError as error:

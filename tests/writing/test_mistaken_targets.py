@@ -38,7 +38,7 @@ def test_an_scp_that_outlived_its_archive_is_not_appended_to(append, spelling):
     kf.save_ark("last.ark", {key + "b": ONE["new"] for key in many}, scp="f.scp", append=True)
     os.remove("f.ark")
     before = contents()
-    with pytest.raises(kf.FormatError, match=r"f\.scp.*points into an earlier .*f\.ark"):
+    with pytest.raises(kf.FormatError, match=r"f\.scp.*records that are gone from .*f\.ark"):
         append(spelling, "f.scp")
     assert contents() == before
     os.mkdir("sub")

@@ -143,7 +143,7 @@ def test_a_kill_at_any_step(small_buffer, cli, write, ark, append):
 
 @both_calls
 @pytest.mark.parametrize("append", [False, True])
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:.*never closed")
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:.*not closed")
 def test_ctrl_c_at_any_step(small_buffer, write, append):
     def interrupt():
         raise KeyboardInterrupt
@@ -160,8 +160,9 @@ def test_ctrl_c_at_any_step(small_buffer, write, append):
             assert reading("a.ark") is not None, step
             assert append or which_pair("a.ark", OLD, new) is None, step
             torn += 1
-        gc.collect(0)
+        gc.collect(1)
         locks.FileLock("a.ark", patience=0).release()
+    gc.collect()
     assert torn < steps / 20
 
 
@@ -297,14 +298,14 @@ def test_a_writer_that_is_never_closed(cli, start, ark, ending):
         run_python(UNCLOSED, start, ark, ending, check=False),
         table_of(range(40), "n", 9000),
     )
-    if ending in ("dropped", "exit"):
+    if ending in ("dropped", "exit") and start == "WriteHelper":
         assert (done.returncode, done.stderr, which_pair(ark, new)) == (0, b"", 0)
         return
     assert which_pair(ark, OLD) == 0
     [partial] = Path().glob(f".partial-*{ark}")
     cli("repair", partial, "mended.ark")
     mended = dict(kf.load_ark("mended.ark"))
-    assert_same(mended, dict(list(new.items())[: 40 if ending == "exception" else len(mended)]))
+    assert_same(mended, dict(list(new.items())[: len(mended) if ending == "kill" else 40]))
     assert len(mended) > 10 and (ending == "kill" or partial.name.encode() in done.stderr)
 
 
@@ -473,3 +474,65 @@ def test_a_format_that_an_append_cannot_follow_is_refused():
     with pytest.raises(ValueError, match="is in the ark format, and not arkz"):
         create("a.ark", MORE, append=True, format="arkz")
     assert_same(kf.open("a.ark"), OLD)
+
+
+@both_calls
+@pytest.mark.parametrize("ark", ["a.ark", "a.arkz"])
+def test_appending_to_a_list_of_lost_records_is_refused(write, ark):
+    create(ark, OLD, scp="a.scp")
+    shorter = Path(ark).read_bytes()
+    write(ark, MORE, scp="a.scp", append=True)
+    Path(ark).write_bytes(shorter)
+    before = without_partials()
+    with pytest.raises(kf.FormatError, match="gone from"):
+        write(ark, table_of([5, 6], "other", 1500), scp="a.scp", append=True)
+    assert without_partials() == before
+
+
+def test_create_refuses_a_key_of_the_list_that_it_appends_to():
+    create("a.ark", OLD, scp="a.scp")
+    for key, value in MORE.items():
+        with kf.create("a.ark", scp="a.scp", append=True) as out:
+            with pytest.raises(kf.FormatError, match="written before"):
+                out["k1"] = value
+            out[key] = value
+    with kf.create("a.ark", scp="a.scp", append=True) as out, pytest.raises(kf.FormatError):
+        out["m6"] = MORE["m5"]
+    assert which_pair("a.ark", OLD | MORE) == 0
+
+
+@pytest.mark.parametrize(("status", "pair"), [(0, 1), (1, 0)])
+def test_exiting_within_the_block_of_a_write_helper(status, pair):
+    create("a.ark", OLD, scp="a.scp")
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        with pytest.raises(SystemExit), kf.WriteHelper("ark,scp:a.ark,a.scp") as writer:
+            for key, value in NEW.items():
+                writer[key] = value
+            sys.exit(status)
+    assert which_pair("a.ark", OLD, NEW) == pair
+    assert [".partial-" in str(one.message) for one in said] == [True] * status
+
+
+def test_a_workers_unclosed_writer_is_published():
+    code = """
+        import multiprocessing, numpy as np, kaldiio_fast as kf
+        def work():
+            global writer
+            writer = kf.WriteHelper("ark,scp:a.ark,a.scp")
+            writer["k"] = np.ones(2)
+        process = multiprocessing.get_context("fork").Process(target=work)
+        process.start(), process.join()
+    """
+    run_python(code)
+    assert_same(kf.open("a.scp"), {"k": np.ones(2)})
+
+
+@both_calls
+def test_a_compression_that_cannot_be_written_is_refused(write):
+    for names in (("a.ark.xz", "a.scp"), ("a.ark", "a.scp.zst")):
+        with pytest.raises(ValueError, match="compression"):
+            write(names[0], NEW, scp=names[1])
+    assert not os.listdir()
+    write("a.ark.GZ", NEW)
+    assert Path("a.ark.GZ").read_bytes().startswith(b"\x1f\x8b")
