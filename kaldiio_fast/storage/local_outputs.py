@@ -20,7 +20,9 @@ from .outputs import Direct, Output, Writing
 
 _ACL = "system.posix_acl_access"
 _NO_ROOM = errno.ENOSPC, errno.EFBIG, errno.EDQUOT
-_APPEND_BUFFER_SIZE = 1 << 18  # each write of an append costs several system calls
+# Linux caches a file in pieces as large as its writes, and large ones are read faster. Each write
+# of an append also costs several system calls.
+_BUFFER_SIZE = 1 << 18
 
 
 def open_local_output(name: FileName, how: Writing) -> Output:
@@ -102,7 +104,7 @@ class Replace(Output):
     takes_more_in_place = True
 
     def __init__(self, name: FileName, durable: bool) -> None:
-        super().__init__(name.path)
+        super().__init__(name.path, _BUFFER_SIZE)
         self._durable, self._stored = durable, 0
         self._is_renaming = self._is_published = False
         self._locks: list[FileLock | None] = []
@@ -229,7 +231,7 @@ class InPlace(Output):
     takes_more_in_place = True
 
     def __init__(self, name: FileName, how: Writing) -> None:
-        super().__init__(name.path, _APPEND_BUFFER_SIZE)
+        super().__init__(name.path, _BUFFER_SIZE)
         self._durable = how.durable
         self._is_touched = self._is_published = self._is_out_of_room = False
         self._lock = FileLock(name.path, create=True, patience=PATIENCE if how.waits else 0)

@@ -1,8 +1,16 @@
 # The iterator that every reader of records and batches returns.
 
 from time import sleep
+from types import GeneratorType
 
 cdef double FIRST_PAUSE = 0.00005, LONGEST_PAUSE = 0.002  # seconds, while another thread reads
+
+
+cdef object native_reader_under(generator):
+    """Return the native iterator whose items a generator passes on by `yield from`, or None."""
+    while type(generator) is GeneratorType:
+        generator = generator.gi_yieldfrom
+    return generator if isinstance(generator, (StreamReader, TableRecords, Prefetcher)) else None
 
 
 cdef class ClosableIterator:
@@ -17,6 +25,7 @@ cdef class ClosableIterator:
 
     cdef readonly object generator
     cdef readonly object stop
+    cdef object reader  # the native iterator that the generator is yielding from, or None
     cdef bint busy
     cdef bint closed
     cdef bint interrupted
@@ -54,6 +63,19 @@ cdef class ClosableIterator:
         store_relaxed(&self.reading_at_fork, 0)
         mark_idle(&self.busy)
 
+    cdef inline object next_item(self):
+        """Return the generator's next item. Resuming it would add a tenth to a short record."""
+        if self.reader is not None:
+            try:
+                return next(self.reader)
+            except BaseException as error:
+                self.reader = None
+                if not isinstance(error, StopIteration):
+                    return self.generator.throw(error)
+        item = next(self.generator)
+        self.reader = native_reader_under(self.generator)
+        return item
+
     def __next__(self):
         self.wait_for_turn()
         try:
@@ -61,7 +83,7 @@ cdef class ClosableIterator:
                 if self.interrupted:
                     raise RuntimeError("this iterator was interrupted, and would skip records; "
                                        "start a new one")
-                item = next(self.generator)
+                item = self.next_item()
                 if not is_set(&self.closed):  # or else stopped workers may have left it unfinished
                     return item
         except (KeyboardInterrupt, SystemExit):  # what signal handlers raise
@@ -80,6 +102,7 @@ cdef class ClosableIterator:
             self.stop()
         if try_mark_busy(&self.busy):
             try:
+                self.reader = None
                 self.generator.close()
             finally:
                 mark_idle(&self.busy)

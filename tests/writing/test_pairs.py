@@ -45,7 +45,7 @@ both_calls = pytest.mark.parametrize("write", [create, kf.save_ark])
 
 @pytest.fixture
 def small_buffer(monkeypatch):
-    monkeypatch.setattr(local_outputs, "_APPEND_BUFFER_SIZE", 10_000)
+    monkeypatch.setattr(local_outputs, "_BUFFER_SIZE", 10_000)
     monkeypatch.setattr(os, "fsync", lambda fd: None)  # no power fails here, and it is slow
 
 
