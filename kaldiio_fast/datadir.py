@@ -18,7 +18,7 @@ from .errors import AccessDenied, FormatError, OnError, without_secrets
 from .options import ReadOptions, read_options
 from .storage.names import FileName, Storage
 from .table.opening import Sources
-from .table.table import Table, reader_behind
+from .table.table import Table, reader_of
 from .table.words import Speakers, Symbols, Transcripts, trust_lengths
 from .threads import Lock
 
@@ -108,7 +108,7 @@ class DataDir:
         table = self._feats_alone
         with contextlib.suppress(AccessDenied):  # a bucket may say so of a file that it lacks
             if lengths := self._optional_file("utt2num_frames"):
-                trust_lengths(reader_behind(table), lengths)
+                trust_lengths(reader_of(table), lengths)
         return table
 
     @_OpenedOnce
@@ -116,7 +116,7 @@ class DataDir:
         """Each utterance's `(rate, samples)`, from wav.scp and, if there is one, `segments`."""
         segments = self._optional_file("segments")
         table = self._open_scp("wav.scp", self._audio_options, segments)
-        self._agree(reader_behind(table).index, "segments" if segments else "wav.scp")
+        self._agree(reader_of(table).index, "segments" if segments else "wav.scp")
         return table
 
     @property
@@ -139,7 +139,7 @@ class DataDir:
         stats = self._open_scp("cmvn.scp", ReadOptions(wide_text=True))  # sums need doubles
         speakers = self._speakers
         files = str(self._file("cmvn.scp")), str(self._file("utt2spk"))
-        _require_keys(reader_behind(stats).index, files[0], speakers.names, files[1], "speaker")
+        _require_keys(reader_of(stats).index, files[0], speakers.names, files[1], "speaker")
         return stages.Cmvn(stats, utt2spk=speakers, norm_vars=norm_vars)
 
     def tokens(self, symbols: Symbols, unk: str | int | None = None) -> Table:
@@ -153,7 +153,7 @@ class DataDir:
     @_OpenedOnce
     def _feats_alone(self) -> Table:
         table = self._open_scp("feats.scp", ReadOptions())
-        self._agree(reader_behind(table).index, "feats.scp")
+        self._agree(reader_of(table).index, "feats.scp")
         return table
 
     @_OpenedOnce
@@ -182,7 +182,7 @@ class DataDir:
         sources = Sources(self._file(name), options._replace(root=self._root), self._storage)
         sources.check_root()
         table = Table(sources.indexed(segments=segments))
-        index = reader_behind(table).index
+        index = reader_of(table).index
         for path in itertools.islice(itertools.chain(index.archives(), index.whole_files()), 1):
             self._check_root(path, name)
         return table

@@ -20,7 +20,7 @@ from ..errors import FormatError, UsageError, without_secrets
 from ..storage.names import DEFAULT_STORAGE
 from ..table.opening import Sources
 from ..table.source import Skipping, all_records, build_index
-from ..table.table import reader_behind
+from ..table.table import reader_of
 from . import common
 from .arguments import FORMAT_FLAGS
 from .messages import reason_of, say
@@ -103,7 +103,7 @@ def _file_facts(sources: Sources) -> Iterator[dict[str, Any]]:
 
 def _audio(data: DataDir) -> dict[str, Any]:
     with data.audio as table:
-        index = (reader := reader_behind(table)).index
+        index = (reader := reader_of(table)).index
         recordings = index if index.recordings is None else index.recordings
         facts: dict[str, Any] = {"records": len(table), "recordings": len(recordings)}
         if not (commands := _count_commands(recordings)):
@@ -124,8 +124,8 @@ def _facts_of_file(name: str, data: Any) -> dict[str, Any]:
         return {"records": len(data.utt2spk), "speakers": len(data.utt2spk.names)}
     with data._feats_alone as table:
         with contextlib.suppress(FormatError):  # utt2num_frames may be out of date
-            reader_behind(data.feats).archives.trusted = None
-        return _contents_of([(reader_behind(table), None)])
+            reader_of(data.feats).archives.trusted = None
+        return _contents_of([(reader_of(table), None)])
 
 
 def _directory_facts(path: str, root: str | None) -> dict[str, dict[str, Any]]:

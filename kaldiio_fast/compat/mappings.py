@@ -15,7 +15,7 @@ from ..errors import CommandError, naming_key
 from ..options import ReadOptions
 from ..table.locations import Locations
 from ..table.source import UNREADABLE, warn_skipped
-from ..table.table import Table, reader_behind, reader_of
+from ..table.table import Table, TableView, reader_of
 from ..threads import Lock
 from .utils import LazyLoader
 
@@ -47,7 +47,7 @@ class EditedIndex(MutableMapping[str, str]):
     def __getitem__(self, key: str) -> str:
         if not self._indexed(key):
             return self.added[key]
-        replacement, reader = self.replaced.get(key), reader_behind(self.table)
+        replacement, reader = self.replaced.get(key), reader_of(self.table)
         if replacement is None:
             return reader.index.location_at(reader.index.find(key))
         return replacement
@@ -79,7 +79,7 @@ class EditedIndex(MutableMapping[str, str]):
             del self[key]
 
 
-class ScpMapping(LazyLoader):
+class ScpMapping(LazyLoader, TableView):
     """Reads a record each time its key is looked up. Locations can be set and deleted."""
 
     def __init__(self, reader: TableReader) -> None:
@@ -95,16 +95,15 @@ class ScpMapping(LazyLoader):
             raise KeyError(key)
         return locations.table[key]
 
+    @property
+    def _reader(self) -> TableReader | None:
+        """The table's reader, unless the caller has edited the mapping."""
+        locations = self._locations
+        edited = self._dict is not locations or locations.replaced or locations.added
+        return None if edited else reader_of(locations.table)
 
-@reader_of.register
-def _reader_of_scp(mapping: ScpMapping) -> TableReader | None:
-    """Return the reader, unless the caller has edited the mapping."""
-    locations = mapping._locations
-    edited = mapping._dict is not locations or locations.replaced or locations.added
-    return None if edited else reader_of(locations.table)
 
-
-class Segments(Mapping[str, Audio]):
+class Segments(Mapping[str, Audio], TableView):
     """The utterances of a `segments` file, as a read-only mapping."""
 
     def __init__(self, reader: TableReader) -> None:
@@ -127,7 +126,7 @@ class Segments(Mapping[str, Audio]):
 
     def generator(self, permissive: bool = False) -> Generator[tuple[str, Audio], None, None]:
         """Yield every pair in order, decoding no recording twice."""
-        reader = reader_behind(self.utterances)
+        reader = reader_of(self.utterances)
         location_at, recent = reader.index.location_at, reader.archives.decoder.recent
         remaining = Counter(map(location_at, range(len(self))))
         held: dict[str, object] = {}
@@ -150,7 +149,6 @@ class Segments(Mapping[str, Audio]):
             if not remaining[location]:
                 del held[location]
 
-
-@reader_of.register
-def _reader_of_segments(mapping: Segments) -> TableReader | None:
-    return reader_of(mapping.utterances)
+    @property
+    def _reader(self) -> TableReader:
+        return reader_of(self.utterances)

@@ -16,7 +16,7 @@ from ..options import ReadOptions, WriteOptions, spelled
 from ..storage.names import Name, Storage
 from ..storage.outputs import Writing
 from ..table.opening import Sources
-from ..table.table import Table, reader_behind
+from ..table.table import Table, reader_of
 from ..table.words import words_of
 from ..values.encoder import Encoder
 from ..writing.writer import TableWriter, format_for_writing
@@ -95,7 +95,7 @@ class Companions:
         """Yield every file behind the inputs, which have been opened."""
         for sort, table in self.tables.items():
             yield from Sources(self._inputs[sort], ReadOptions(), self._storage).names()
-            reader = reader_behind(table)
+            reader = reader_of(table)
             yield from reader.archives.names_in(reader.index)
 
     def output_files(self) -> list[Name]:

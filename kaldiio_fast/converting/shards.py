@@ -21,7 +21,7 @@ from ..importing import load
 from ..storage.names import FileName, Name
 from ..storage.outputs import Output, Writing, open_output, whole_file
 from ..storage.store import Store
-from ..table.table import reader_behind
+from ..table.table import reader_of
 from ..threads import away_from_signals, map_in_threads, usable_cpus
 from ..values.decoder import plain_decoder
 from ..writing.listing import check_pair
@@ -253,7 +253,7 @@ def _refuse_pipes(reader: TableReader) -> None:
 
 
 def _part_for(table: Any, records: TablePart) -> TablePart:
-    _refuse_pipes(reader := reader_behind(table))
+    _refuse_pipes(reader := reader_of(table))
     found = reader.index.find_keys_of(records.index)
     return TablePart(reader, np.unique(found[found >= 0]))
 

@@ -35,7 +35,7 @@ from ..storage.outputs import Writing, open_output
 from ..table.files import TableFiles
 from ..table.locations import read_once
 from ..table.opening import Sources
-from ..table.table import Table, reader_behind
+from ..table.table import Table, reader_of
 from ..threads import Lock
 from ..values.decoder import plain_decoder
 from ..values.encoder import Encoder
@@ -96,7 +96,7 @@ class _Opened:
             if table is None:
                 raise
             self.table, self.unfinished = table, error.with_traceback(None)
-        reader = reader_behind(self.table)
+        reader = reader_of(self.table)
         self._index, self._root = reader.index, root
         paths = {os.path.join(root, path) for path in self._index.archives()}
         self._listed = {

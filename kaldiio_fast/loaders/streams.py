@@ -31,7 +31,7 @@ from .._core import (
 from ..errors import FormatError, Problem, located, problem_of
 from ..table.opening import open as open_any
 from ..table.survey import number_column, survey
-from ..table.table import Table, by_recording, reader_behind, reader_of
+from ..table.table import Table, by_recording, reader_of
 from ..table.words import Column, index_of
 from ..values.arrays import untensored
 from .plan import Numbers
@@ -272,7 +272,7 @@ class TableStream(Stream):
         except FormatError as error:
             if self._unprobed is None or problem_of(error) is not Problem.KIND_NEEDED:
                 raise
-            self.reader = reader_behind(_open_as_posteriors(self._unprobed, open_any, error))
+            self.reader = reader_of(_open_as_posteriors(self._unprobed, open_any, error))
         return read(self.reader)
 
     def value(self, position: int, rows: slice | None = None) -> Any:
@@ -449,7 +449,7 @@ def open_stream_source(source: Any, opener: Callable[..., Table] = open_any) -> 
         return source
     try:
         table = opener(source)
-        index = reader_behind(table).index
+        index = reader_of(table).index
         if index.example() < 0:
             for position in range(min(len(index), _RECORDS_PROBED)):
                 if not index.is_command(position):

@@ -215,9 +215,9 @@ def open_output(name: Name, how: Writing = Writing(), *, lines: bool = False) ->
 
 
 @contextlib.contextmanager
-def whole_file(name: Name, *, lines: bool = False) -> Iterator[Output]:
+def whole_file(name: Name, *, lines: bool = False, durable: bool = True) -> Iterator[Output]:
     """Yield an output for a file on its own, which appears only if the block succeeds."""
-    output = open_output(name, Writing(durable=True), lines=lines)
+    output = open_output(name, Writing(durable=durable), lines=lines)
     try:
         yield output
         output.finish()
@@ -228,13 +228,8 @@ def whole_file(name: Name, *, lines: bool = False) -> Iterator[Output]:
 
 def write_whole(name: Name, parts: list[Any], *, durable: bool = False) -> None:
     """Write a file on its own, all at once."""
-    output = open_output(name, Writing(durable=durable))
-    try:
+    with whole_file(name, durable=durable) as output:
         output.write(parts)
-        output.finish()
-        output.publish()
-    finally:
-        output.close()
 
 
 def spool_beside(name: Name | None) -> IO[bytes]:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import copy
-import functools
 import operator
 import sys
 import time
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -231,12 +230,18 @@ class Table(Lookups, Mapping[str, Any]):
         return lengths
 
 
-@functools.singledispatch
+class TableView:
+    """The base of other mappings that a table serves, as long as `_reader` is not None."""
+
+    @property
+    def _reader(self) -> TableReader | None:
+        raise NotImplementedError
+
+
+@overload
+def reader_of(mapping: Table) -> TableReader: ...
+@overload
+def reader_of(mapping: Mapping[str, Any]) -> TableReader | None: ...
 def reader_of(mapping: Mapping[str, Any]) -> TableReader | None:
     """Return the reader that serves a mapping's lookups, if workers may use it in its place."""
-    return mapping._reader if isinstance(mapping, Table) else None
-
-
-def reader_behind(table: Table) -> TableReader:
-    """Return a table's reader, which is no part of the public interface."""
-    return table._reader
+    return mapping._reader if isinstance(mapping, (Table, TableView)) else None
