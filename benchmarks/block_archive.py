@@ -193,12 +193,13 @@ def _vectors(bench: Bench, matrices: list[Any]) -> None:
 
 
 def _memory(bench: Bench, corpus: speech.Corpus) -> None:
-    ark = _write(bench.path("m.ark"), corpus)
+    copies = ({f"{n}-{key}": matrix for key, matrix in corpus.items()} for n in range(10))
+    arks = [_write(bench.path(f"m{n}.ark"), copy) for n, copy in enumerate(copies)]
     code = (
         "from kaldiio_fast.cli import main\n"
         "assert main(['convert', '--force', *sys.argv[1:]]) == 0\nprint(memory('VmHWM') / 1e6)"
     )
-    one, ten = (in_new_process(code, *[ark] * n, bench.path("m.arkz"))[0] for n in (1, 10))
+    one, ten = (in_new_process(code, *arks[:n], bench.path("m.arkz"))[0] for n in (1, 10))
     bench.add_growth("converting ten times the data", one, ten)
 
 

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import _thread
 import contextlib
+import contextvars
 import functools
 import math
 import operator
 import os
+import sys
 import threading
 import time
 import weakref
@@ -138,6 +140,8 @@ class Task(Generic[T]):
     def __init__(self, call: Callable[[], T], token: CancelToken | None = None) -> None:
         self._token, self.begun, self._done = token or CancelToken(), Flag(), Flag()
         self._error: BaseException | None = None
+        if getattr(sys.flags, "thread_inherit_context", False):  # warnings' filters are then in it
+            call = functools.partial(contextvars.copy_context().run, call)
         # `threading.Thread.start` waits twice for the GIL, and on Python 3.14 a signal inside it
         # can leave a lock held that every later thread needs (CPython bug 148874).
         self.thread = _thread.start_new_thread(self._run, (call,))

@@ -40,9 +40,7 @@ class EditedIndex(MutableMapping[str, str]):
         return key in self.table and self.replaced.get(key, "") is not None  # type: ignore[call-overload]
 
     def __contains__(self, key: object) -> bool:
-        if key in self.added:
-            return True
-        return self._indexed(key) if self._deleted else key in self.table
+        return key in self.added or self._indexed(key)
 
     def __getitem__(self, key: str) -> str:
         if not self._indexed(key):
@@ -94,6 +92,12 @@ class ScpMapping(LazyLoader, TableView):
         if not isinstance(key, str):  # a table would take it for a position
             raise KeyError(key)
         return locations.table[key]
+
+    def __contains__(self, key: object) -> bool:
+        locations = self._locations
+        if self._dict is not locations or locations.replaced or locations.added:
+            return key in self._dict
+        return key in locations.table
 
     @property
     def _reader(self) -> TableReader | None:

@@ -27,6 +27,7 @@ from ..importing import load
 from ..threads import SMALL_JOB_SECONDS, Workers, run_job, thread_count
 
 _RUN_BYTES = 4 << 20  # that a worker stacks at a time, so that it can read ahead
+_MOST_READ_HERE = 256  # records, by `read_many` on the calling thread
 
 
 def position_of(index: KeyIndex, key: Any) -> int:
@@ -42,8 +43,9 @@ def position_of(index: KeyIndex, key: Any) -> int:
 
 def positions_of(index: KeyIndex, keys: list[Any]) -> tuple[NDArray[np.int64], LookupError | None]:
     """Return the positions before the first key that is missing, and the error for that."""
-    positions = np.fromiter(map(index.find, keys), np.int64, len(keys))
-    for unlisted in np.flatnonzero(positions < 0).tolist():
+    found = list(map(index.find, keys))
+    positions = np.array(found, np.int64)
+    for unlisted in np.flatnonzero(positions < 0).tolist() if -1 in found else ():
         try:
             positions[unlisted] = position_of(index, keys[unlisted])
         except LookupError as error:
@@ -184,9 +186,11 @@ class Table(Lookups, Mapping[str, Any]):
         reader, count, done = self._reader, thread_count(threads), 0
         # Threads pay only for a job that proves to be long, or for slow storage.
         deadline = time.perf_counter() + SMALL_JOB_SECONDS
-        while done < len(order) and not reader.archives.wait and time.perf_counter() < deadline:
-            values[order[done]] = reader.read(positions[order[done]])
-            done += 1
+        files, first = reader.archives, order[:_MOST_READ_HERE]
+        for number, position in zip(first.tolist(), positions[first].tolist(), strict=True):
+            if files.wait or time.perf_counter() > deadline:
+                break
+            values[number], done = reader.read(position), done + 1
         if len(rest := order[done:]):
             prefetcher = TablePrefetcher(reader, positions[rest], sys.maxsize // 2)
             with Workers(prefetcher, min(count, len(rest)), reading=[reader]):

@@ -64,7 +64,7 @@ cdef class AudioScale(Stage):
             samples = samples.astype(np.float64, copy=False)
         elif samples.dtype not in (np.int16, np.uint8):
             raise FormatError(f"samples of type {samples.dtype} have no known scale")
-        cdef cnp.ndarray given = np.require(samples, None, "CA")
+        cdef cnp.ndarray given = np.require(samples, None, ["C", "A"])
         cdef cnp.ndarray out = np.empty(samples.shape, self.dtype)
         self.convert(cnp.PyArray_DATA(given), cnp.PyArray_ITEMSIZE(given), cnp.PyArray_SIZE(given),
                      cnp.PyArray_DATA(out))

@@ -78,8 +78,9 @@ def test_the_corpus_there_and_back(case, cli, tmp_path, monkeypatch):
         assert "comes again" in cli("convert", case["rspecifier"], arkz, status=1)[1]
         return
     cli("convert", case["rspecifier"], arkz, "--scp", scp, "--kind", case["kind"], "--verify")
-    for source in (arkz, scp, f"ark:cat {arkz} |"):  # the kind is no longer needed
+    for source in (arkz, f"ark:cat {arkz} |"):  # the kind is no longer needed
         assert_same(list(kf.prefetch(source)), wanted)
+    assert_same(list(kf.ReadHelper(f"scp,bg:{scp}")), wanted)  # which lets a key come twice
     assert_same(kf.open(arkz), dict(wanted))
     cli("convert", arkz, back)
     assert_same(list(kf.load_ark(back, kind=case["kind"])), wanted)

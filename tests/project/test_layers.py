@@ -107,7 +107,7 @@ def test_only_the_stores_ask_whether_a_name_is_a_url():
 
 def test_one_module_starts_threads_and_no_context_variable_carries_settings():
     assert modules_with(r"start_new_thread|threading\.Thread\b|ThreadPoolExecutor") == ["threads"]
-    assert modules_with(r"contextvars") == []
+    assert modules_with(r"ContextVar") == []
 
 
 def test_looking_up_and_prefetching_load_little_of_our_python():

@@ -173,5 +173,5 @@ def test_a_lookup_is_one_read_and_a_loader_starts_with_few(name, rng):
         table[key]
     assert reads() - before - idle == len(keys)
     before = reads()
-    next(iter(kf.BatchLoader({"x": "a.scpx"}, 8, shuffle=True)))
-    assert reads() - before < len(keys) // 3
+    assert len(kf.BatchLoader({"x": "a.scpx"}, max_frames=4000, shuffle=True))  # needs each length
+    assert reads() - before < 20
