@@ -27,9 +27,11 @@ PARSERS = {
     "src/records": "binary* extended* f* record* selection* text* wave*",
     "src/arkz": "record* sections*",
     "src/index": "builder* lines* location* scpx* segments* words*",
-    "kaldiio_fast/formats": "ar* bl* comma* detect* htk* np* pfile.* pfile_h* proto* scpx* tf*",
-    "kaldiio_fast/storage": "cache_folder* compression* specifiers*",
-    "kaldiio_fast/table": "compiled* lengths* segments* word*",
+    "kaldiio_fast/formats": "ar* bl* comma* detect* htk* np* pfile* tf*",
+    "kaldiio_fast/storage": "compression* decompressed* names*",
+    "kaldiio_fast/remote": "cache* urls*",
+    "kaldiio_fast/scpx": "format*",
+    "kaldiio_fast/table": "word*",
     "kaldiio_fast/values": "npy* sound_*",
 }
 DIRECTIVES = "boundscheck=False,wraparound=False,cdivision=True,auto_pickle=False"  # as in setup.py

@@ -27,7 +27,8 @@ cdef class Listing:
 
     def add(self, key, i64 address):
         """Add a key, or refuse one that could not stand in a list."""
-        self.add_key(line_of(encode_key(key)), address)
+        stored_key = encode_key(key)
+        self.add_key(line_of(stored_key), address)
 
     def take_entries(self):
         """Return the keys, each with a space after it, and their addresses. Then forget them."""

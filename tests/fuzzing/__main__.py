@@ -9,9 +9,8 @@ from pathlib import Path
 import atheris
 
 # The native parsers report their own coverage. These are the ones written in Python.
-PARSERS = ["formats", "values", "storage.compression", "storage.specifiers", "storage.urls"]
-PARSERS += ["storage.cache_folder", "table.compiled", "table.word_lines", "table.words"]
-PARSERS += ["storage.decompressed"]
+PARSERS = ["formats", "values", "storage.compression", "storage.decompressed", "storage.names"]
+PARSERS += ["remote.urls", "remote.cache", "scpx.format", "table.stored_keys", "table.words"]
 with atheris.instrument_imports(include=[f"kaldiio_fast.{module}" for module in PARSERS]):
     from . import checks, targets
     from .seeds import seeds_for
