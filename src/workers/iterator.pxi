@@ -26,6 +26,7 @@ cdef class ClosableIterator:
     cdef readonly object generator
     cdef readonly object stop
     cdef object reader  # the native iterator that the generator is yielding from, or None
+    cdef bint makes_its_items  # the generator was found to have none
     cdef bint busy
     cdef bint closed
     cdef bint interrupted
@@ -73,7 +74,9 @@ cdef class ClosableIterator:
                 if not isinstance(error, StopIteration):
                     return self.generator.throw(error)
         item = next(self.generator)
-        self.reader = native_reader_under(self.generator)
+        if not self.makes_its_items:
+            self.reader = native_reader_under(self.generator)
+            self.makes_its_items = self.reader is None
         return item
 
     def __next__(self):
