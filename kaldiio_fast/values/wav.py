@@ -111,6 +111,14 @@ def encode_sound_file(rate: int, samples: NDArray[Any], settings: dict[str, Any]
     mono_pcm = samples.dtype == np.int16 and samples.ndim == 1 and 0 < samples.size < 2**29
     if mono_pcm and settings == {"format": "WAV"}:  # libsndfile writes the same bytes
         return encode_wav(rate, samples)
+    # This comes first, since libsndfile's mu-law encoder reads past its table for such samples.
+    if samples.dtype.kind == "f" and not (np.abs(samples) <= 1).all():
+        subtype = settings.get("subtype") or soundfile.default_subtype(settings["format"])
+        if subtype and not subtype.upper().startswith(_UNCLIPPED):
+            raise FormatError(
+                f"{subtype} holds float samples from -1 to 1 only; scale or clip them, or write "
+                'WAV with write_kwargs={"subtype": "FLOAT"}'
+            )
     data = io.BytesIO()
     try:
         soundfile.write(data, samples, rate, **settings)
@@ -118,11 +126,4 @@ def encode_sound_file(rate: int, samples: NDArray[Any], settings: dict[str, Any]
         raise FormatError(f"the audio cannot be encoded: {error}") from None
     if not data.getvalue():  # an empty FLAC has no bytes at all, which nothing can read
         return encode_sound_file(rate, samples, {"format": "WAV"})
-    if samples.dtype.kind == "f" and not (np.abs(samples) <= 1).all():
-        subtype = settings.get("subtype") or soundfile.default_subtype(settings["format"])
-        if not subtype.upper().startswith(_UNCLIPPED):
-            raise FormatError(
-                f"{subtype} holds float samples from -1 to 1 only; scale or clip them, or write "
-                'WAV with write_kwargs={"subtype": "FLOAT"}'
-            )
     return [data.getvalue()]

@@ -281,7 +281,7 @@ def test_ten_million_records_leave_nothing_behind():
         "a a.ark:3\nb a.ark:5[9:99]\nc gone:1\nd cuta.arkz:99\ne cuta.npz:0\n"
     )
     code = """
-        import contextlib, ctypes, gc, glob, os, warnings, kaldiio_fast as kf
+        import contextlib, ctypes, gc, glob, os, sysconfig, warnings, kaldiio_fast as kf
         warnings.simplefilter("ignore")
 
         def one_round():
@@ -315,6 +315,8 @@ def test_ten_million_records_leave_nothing_behind():
         counts, readings = zip(*[(one_round(), resources()) for _ in range(4)])
         count, after = count + sum(counts), min(readings)  # mimalloc returns pages with a delay
         assert count >= 10**7 and after[1:] == before[1:], (count, before, after)
-        assert after[0] < before[0] + 8 * 10**6, (before, after)
+        # Without the GIL, mimalloc's own size moves by up to 14 MB, and then grows no further.
+        slack = 24 if sysconfig.get_config_var("Py_GIL_DISABLED") else 8
+        assert after[0] < before[0] + slack * 10**6, (before, after)
     """
     run_python(code, MALLOC_ARENA_MAX="1")
